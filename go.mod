@@ -1,0 +1,3 @@
+module github.com/dockshim/dockshim
+
+go 1.26.0
