@@ -1,0 +1,182 @@
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"k8s.io/klog/v2"
+)
+
+// Limits are the settings of a container that Docker's API has no field for.
+type Limits struct {
+	Unified   map[string]string // cgroup v2 file name to content
+	Hugepages map[string]uint64 // page size, such as "2MB", to limit in bytes
+}
+
+// unasked holds what the kubelet sends for every container, whatever the pod
+// says. A node that can't apply these must still run pods.
+var unasked = map[string]string{
+	"memory.oom.group": "1",
+	"memory.swap.max":  "0",
+	"memory.min":       "0",
+	"memory.low":       "0",
+	"memory.high":      "max",
+}
+
+var (
+	controllerFile = regexp.MustCompile(`^(cpu|cpuset|dmem|hugetlb|io|memory|misc|pids|rdma)(\.\w+)+$`)
+	pageSize       = regexp.MustCompile(`^[1-9][0-9]*[KMG]B$`)
+)
+
+// CheckLimits refuses, by name, each setting that is malformed or that this
+// node cannot apply. It changes nothing.
+func (h *Host) CheckLimits(l Limits) error {
+	_, err := h.applicable(l)
+	return err
+}
+
+// applicable returns l without the unasked settings that this node lacks.
+func (h *Host) applicable(l Limits) (Limits, error) {
+	kept := Limits{Unified: map[string]string{}, Hugepages: map[string]uint64{}}
+	for _, key := range slices.Sorted(maps.Keys(l.Unified)) {
+		value, field := l.Unified[key], fmt.Sprintf("unified[%q]", key)
+		if !controllerFile.MatchString(key) {
+			return kept, fmt.Errorf("%s is not the file of a cgroup controller: %w", field, errdefs.ErrInvalidArgument)
+		}
+		if _, err := unitProperties(key, value); err != nil || strings.TrimSpace(value) == "" || strings.ContainsRune(value, 0) {
+			return kept, fmt.Errorf("%s cannot be %q: %w", field, value, errdefs.ErrInvalidArgument)
+		}
+		switch {
+		case h.V2() && h.hasSetting(key):
+			kept.Unified[key] = value
+		case unasked[key] == value:
+			h.warnSkipped(field)
+		case !h.V2():
+			return kept, fmt.Errorf("%s needs cgroup v2, and this node has v1: %w", field, errdefs.ErrFailedPrecondition)
+		default:
+			return kept, fmt.Errorf("%s is not a setting of this node's cgroups: %w", field, errdefs.ErrFailedPrecondition)
+		}
+	}
+	for _, size := range slices.Sorted(maps.Keys(l.Hugepages)) {
+		field := fmt.Sprintf("hugepage_limits[%q]", size)
+		switch {
+		case !pageSize.MatchString(size):
+			return kept, fmt.Errorf("%s is not a page size such as 2MB: %w", field, errdefs.ErrInvalidArgument)
+		case h.hasPageSize(size):
+			kept.Hugepages[size] = l.Hugepages[size]
+		case l.Hugepages[size] == 0:
+			h.warnSkipped(field)
+		default:
+			return kept, fmt.Errorf("%s: this node has no hugetlb controller for that size: %w", field, errdefs.ErrFailedPrecondition)
+		}
+	}
+	return kept, nil
+}
+
+func (h *Host) warnSkipped(field string) {
+	if _, again := h.warned.LoadOrStore(field, true); !again {
+		klog.Warningf("This node's cgroups lack %s, which the kubelet sends by default; skipping it", field)
+	}
+}
+
+// hasSetting reports whether cgroups of the v2 hierarchy have a writable file
+// of that name. The true root has almost none, so its children are asked.
+func (h *Host) hasSetting(name string) bool {
+	children, _ := os.ReadDir(h.unified)
+	return slices.ContainsFunc(children, func(child fs.DirEntry) bool {
+		if !child.IsDir() {
+			return false
+		}
+		info, err := os.Stat(filepath.Join(h.unified, child.Name(), name))
+		return err == nil && info.Mode()&0o200 != 0
+	})
+}
+
+// legacyHugetlb reports whether the hugetlb controller is on v1. A hybrid host
+// may have it on either side.
+func (h *Host) legacyHugetlb() bool { return !h.V2() && exists(h.dir("hugetlb", "/")) }
+
+func (h *Host) hasPageSize(size string) bool {
+	if h.legacyHugetlb() {
+		return exists(filepath.Join(h.dir("hugetlb", "/"), "hugetlb."+size+".limit_in_bytes"))
+	}
+	return h.unified != "" && h.hasSetting("hugetlb."+size+".max")
+}
+
+// ApplyLimits gives a running container's cgroup its limits. Call it after the
+// start and after each update, since Docker resets some of these files.
+func (h *Host) ApplyLimits(ctx context.Context, d Driver, path string, l Limits) error {
+	l, err := h.applicable(l)
+	if err != nil {
+		return err
+	}
+	// systemd goes first: setting a property rewrites the unit's other files.
+	if d == Systemd {
+		if !exists(h.dir("memory", path)) {
+			return fmt.Errorf("cgroup %s: %w", path, fs.ErrNotExist)
+		}
+		if err := setUnitLimits(ctx, filepath.Base(path), l.Unified); err != nil {
+			return err
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(l.Unified)) {
+		// The kernel takes one line, such as one device of io.max, for each write.
+		for line := range strings.SplitSeq(strings.TrimSpace(l.Unified[key]), "\n") {
+			if err := h.writeUnified(path, key, line); err != nil {
+				return fmt.Errorf("set unified[%q]: %w", key, err)
+			}
+		}
+	}
+	for size, limit := range l.Hugepages {
+		if err := h.limitHugepages(path, size, strconv.FormatUint(limit, 10)); err != nil {
+			return fmt.Errorf("set hugepage_limits[%q]: %w", size, err)
+		}
+	}
+	return nil
+}
+
+// limitHugepages limits reservations too, where the kernel can: a program over
+// its limit then fails in mmap, not with SIGBUS on a later fault.
+func (h *Host) limitHugepages(path, size, limit string) error {
+	write := func(kind string) error {
+		if h.legacyHugetlb() {
+			return writeFile(filepath.Join(h.dir("hugetlb", path), "hugetlb."+size+kind+".limit_in_bytes"), limit)
+		}
+		return h.writeUnified(path, "hugetlb."+size+kind+".max", limit)
+	}
+	if err := write(""); err != nil {
+		return err
+	}
+	if err := write(".rsvd"); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// writeUnified writes a file of the v2 hierarchy. If it is missing, it first
+// hands the file's controller down from the root's children, which have it.
+func (h *Host) writeUnified(path, name, value string) error {
+	dir := h.unifiedDir(path)
+	if file := filepath.Join(dir, name); exists(file) || !exists(dir) {
+		return writeFile(file, value)
+	}
+	controller, _, _ := strings.Cut(name, ".")
+	for i := len(h.unified) + 1; i < len(dir); i++ {
+		if dir[i] == '/' {
+			if err := writeFile(filepath.Join(dir[:i], "cgroup.subtree_control"), "+"+controller); err != nil {
+				return err
+			}
+		}
+	}
+	return writeFile(filepath.Join(dir, name), value)
+}
