@@ -8,18 +8,22 @@
 package cgroup
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/containerd/cgroups/v3"
 	"github.com/containerd/errdefs"
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 )
 
 const mountPoint = "/sys/fs/cgroup"
@@ -30,8 +34,9 @@ type Host struct {
 	unified string // the v2 hierarchy: root on v2, root/unified on a hybrid host, else empty
 	// hidden is the part of the paths in /proc/PID/cgroup that lies above the
 	// mount, as in a container that shares its host's cgroup namespace.
-	hidden string
-	warned sync.Map // names of the settings that were skipped
+	hidden   string
+	warned   sync.Map     // names of the settings that were skipped
+	spareFDs atomic.Int64 // how many more descriptors Readers may keep open
 }
 
 // Detect opens this machine's hierarchy.
@@ -55,6 +60,7 @@ func Detect() (*Host, error) {
 // Open opens the hierarchy at root, which may be a folder of plain files.
 func Open(root string) (*Host, error) {
 	h := &Host{root: filepath.Clean(root)}
+	h.spareFDs.Store(descriptorBudget())
 	for _, dir := range []string{filepath.Join(root, "unified"), h.root} {
 		if exists(filepath.Join(dir, "cgroup.controllers")) {
 			h.unified = dir
@@ -85,28 +91,59 @@ func (h *Host) unifiedDir(path string) string {
 // Procs returns the processes in a cgroup and in those below it. The error for
 // a missing cgroup matches fs.ErrNotExist.
 func (h *Host) Procs(path string) ([]int, error) {
-	top := h.dir("memory", path)
-	var pids []int
-	err := filepath.WalkDir(top, func(dir string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			var data []byte
-			data, err = os.ReadFile(filepath.Join(dir, "cgroup.procs"))
-			for field := range strings.FieldsSeq(string(data)) {
-				// A process outside our PID namespace shows as 0, which kill(2) would take for our own group.
-				if pid, _ := strconv.Atoi(field); pid > 0 {
-					pids = append(pids, pid)
-				}
-			}
-		}
-		if dir != top {
-			return nil // a child may vanish, or be threaded and list nothing
-		}
-		return err
-	})
+	pids, err := appendProcs(nil, h.dir("memory", path))
 	if err != nil {
 		return nil, fmt.Errorf("list processes of cgroup %s: %w", path, err)
 	}
 	return pids, nil
+}
+
+// appendProcs opens cgroup.procs anew each time: on v1 an open one repeats its last list.
+func appendProcs(pids []int, dir string) ([]int, error) {
+	data, err := ReadFile(dir+"/cgroup.procs", make([]byte, 0, 512))
+	if err != nil {
+		return pids, err
+	}
+	for line := range bytes.Lines(data) {
+		// A process outside our PID namespace shows as 0, which kill(2) would take for our own group.
+		if pid := number(line); pid > 0 && pid <= math.MaxInt32 {
+			pids = append(pids, int(pid))
+		}
+	}
+	// Few cgroups have children, and the link count says so without a listing.
+	var stat unix.Stat_t
+	if unix.Stat(dir, &stat) != nil || stat.Nlink == 2 {
+		return pids, nil
+	}
+	children, _ := os.ReadDir(dir)
+	for _, child := range children {
+		if child.IsDir() {
+			pids, _ = appendProcs(pids, dir+"/"+child.Name()) // it may vanish, or be threaded and list nothing
+		}
+	}
+	return pids, nil
+}
+
+// ReadFile reads a file of /proc or /sys into buf, growing it as needed. It
+// makes less than half the system calls of os.ReadFile.
+func ReadFile(file string, buf []byte) ([]byte, error) {
+	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: file, Err: err}
+	}
+	defer func() { _ = unix.Close(fd) }()
+	for buf = buf[:0]; ; {
+		buf = slices.Grow(buf, 256)
+		switch n, err := unix.Read(fd, buf[len(buf):cap(buf)]); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return nil, &fs.PathError{Op: "read", Path: file, Err: err}
+		case n == 0:
+			return buf, nil
+		default:
+			buf = buf[:len(buf)+n]
+		}
+	}
 }
 
 // PathOf returns the cgroup of a process; on v1, its memory cgroup.
