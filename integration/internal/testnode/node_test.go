@@ -1,0 +1,43 @@
+//go:build integration
+
+package testnode
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+var node = New(Config{NoShim: true})
+
+func TestMain(m *testing.M) { node.Main(m) }
+
+func TestNodeIsSealed(t *testing.T) {
+	if os.Getppid() != 1 {
+		t.Errorf("the parent is process %d, want the node's init", os.Getppid())
+	}
+	if link := Command(t, "ip", "-oneline", "link", "show", "eth0"); !strings.Contains(link, "eth0@eth0-end") {
+		t.Errorf("the default route leads to %q, want a link that ends in the node", link)
+	}
+	if cgroups := ReadFile(t, "/proc/self/cgroup"); strings.Contains(cgroups, "dockshim-node") {
+		t.Errorf("the host's cgroups show:\n%s", cgroups)
+	}
+}
+
+// Every set-up runs an image from the registry with a limit in force, so the node has its controllers.
+func TestDockerRunsInNode(t *testing.T) {
+	if onContainerd := Docker(t, "info", "--format", "{{.Driver}}") == "overlayfs"; onContainerd != (node.Setup == Containerd) {
+		t.Errorf("the %s set-up has the wrong image store", node.Setup)
+	}
+	for _, separate := range []bool{false, true} {
+		if separate {
+			node.Dockerd.Use(t, node.Setup, DockerdOptions{SeparateContainerd: true})
+		}
+		limit, err := Output(exec.Command("docker", "run", "--rm", "--memory", "64m", Busybox,
+			"sh", "-c", "cat /sys/fs/cgroup/memory.max || cat /sys/fs/cgroup/memory/memory.limit_in_bytes"))
+		if err != nil || limit != "67108864" {
+			t.Errorf("separate containerd %v: the limit is %q: %v", separate, limit, err)
+		}
+	}
+}
