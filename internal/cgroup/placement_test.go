@@ -1,0 +1,74 @@
+package cgroup
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/containerd/errdefs"
+)
+
+func TestPlacementPath(t *testing.T) {
+	for _, c := range []struct {
+		target  string
+		systemd bool
+		want    string // a path, or part of the refusal
+	}{
+		{"/runtime/", true, "/runtime"},
+		{"/podruntime.slice", false, "/podruntime.slice"},
+		{"/podruntime.slice", true, "/podruntime.slice/dockshim-podruntime.scope"},
+		{"/podruntime.slice/dockshim-podruntime.scope", true, "/podruntime.slice/dockshim-podruntime.scope"},
+		{"/a.slice/a-b.slice", true, "/a.slice/a-b.slice/dockshim-a-b.scope"},
+		{"/system.slice/docker.service", true, "/system.slice/docker.service"},
+		{"/kubepods-runtime", false, "/kubepods-runtime"},
+		{"/a-b.slice", true, "keeps that slice, /a.slice/a-b.slice"},
+		{"/a b.slice", true, "not a valid name"},
+		{"/-.slice", true, "keeps that slice"},
+		{"runtime", false, "not an absolute path"},
+		{"/a/../..", false, `".."`},
+		{"//.", false, "the root"},
+		{"/kubepods", false, "pods' tree"},
+		{"/root/kubepods/burstable", false, "pods' tree"},
+		{"/kubepods.slice/kubepods-x.slice", true, "pods' tree"},
+		{"/kubelet.slice/kubelet-kubepods.slice/x", true, "pods' tree"},
+	} {
+		p, err := new(Host).newPlacement(c.target, 0, c.systemd)
+		if strings.HasPrefix(c.want, "/") {
+			if err != nil || p.Path() != c.want {
+				t.Errorf("%+v: got %+v, %v", c, p, err)
+			}
+		} else if !errdefs.IsInvalidArgument(err) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}
+
+func TestPlacementLimitsMemoryOnV2(t *testing.T) {
+	root := t.TempDir()
+	if err := os.MkdirAll(filepath.Join(root, "a/b"), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for file, text := range map[string]string{"cgroup.subtree_control": "", "a/cgroup.subtree_control": "", "a/b/memory.max": "max\n"} {
+		if err := os.WriteFile(filepath.Join(root, file), []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	h := &Host{root: root, unified: root}
+	// The second, which has no limit, must leave the first's alone.
+	for _, limit := range []int64{1<<30 + 1, 0} {
+		p, err := h.newPlacement("/a/b", limit, false)
+		if err == nil {
+			err = p.Enforce(t.Context())
+		}
+		if got, _ := h.MemoryLimit("/a/b"); err != nil || got != 1<<30 {
+			t.Errorf("asked for %d, got %d, %v", limit, got, err)
+		}
+	}
+	if got, _ := os.ReadFile(filepath.Join(root, "a/cgroup.subtree_control")); !strings.Contains(string(got), "+memory") {
+		t.Errorf("the parent enables %q", got)
+	}
+	if pid := os.Getpid(); !h.Accounts("/a/b", pid) || h.Accounts("/a", pid) || h.Accounts("/", pid) {
+		t.Error("only a cgroup with memory files, below the root, has a usage of its own")
+	}
+}

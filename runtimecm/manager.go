@@ -1,0 +1,203 @@
+// Package runtimecm keeps the processes of the container runtime in a cgroup
+// of their own, and away from the OOM killer. They are dockerd, its
+// containerd, their shims and their other children.
+//
+// Invariants:
+//   - A process is the runtime's by its ties to Docker's socket, never by its
+//     name alone. No process of a container is touched.
+//   - A process is known by its PID and start time, checked before each write.
+//   - Nothing is signalled, and nothing is undone on exit.
+//   - Children inherit a cgroup. So while both daemons stay in place a pass
+//     reads a few files, and /proc is searched only now and then.
+package runtimecm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+)
+
+const (
+	passInterval   = 2 * time.Second
+	passTimeout    = 30 * time.Second
+	sweepInterval  = 2 * time.Minute // finds a helper that someone else has moved
+	daemonOOMScore = -999
+)
+
+// Config is what a Manager is asked to do.
+type Config struct {
+	// DockerEndpoint is Docker's address, such as unix:///var/run/docker.sock.
+	DockerEndpoint string
+	// Cgroup is the path to keep the runtime in. If it is empty, nothing is moved.
+	Cgroup string
+	// MemoryLimit bounds Cgroup: a size such as "2GiB", a share of RAM such as "70%", or empty for none.
+	MemoryLimit string
+}
+
+// placement is a *cgroup.Placement.
+type placement interface {
+	Path() string
+	Holds(pid int) bool
+	Prepare(ctx context.Context, pid int) error
+	Add(pid int) error
+	Enforce(ctx context.Context) error
+}
+
+// Manager looks after the processes of one Docker daemon.
+type Manager struct {
+	endpoint string
+	cgroups  *cgroup.Host
+	target   placement // nil if nothing is to be moved
+	notes    notes
+	found    atomic.Pointer[daemons] // never nil
+
+	// Only Run's goroutine uses these.
+	prepared  bool
+	nextSweep time.Time
+}
+
+// New checks a configuration. It changes nothing, and needs no running Docker.
+func New(config Config) (*Manager, error) {
+	limit, err := parseMemoryLimit(config.MemoryLimit, totalRAM())
+	if err != nil {
+		return nil, err
+	}
+	if limit > 0 && config.Cgroup == "" {
+		return nil, fmt.Errorf("a memory limit needs a cgroup to apply to: %w", errdefs.ErrInvalidArgument)
+	}
+	m := &Manager{endpoint: config.DockerEndpoint}
+	m.found.Store(&daemons{})
+	if m.cgroups, err = cgroup.Detect(); err != nil {
+		return nil, err
+	}
+	if config.Cgroup != "" {
+		if m.target, err = m.cgroups.NewPlacement(config.Cgroup, limit); err != nil {
+			return nil, err
+		}
+	}
+	return m, nil
+}
+
+// Run does the work until ctx ends. Failures are logged once, and tried again.
+func (m *Manager) Run(ctx context.Context) {
+	for {
+		m.pass(ctx)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(passInterval):
+		}
+	}
+}
+
+func (m *Manager) pass(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
+	d := m.find(ctx)
+	for _, daemon := range d.running() {
+		m.notes.set(daemon.role+" OOM score", daemon.lowerOOMScore(daemonOOMScore))
+	}
+	if m.target != nil && len(d.running()) > 0 {
+		m.place(ctx, d)
+	}
+}
+
+// find looks again for each daemon that has ended.
+func (m *Manager) find(ctx context.Context) daemons {
+	before := *m.found.Load()
+	d := before
+	var err error
+	if !d.dockerd.alive() {
+		d, err = findDockerd(ctx, m.endpoint)
+		m.notes.set(roleDockerd, err)
+	}
+	if d.dockerd.pid != 0 && !d.containerd.alive() {
+		d.containerd, err = findContainerd(ctx, d.config)
+		m.notes.set(roleContainerd, err)
+	}
+	if d != before {
+		m.found.Store(&d)
+		m.nextSweep = time.Time{}
+	}
+	return d
+}
+
+func (m *Manager) place(ctx context.Context, d daemons) {
+	var strays []process
+	for _, daemon := range d.running() {
+		if !m.target.Holds(daemon.pid) {
+			strays = append(strays, daemon)
+		}
+	}
+	// A scope ends with its last process, so each new daemon may need a new one.
+	if len(strays) > 0 || !m.prepared {
+		for _, daemon := range strays {
+			m.warnOfUnit(daemon)
+		}
+		err := m.target.Prepare(ctx, d.dockerd.pid)
+		m.notes.set("cgroup", err)
+		if m.prepared = err == nil; !m.prepared {
+			return
+		}
+	}
+	for _, daemon := range d.running() {
+		var err error
+		if slices.Contains(strays, daemon) {
+			err = m.move(daemon)
+		}
+		m.notes.set(daemon.role+" move", err)
+	}
+	if time.Now().After(m.nextSweep) {
+		m.nextSweep = time.Now().Add(sweepInterval)
+		m.sweep(d)
+	}
+	m.notes.set("memory", m.target.Enforce(ctx))
+}
+
+func (m *Manager) sweep(d daemons) {
+	placed, _ := m.cgroups.Procs(m.target.Path()) // only saves work
+	helpers, strangers := d.survey(m.cgroups, placed)
+	m.notes.set("strangers", strangers...)
+	var failures []error
+	for _, helper := range helpers {
+		if !m.target.Holds(helper.pid) {
+			failures = append(failures, m.move(helper))
+		}
+	}
+	m.notes.set("helpers", failures...)
+}
+
+// move returns errors without the PID, so that one cause makes one note.
+func (m *Manager) move(p process) error {
+	if !p.alive() {
+		return nil
+	}
+	if err := m.target.Add(p.pid); err != nil && p.alive() {
+		return fmt.Errorf("cannot move %s into cgroup %s: %w", p.role, m.target.Path(), err)
+	}
+	m.nextSweep = time.Time{} // it may have left children behind
+	level := klog.Level(2)
+	if p.role == roleDockerd || p.role == roleContainerd {
+		level = 0
+	}
+	klog.V(level).InfoS("Moved a runtime process", "role", p.role, "pid", p.pid, "cgroup", m.target.Path())
+	return nil
+}
+
+func (m *Manager) warnOfUnit(daemon process) {
+	from, _ := m.cgroups.PathOf(daemon.pid)
+	if unit := path.Base(from); strings.HasSuffix(unit, ".service") && from != m.target.Path() {
+		m.notes.set(daemon.role+" unit", errors.New(daemon.role+" is taken out of "+unit+
+			": systemd no longer counts it there, and its log is under `journalctl -t "+daemon.role+"`, not -u"))
+	}
+}
