@@ -1,0 +1,226 @@
+// Package stats turns the kernel's cgroup, network and disk counters into CRI
+// usage and cAdvisor's metrics.
+//
+// A [Collector] is told of each pod and container as it changes. It then
+// answers for them without asking the container runtime:
+//
+//   - CPU, memory and network counters are read during the call, never cached.
+//   - Writable layers are measured off the request path, by [Collector.Run].
+//   - What is not running has explicit zeros, and its real writable layer.
+//   - One unreadable container never fails a list.
+//   - Descriptors are held only for what runs, within a fixed budget.
+//
+// Returned messages share parts with each other and with later replies, so
+// callers must not change them.
+package stats
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+)
+
+// Process describes one run of a container, or of a pod's sandbox.
+type Process struct {
+	Name, Image string // for the labels "name" and "image" of its metrics
+	Running     bool
+	PID         int
+	StartedAt   time.Time // zero until it has started
+	// Cgroup is its path from the root of the hierarchy. If there is no such
+	// cgroup, that of PID is used, provided that its path holds the ID.
+	Cgroup string
+}
+
+// Container describes a container in any state.
+type Container struct {
+	Process
+	Attributes *runtimeapi.ContainerAttributes
+	PodID      string
+	Resources  *runtimeapi.LinuxContainerResources // as requested
+	// LayerDir is the folder of the writable layer, if the runtime names it.
+	LayerDir string
+}
+
+// Pod describes a pod. Its Process is the sandbox, and runs while the pod is ready.
+type Pod struct {
+	Process
+	Attributes *runtimeapi.PodSandboxAttributes
+	// Parent is the cgroup that holds all of the pod. Without one, the pod's
+	// usage is the sum of its containers'.
+	Parent      string
+	HostNetwork bool
+}
+
+// A Collector measures pods and containers. It is safe for concurrent use.
+type Collector struct {
+	host   *cgroup.Host
+	layers *layerWorker
+
+	mu         sync.RWMutex // never held during I/O
+	containers map[string]*container
+	pods       map[string]*pod
+	members    map[string][]*container // by pod ID; a slice is replaced, never changed
+}
+
+// container and pod are immutable: a change replaces them. Their meter lasts
+// for one run, and a container's layer until its removal.
+type container struct {
+	Container
+	meter *meter // nil unless running
+	layer *layer
+}
+
+type pod struct {
+	Pod
+	meter *meter // nil unless ready, with a cgroup of its own
+}
+
+// NewCollector returns a Collector for this machine's cgroups.
+func NewCollector(store LayerStore) (*Collector, error) {
+	host, err := cgroup.Detect()
+	if err != nil {
+		return nil, err
+	}
+	return newCollector(host, store), nil
+}
+
+func newCollector(host *cgroup.Host, store LayerStore) *Collector {
+	return &Collector{
+		host:       host,
+		layers:     newLayerWorker(store),
+		containers: map[string]*container{},
+		pods:       map[string]*pod{},
+		members:    map[string][]*container{},
+	}
+}
+
+// Run measures writable layers until ctx ends.
+func (c *Collector) Run(ctx context.Context) { c.layers.run(ctx) }
+
+// SetContainer adds a container, or replaces what is known of it. It does not block.
+func (c *Collector) SetContainer(spec Container) {
+	id := spec.Attributes.GetId()
+	next := &container{Container: spec}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.containers[id]
+	switch {
+	case old == nil:
+		next.layer = &layer{id: id}
+	case old.sameRun(spec.Process):
+		next.layer, next.meter = old.layer, old.meter
+	default:
+		next.layer = old.layer
+		old.meter.retire()
+	}
+	if old == nil || !old.sameRun(spec.Process) {
+		if spec.Running {
+			next.meter = &meter{host: c.host, id: id, pid: spec.PID, path: spec.Cgroup, older: cpuSample{at: spec.StartedAt}}
+		}
+		c.layers.changed(next.layer, spec)
+	}
+	c.containers[id] = next
+	c.leavePod(old)
+	c.members[spec.PodID] = slices.Concat(c.members[spec.PodID], []*container{next})
+}
+
+// SetPod adds a pod, or replaces what is known of it. It does not block.
+func (c *Collector) SetPod(spec Pod) {
+	id := spec.Attributes.GetId()
+	next := &pod{Pod: spec}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old := c.pods[id]; old != nil && old.sameRun(spec.Process) {
+		next.meter = old.meter
+	} else if old != nil {
+		old.meter.retire()
+	}
+	// Only the ready sandbox reports the pod's cgroup, which earlier ones shared.
+	if next.meter == nil && spec.Running && spec.Parent != "" && spec.Parent != "/" {
+		next.meter = &meter{host: c.host, id: id, path: spec.Parent}
+	}
+	c.pods[id] = next
+}
+
+// Remove forgets a pod or a container. It does not block.
+func (c *Collector) Remove(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old := c.pods[id]; old != nil {
+		old.meter.retire()
+		delete(c.pods, id)
+	}
+	if old := c.containers[id]; old != nil {
+		old.meter.retire()
+		c.layers.removed(old.layer)
+		c.leavePod(old)
+		delete(c.containers, id)
+	}
+}
+
+func (p Process) sameRun(q Process) bool {
+	return p.Running == q.Running && p.PID == q.PID && p.StartedAt.Equal(q.StartedAt)
+}
+
+func (c *Collector) leavePod(old *container) {
+	if old == nil {
+		return
+	}
+	rest := slices.DeleteFunc(slices.Clone(c.members[old.PodID]), func(m *container) bool { return m == old })
+	if c.members[old.PodID] = rest; len(rest) == 0 {
+		delete(c.members, old.PodID)
+	}
+}
+
+// podView is a pod with its containers at one moment.
+type podView struct {
+	*pod
+	containers []*container
+}
+
+func (c *Collector) findContainers(ids []string) []*container {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	found := make([]*container, 0, len(ids))
+	for _, id := range ids {
+		if ctr := c.containers[id]; ctr != nil {
+			found = append(found, ctr)
+		}
+	}
+	return found
+}
+
+func (c *Collector) findPods(ids []string) []podView {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	found := make([]podView, 0, len(ids))
+	for _, id := range ids {
+		if p := c.pods[id]; p != nil {
+			found = append(found, podView{p, c.members[id]})
+		}
+	}
+	return found
+}
+
+func (c *Collector) allPods() []podView {
+	c.mu.RLock()
+	ids := slices.Sorted(maps.Keys(c.pods))
+	c.mu.RUnlock()
+	return c.findPods(ids)
+}
+
+// logUnreadable reports a failed read, unless the container has merely exited.
+func logUnreadable(err error, id string) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		klog.ErrorS(err, "Cannot read counters", "id", id)
+	}
+}

@@ -1,0 +1,125 @@
+package stats
+
+import (
+	"errors"
+	"io/fs"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+)
+
+// rateWindow is the least time that a CPU rate is averaged over, so that two
+// callers who poll at nearly the same moment don't turn it into noise.
+const rateWindow = time.Second
+
+// A meter reads one cgroup and remembers enough to give its CPU rate.
+type meter struct {
+	host *cgroup.Host
+	id   string
+	pid  int // 0 for a pod's cgroup
+
+	mu      sync.Mutex
+	path    string
+	reader  *cgroup.Reader
+	retired bool
+	// The rate is taken since older; newer takes its place once it is a window
+	// old. A container begins with zero at its start. A pod's cgroup may be
+	// older than its sandbox, and begins with no sample.
+	older, newer cpuSample
+}
+
+type cpuSample struct {
+	at    time.Time
+	nanos uint64
+}
+
+// reading is a cgroup at one moment.
+type reading struct {
+	cgroup.Usage
+	path         string
+	at           int64
+	nanoCores    uint64
+	hasRate      bool
+	pressures    cgroup.Pressures
+	hasPressures bool
+}
+
+// read fills r. Its error matches fs.ErrNotExist once the run is over.
+func (m *meter) read(r *reading, withPressures bool) (err error) {
+	if m == nil {
+		return fs.ErrNotExist
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.retired {
+		return fs.ErrNotExist
+	}
+	if m.reader == nil {
+		m.reader = m.host.Reader(m.path)
+	}
+	if r.Usage, err = m.reader.Usage(); errors.Is(err, fs.ErrNotExist) && m.relocate() {
+		r.Usage, err = m.reader.Usage()
+	}
+	if err != nil {
+		logUnreadable(err, m.id)
+		return err
+	}
+	now := time.Now()
+	r.path, r.at = m.path, now.UnixNano()
+	r.nanoCores, r.hasRate = m.rate(cpuSample{now, r.CPUNanos})
+	if withPressures {
+		r.pressures, r.hasPressures = m.reader.Pressures()
+	}
+	return nil
+}
+
+// relocate follows the process to a cgroup that is not where it was expected,
+// as when dockerd has a --cgroup-parent. The ID guards against a reused PID.
+func (m *meter) relocate() bool {
+	if m.pid <= 0 {
+		return false
+	}
+	path, err := m.host.PathOf(m.pid)
+	at := strings.Index(path, m.id)
+	if err != nil || at < 0 {
+		return false
+	}
+	if below := strings.IndexByte(path[at:], '/'); below >= 0 {
+		path = path[:at+below] // the container has moved its process to a child
+	}
+	m.path, m.reader = path, m.host.Reader(path)
+	return true
+}
+
+func (m *meter) rate(now cpuSample) (nanoCores uint64, ok bool) {
+	switch {
+	case m.newer.at.IsZero():
+		m.newer = now
+	case now.nanos < m.newer.nanos: // the cgroup was made anew
+		m.older, m.newer = cpuSample{}, now
+	case now.at.Sub(m.newer.at) >= rateWindow:
+		m.older, m.newer = m.newer, now
+	}
+	elapsed := now.at.Sub(m.older.at)
+	if m.older.at.IsZero() || elapsed <= 0 {
+		return 0, false
+	}
+	// A container's count includes its set-up, which came before its start.
+	return uint64(float64(now.nanos-m.older.nanos) / max(elapsed, rateWindow).Seconds()), true
+}
+
+// retire releases the descriptors, without waiting for a read in progress.
+func (m *meter) retire() {
+	if m == nil {
+		return
+	}
+	go func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.retired = true; m.reader != nil {
+			m.reader.Close()
+		}
+	}()
+}

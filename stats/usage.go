@@ -1,0 +1,170 @@
+package stats
+
+import (
+	"errors"
+	"io/fs"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+)
+
+// ContainerStats returns the stats of those of the containers that it knows, in order.
+func (c *Collector) ContainerStats(ids ...string) []*runtimeapi.ContainerStats {
+	containers := c.findContainers(ids)
+	all := make([]*runtimeapi.ContainerStats, len(containers))
+	l := c.newListing()
+	for i, ctr := range containers {
+		var r reading
+		all[i] = l.container(ctr, &r)
+	}
+	return all
+}
+
+// PodStats returns the stats of those of the pods that it knows, in order.
+func (c *Collector) PodStats(ids ...string) []*runtimeapi.PodSandboxStats {
+	pods := c.findPods(ids)
+	all := make([]*runtimeapi.PodSandboxStats, len(pods))
+	l := c.newListing()
+	for i, p := range pods {
+		all[i] = l.pod(p)
+	}
+	return all
+}
+
+// A listing holds what the entries of one reply share.
+type listing struct {
+	host    *cgroup.Host
+	now     int64
+	disk    *runtimeapi.FilesystemIdentifier
+	stopped *usage // the zeros of whatever does not run
+	buf     []byte
+}
+
+func (c *Collector) newListing() *listing {
+	l := &listing{host: c.host, now: time.Now().UnixNano()}
+	l.stopped = newUsage(&reading{at: l.now})
+	if dir := c.layers.store.Dir(); dir != "" {
+		l.disk = &runtimeapi.FilesystemIdentifier{Mountpoint: dir}
+	}
+	return l
+}
+
+// container returns a container's stats, and leaves its counters in r.
+func (l *listing) container(ctr *container, r *reading) *runtimeapi.ContainerStats {
+	stats := &runtimeapi.ContainerStats{Attributes: ctr.Attributes, WritableLayer: l.layer(ctr.layer.usage())}
+	u := l.stopped
+	// The kubelet reads a container's pressure only on cgroup v2.
+	if err := ctr.meter.read(r, l.host.V2()); err == nil {
+		u = newUsage(r)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return stats // it runs, so zeros would be a guess
+	}
+	stats.Cpu, stats.Memory, stats.Swap, stats.Io = &u.cpu, &u.memory, &u.swap, u.io
+	return stats
+}
+
+func (l *listing) layer(size layerUsage) *runtimeapi.FilesystemUsage {
+	m := new(struct {
+		usage         runtimeapi.FilesystemUsage
+		bytes, inodes runtimeapi.UInt64Value
+	})
+	m.bytes.Value, m.inodes.Value = size.bytes, size.inodes
+	m.usage.Timestamp, m.usage.FsId, m.usage.UsedBytes = l.now, l.disk, &m.bytes
+	if size.at != 0 {
+		m.usage.Timestamp = size.at
+	}
+	if size.at == 0 || size.inodes > 0 { // a layer has at least its root, so 0 means not counted
+		m.usage.InodesUsed = &m.inodes
+	}
+	return &m.usage
+}
+
+func (l *listing) pod(p podView) *runtimeapi.PodSandboxStats {
+	linux := &runtimeapi.LinuxPodSandboxStats{Containers: make([]*runtimeapi.ContainerStats, len(p.containers))}
+	sum := reading{at: l.now, Usage: cgroup.Usage{MemoryLimit: cgroup.Unlimited}}
+	var processes uint64
+	for i, ctr := range p.containers {
+		var r reading
+		if linux.Containers[i] = l.container(ctr, &r); r.path != "" {
+			sum.add(&r)
+			pids, err := l.host.Procs(r.path)
+			logUnreadable(err, ctr.Attributes.GetId())
+			processes += uint64(len(pids))
+		}
+	}
+	// The pod's cgroup already holds its containers, living and dead.
+	var total reading
+	if p.meter.read(&total, true) != nil {
+		total = sum
+	} else if !total.hasRate {
+		total.nanoCores = sum.nanoCores
+	}
+	u := newUsage(&total)
+	linux.Cpu, linux.Memory, linux.Io = &u.cpu, &u.memory, u.io
+	linux.Process = &runtimeapi.ProcessUsage{Timestamp: total.at, ProcessCount: &runtimeapi.UInt64Value{Value: processes}}
+	linux.Network = networkUsage(readInterfaces(p.pod, &l.buf), total.at)
+	return &runtimeapi.PodSandboxStats{Attributes: p.Attributes, Linux: linux}
+}
+
+func (r *reading) add(other *reading) {
+	r.at = max(r.at, other.at)
+	r.nanoCores += other.nanoCores
+	r.CPUNanos += other.CPUNanos
+	r.Memory += other.Memory
+	r.InactiveFile += other.Memory - other.WorkingSet()
+	r.RSS += other.RSS
+	r.Faults += other.Faults
+	r.MajorFaults += other.MajorFaults
+}
+
+// usage holds the messages of one reading in one allocation.
+type usage struct {
+	cpu    runtimeapi.CpuUsage
+	memory runtimeapi.MemoryUsage
+	swap   runtimeapi.SwapUsage
+	io     *runtimeapi.IoUsage
+	values [10]runtimeapi.UInt64Value
+}
+
+func newUsage(r *reading) *usage {
+	u := new(usage)
+	used := 0
+	value := func(n uint64) *runtimeapi.UInt64Value {
+		v := &u.values[used]
+		v.Value = n
+		used++
+		return v
+	}
+	// With no limit nothing is counted as available, as in containerd.
+	available := func(limit, inUse uint64) *runtimeapi.UInt64Value {
+		if limit == cgroup.Unlimited {
+			return value(0)
+		}
+		return value(limit - min(limit, inUse))
+	}
+	u.cpu.Timestamp, u.memory.Timestamp, u.swap.Timestamp = r.at, r.at, r.at
+	u.cpu.UsageCoreNanoSeconds = value(r.CPUNanos)
+	u.cpu.UsageNanoCores = value(r.nanoCores)
+	u.memory.WorkingSetBytes = value(r.WorkingSet())
+	u.memory.AvailableBytes = available(r.MemoryLimit, r.WorkingSet())
+	u.memory.UsageBytes = value(r.Memory)
+	u.memory.RssBytes = value(r.RSS)
+	u.memory.PageFaults = value(r.Faults)
+	u.memory.MajorPageFaults = value(r.MajorFaults)
+	u.swap.SwapUsageBytes = value(r.Swap)
+	u.swap.SwapAvailableBytes = available(r.SwapLimit, r.Swap)
+	if r.hasPressures {
+		u.cpu.Psi, u.memory.Psi = psi(r.pressures.CPU), psi(r.pressures.Memory)
+		u.io = &runtimeapi.IoUsage{Timestamp: r.at, Psi: psi(r.pressures.IO)}
+	}
+	return u
+}
+
+func psi(p cgroup.Pressure) *runtimeapi.PsiStats {
+	data := func(s cgroup.Stall) *runtimeapi.PsiData {
+		return &runtimeapi.PsiData{Total: s.Nanos, Avg10: s.Avg10, Avg60: s.Avg60, Avg300: s.Avg300}
+	}
+	return &runtimeapi.PsiStats{Some: data(p.Some), Full: data(p.Full)}
+}
