@@ -100,6 +100,17 @@ func (in *Injector) Inject(fault Fault) *Injection {
 	return injection
 }
 
+// Reset lifts every fault, and lets events flow again.
+func (in *Injector) Reset() {
+	in.mu.Lock()
+	injections := slices.Clone(in.injections)
+	in.dropEvents, in.eventDelay = false, 0
+	in.mu.Unlock()
+	for _, injection := range injections {
+		injection.Lift()
+	}
+}
+
 // Count is the number of requests so far on the given routes, or on all if none is given.
 func (in *Injector) Count(routes ...string) int {
 	total := 0
