@@ -9,14 +9,35 @@ RUN ?= .
 PKG ?= ./integration
 TESTFLAGS ?=
 
+# For install and package. Without VERSION and COMMIT, the binary tells those of the checkout.
+PREFIX ?= /usr/local
+ARCHES ?= amd64 arm64
+STAMP = $(if $(VERSION),-X main.version=$(VERSION)) $(if $(COMMIT),-X main.commit=$(COMMIT))
+
 # $(call in_node,SET-UPS,PACKAGES)
 in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build lint unit integration test conformance e2e demo
+.PHONY: build install package proto proto-check lint unit integration test conformance e2e test-vm demo
 
 build:
-	go build -o bin/dockshim ./cmd/dockshim
+	go build -ldflags '$(STAMP)' -o bin/dockshim ./cmd/dockshim
+
+# It builds only if it must, so that `make && sudo make install` needs no Go as root.
+install:
+	test -e bin/dockshim || $(MAKE) build
+	packaging/install bin/dockshim '$(PREFIX)' '$(DESTDIR)'
+
+package: build
+	STAMP='$(STAMP)' packaging/package dist $(ARCHES)
+
+proto:
+	integration/tools/install protoc
+	proto/generate
+
+proto-check:
+	@before=$$(cksum proto/*.go) && $(MAKE) proto && test "$$before" = "$$(cksum proto/*.go)" || \
+		{ echo "the generated code in proto/ is not current: run make proto, and commit the result" >&2; exit 1; }
 
 lint:
 	integration/tools/install golangci-lint
@@ -38,6 +59,9 @@ conformance:
 
 e2e:
 	$(call in_node,$(DOCKER),./integration/e2e) -v
+
+test-vm: build
+	integration/vm/run -test.v -test.run '$(RUN)'
 
 demo:
 	@go run ./integration/demo

@@ -104,7 +104,7 @@ func (n *Node) boot(t T, setup Setup) {
 	if n.config.Prepare != nil {
 		n.config.Prepare(t)
 	}
-	startRegistry(t)
+	StartRegistry(t)
 
 	n.Setup = setup
 	n.Dockerd = &Dockerd{Setup: setup, Options: n.config.Dockerd}

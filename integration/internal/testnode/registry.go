@@ -23,9 +23,9 @@ const (
 	Pause = "registry.k8s.io/pause:3.10"
 )
 
-// startRegistry serves the node's own copy of the images on its loopback, under the names of the public
+// StartRegistry serves the node's own copy of the images on its loopback, under the names of the public
 // registries that they stand in for. Tests may push to it.
-func startRegistry(t T) {
+func StartRegistry(t T) *Process {
 	hosts := []string{"registry.k8s.io", "k8s.gcr.io", "gcr.io"}
 	cert, key := SelfSigned(t, hosts...)
 	WriteFile(t, "/etc/hosts", ReadFile(t, "/etc/hosts")+"127.0.0.1 "+strings.Join(hosts, " ")+"\n")
@@ -41,6 +41,7 @@ http: {addr: "127.0.0.1:443", tls: {certificate: /run/registry/tls.crt, key: /ru
 	Command(t, "cp", "-r", Tool("images", "registry"), "/var/lib/registry")
 	registry := StartProcess(t, "registry", exec.Command("docker-registry", "serve", "/run/registry/config.yml"))
 	registry.Await(t, func() error { return Dial("tcp", "127.0.0.1:443") })
+	return registry
 }
 
 // SelfSigned returns a new certificate for the host names, and its key, in PEM.
