@@ -1,0 +1,112 @@
+package docker
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/system"
+	"github.com/docker/docker/api/types/versions"
+	"github.com/docker/docker/client"
+)
+
+// The first API versions with what we use.
+const (
+	oldestAPI       = "1.41"
+	annotationsAPI  = "1.43"
+	readOnlyModeAPI = "1.44"
+	imageMountsAPI  = "1.48"
+)
+
+// Daemon is what a Docker daemon says of itself. It is never changed.
+type Daemon struct {
+	Version    string // For people to read; no decision rests on it.
+	APIVersion string // The one that we agreed on.
+	RootDir    string
+
+	StorageDriver   string
+	ContainerdStore bool // Images are in containerd, not in a graph driver.
+
+	CgroupDriver string // "cgroupfs", "systemd" or "none".
+	LiveRestore  bool
+
+	ContainerdAddress   string // Empty where the daemon doesn't tell.
+	ContainerdNamespace string
+
+	DefaultRuntime string
+	Runtimes       map[string]Runtime
+
+	Seccomp, AppArmor, SELinux bool
+	SeccompOffByDefault        bool
+	SwapLimit                  bool
+	CDI                        bool
+	Annotations                bool // It passes annotations to the OCI runtime.
+	ReadOnlyModes              bool // A read-only bind can be made recursive or not.
+	ImageMounts                bool
+}
+
+// Runtime is one of the daemon's OCI runtimes.
+type Runtime struct {
+	RecursiveReadOnly bool
+}
+
+func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
+	ping, err := api.Ping(ctx)
+	if err != nil {
+		return nil, err
+	}
+	api.NegotiateAPIVersionPing(ping)
+	speaks := func(version string) bool { return versions.GreaterThanOrEqualTo(api.ClientVersion(), version) }
+	if !speaks(oldestAPI) {
+		return nil, fmt.Errorf("the daemon speaks API %s, and dockshim needs %s (Docker 20.10) or later: %w",
+			ping.APIVersion, oldestAPI, errdefs.ErrFailedPrecondition)
+	}
+	info, err := api.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	secures := func(name string) bool {
+		return slices.ContainsFunc(info.SecurityOptions, func(option string) bool {
+			return slices.Contains(strings.Split(option, ","), "name="+name)
+		})
+	}
+	daemon := &Daemon{
+		Version:             info.ServerVersion,
+		APIVersion:          api.ClientVersion(),
+		RootDir:             info.DockerRootDir,
+		StorageDriver:       info.Driver,
+		ContainerdStore:     slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}),
+		CgroupDriver:        info.CgroupDriver,
+		LiveRestore:         info.LiveRestoreEnabled,
+		DefaultRuntime:      info.DefaultRuntime,
+		Runtimes:            map[string]Runtime{},
+		Seccomp:             secures("seccomp"),
+		AppArmor:            secures("apparmor"),
+		SELinux:             secures("selinux"),
+		SeccompOffByDefault: slices.Contains(info.SecurityOptions, "name=seccomp,profile=unconfined"),
+		SwapLimit:           info.SwapLimit,
+		CDI:                 len(info.CDISpecDirs) > 0,
+		Annotations:         speaks(annotationsAPI),
+		ReadOnlyModes:       speaks(readOnlyModeAPI),
+		ImageMounts:         speaks(imageMountsAPI),
+	}
+	if info.Containerd != nil {
+		daemon.ContainerdAddress = info.Containerd.Address
+		daemon.ContainerdNamespace = info.Containerd.Namespaces.Containers
+	}
+	for name, runtime := range info.Runtimes {
+		daemon.Runtimes[name] = Runtime{RecursiveReadOnly: daemon.ReadOnlyModes && hasMountOption(runtime, "rro")}
+	}
+	return daemon, nil
+}
+
+func hasMountOption(runtime system.RuntimeWithStatus, option string) bool {
+	var features struct {
+		MountOptions []string `json:"mountOptions"`
+	}
+	err := json.Unmarshal([]byte(runtime.Status["org.opencontainers.runtime-spec.features"]), &features)
+	return err == nil && slices.Contains(features.MountOptions, option)
+}

@@ -1,0 +1,44 @@
+package docker
+
+import (
+	"archive/tar"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/client"
+)
+
+// HasFile reports whether a path exists in a container's root.
+func (c *Client) HasFile(ctx context.Context, id, path string) (bool, error) {
+	return call(ctx, c, "stat_file", func(ctx context.Context, api *client.Client) (bool, error) {
+		_, err := api.ContainerStatPath(ctx, id, path)
+		return err == nil, ignoreNotFound(err)
+	})
+}
+
+// ReadFile returns a regular file of at most limit bytes, or nothing when the path doesn't exist.
+// The daemon resolves links inside the container's root, so they can't lead to the host's files.
+func (c *Client) ReadFile(ctx context.Context, id, path string, limit int64) ([]byte, error) {
+	return call(ctx, c, "read_file", func(ctx context.Context, api *client.Client) ([]byte, error) {
+		archive, stat, err := api.CopyFromContainer(ctx, id, path)
+		if err == nil && stat.Mode&fs.ModeSymlink != 0 {
+			_ = archive.Close()
+			archive, stat, err = api.CopyFromContainer(ctx, id, stat.LinkTarget)
+		}
+		if err != nil {
+			return nil, ignoreNotFound(err)
+		}
+		defer archive.Close()
+		if !stat.Mode.IsRegular() || stat.Size > limit {
+			return nil, fmt.Errorf("%s is not a regular file of at most %d bytes: %w", path, limit, errdefs.ErrInvalidArgument)
+		}
+		file := tar.NewReader(archive)
+		if _, err := file.Next(); err != nil {
+			return nil, err
+		}
+		return io.ReadAll(io.LimitReader(file, limit))
+	})
+}
