@@ -1,0 +1,168 @@
+// Package network gives a pod its network namespace and its CNI attachment.
+//
+// Plan decides everything and does nothing, so that the caller can store the attachment before
+// Add acts on it. Del needs only that stored attachment: not the pause container, nor the CNI
+// config of the day. Del is idempotent, and undoes any part of an Add.
+package network
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/containernetworking/cni/libcni"
+	current "github.com/containernetworking/cni/pkg/types/100"
+
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+const (
+	// podInterface is the name that the kubelet and CNI plugins expect.
+	podInterface = "eth0"
+	// sandboxIDArg is the one argument that isn't stored: a plan is made before there is an id.
+	sandboxIDArg = "K8S_POD_INFRA_CONTAINER_ID"
+)
+
+// Options say where CNI's files are.
+type Options struct {
+	ConfDir  string
+	BinDirs  []string
+	CacheDir string
+	// Observe, if set, is told of each finished "add" and "del".
+	Observe func(operation string, took time.Duration, err error)
+}
+
+// Network is safe for concurrent use on different pods.
+type Network struct {
+	options  Options
+	lastGood atomic.Pointer[Status]
+}
+
+// New does no I/O: the config is read whenever it is needed.
+func New(options Options) *Network {
+	if options.Observe == nil {
+		options.Observe = func(string, time.Duration, error) {}
+	}
+	return &Network{options: options}
+}
+
+// Add pins the network namespace of the pause process and attaches it. It returns the pod's
+// addresses, the primary one first.
+func (n *Network) Add(ctx context.Context, id string, pausePid int, attachment *pb.Attachment) ([]string, error) {
+	if err := pin(id, pausePid); err != nil {
+		return nil, err
+	}
+	var ips []net.IP
+	err := n.invoke(ctx, "add", id, attachment, func(cni libcni.CNI, list *libcni.NetworkConfigList, pod *libcni.RuntimeConf) error {
+		raw, err := cni.AddNetworkList(ctx, list, pod)
+		if err != nil {
+			return err
+		}
+		result, err := current.NewResultFromResult(raw)
+		if err != nil {
+			return err
+		}
+		if ips = podIPs(result); len(ips) == 0 {
+			return errors.New("the plugins gave " + podInterface + " no address")
+		}
+		return nil
+	})
+	return ordered(ips), err
+}
+
+// Del frees what Add took, and unpins the namespace.
+func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment) error {
+	del := func(cni libcni.CNI, list *libcni.NetworkConfigList, pod *libcni.RuntimeConf) error {
+		return cni.DelNetworkList(ctx, list, pod)
+	}
+	err := n.invoke(ctx, "del", id, attachment, del)
+	if err != nil && ctx.Err() == nil {
+		// A config that fails ADD often fails DEL too. Once it is mended, the pod must be able to go.
+		if mended := n.successor(attachment.GetConfig()); mended != nil {
+			retry := &pb.Attachment{Config: mended, Args: attachment.GetArgs(), Capabilities: attachment.GetCapabilities()}
+			err = n.invoke(ctx, "del", id, retry, del)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	// cri-dockerd also ran the loopback plugin, whose work ends with the namespace.
+	_ = os.Remove(filepath.Join(n.options.CacheDir, "results", legacyLoopback+"-"+id+"-"+podInterface))
+	return unpin(id)
+}
+
+// successor returns the config in force, if that is a changed form of the same network.
+func (n *Network) successor(config []byte) []byte {
+	old, err := libcni.NetworkConfFromBytes(config)
+	if now := n.Status().list; err == nil && now != nil && now.Name == old.Name && !bytes.Equal(now.Bytes, config) {
+		return now.Bytes
+	}
+	return nil
+}
+
+func (n *Network) invoke(ctx context.Context, operation, id string, attachment *pb.Attachment,
+	run func(libcni.CNI, *libcni.NetworkConfigList, *libcni.RuntimeConf) error,
+) error {
+	list, err := libcni.NetworkConfFromBytes(attachment.GetConfig())
+	if err != nil {
+		return fmt.Errorf("stored CNI config: %w", err)
+	}
+	var capabilities map[string]json.RawMessage
+	if err := json.Unmarshal(attachment.GetCapabilities(), &capabilities); err != nil {
+		return fmt.Errorf("stored CNI capabilities: %w", err)
+	}
+	pod := &libcni.RuntimeConf{ContainerID: id, IfName: podInterface, CapabilityArgs: map[string]any{}}
+	for name, value := range capabilities {
+		pod.CapabilityArgs[name] = value
+	}
+	for _, arg := range attachment.GetArgs() {
+		pod.Args = append(pod.Args, [2]string{arg.GetName(), arg.GetValue()})
+	}
+	pod.Args = append(pod.Args, [2]string{sandboxIDArg, id})
+
+	// After a reboot there is no namespace, which CNI spells as an empty path.
+	plugins := &pluginRunner{namespace: lockNamespace(ctx, id)}
+	if plugins.namespace != nil {
+		defer unlockNamespace(plugins.namespace)
+		pod.NetNS = NamespacePath(id)
+	}
+	start := time.Now()
+	err = run(libcni.NewCNIConfigWithCacheDir(n.options.BinDirs, n.options.CacheDir, plugins), list, pod)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	n.options.Observe(operation, time.Since(start), err)
+	if err != nil {
+		return fmt.Errorf("CNI %s on network %q: %w", operation, list.Name, err)
+	}
+	return nil
+}
+
+func podIPs(result *current.Result) []net.IP {
+	var ips []net.IP
+	for _, ip := range result.IPs {
+		// Older plugins don't say which interface has an address.
+		if i := ip.Interface; i == nil || *i < 0 || *i >= len(result.Interfaces) || result.Interfaces[*i].Name == podInterface {
+			ips = append(ips, ip.Address.IP)
+		}
+	}
+	return ips
+}
+
+// ordered puts IPv4 first. The kubelet reorders them on a node whose primary family is IPv6.
+func ordered(ips []net.IP) []string {
+	slices.SortStableFunc(ips, func(a, b net.IP) int { return len(b.To4()) - len(a.To4()) })
+	var texts []string
+	for _, ip := range ips {
+		texts = append(texts, ip.String())
+	}
+	return texts
+}

@@ -1,0 +1,220 @@
+package translate
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	maxHostname = 64 // The kernel's limit.
+	maxPort     = 65535
+
+	securityField   = "linux.security_context"
+	namespacesField = securityField + ".namespace_options"
+)
+
+// CheckSandbox refuses a config that no node could run, before anything is done about it.
+func CheckSandbox(config *runtimeapi.PodSandboxConfig) error {
+	if config == nil {
+		return invalid("config", "required")
+	}
+	metadata, security := config.GetMetadata(), config.GetLinux().GetSecurityContext()
+	errs := []error{
+		required("metadata.name", metadata.GetName()),
+		required("metadata.namespace", metadata.GetNamespace()),
+		required("metadata.uid", metadata.GetUid()),
+		checkEnums("", config.ProtoReflect()),
+		checkWords("hostname", config.GetHostname()),
+		checkLogDirectory(config.GetLogDirectory()),
+		checkDNS(config.GetDnsConfig()),
+		checkPorts(config.GetPortMappings(), security.GetNamespaceOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE),
+		checkNamespaces(security.GetNamespaceOptions()),
+		checkIDs(security.GetRunAsUser(), security.GetRunAsGroup(), security.GetSupplementalGroups()),
+		checkProfiles(security),
+	}
+	if len(config.GetHostname()) > maxHostname {
+		errs = append(errs, invalid("hostname", "longer than %d bytes", maxHostname))
+	}
+	if security.GetRunAsGroup() != nil && security.GetRunAsUser() == nil {
+		errs = append(errs, invalid(securityField+".run_as_group", "needs run_as_user"))
+	}
+	if security.GetNamespaceOptions().GetPid() == runtimeapi.NamespaceMode_TARGET {
+		errs = append(errs, invalid(namespacesField+".pid", "a sandbox can't have a TARGET"))
+	}
+	if config.GetWindows() != nil {
+		errs = append(errs, unsupported("windows", "this is a Linux node"))
+	}
+	return firstError(errs)
+}
+
+// CheckContainer refuses a config that no node could run, before anything is done about it.
+func CheckContainer(config *runtimeapi.ContainerConfig, pod *runtimeapi.PodSandboxConfig) error {
+	if config == nil {
+		return invalid("config", "required")
+	}
+	security := config.GetLinux().GetSecurityContext()
+	errs := []error{
+		required("metadata.name", config.GetMetadata().GetName()),
+		CheckImageRef("image.image", config.GetImage().GetImage()),
+		checkEnums("", config.ProtoReflect()),
+		checkText("command", config.GetCommand()...),
+		checkText("args", config.GetArgs()...),
+		checkText("working_dir", config.GetWorkingDir()),
+		checkEnv(config.GetEnvs()),
+		checkLogDirectory(pod.GetLogDirectory()),
+		checkMounts(config.GetMounts()),
+		checkDevices(config),
+		CheckResources("linux.resources", config.GetLinux().GetResources()),
+		checkNamespaces(security.GetNamespaceOptions()),
+		checkIDs(security.GetRunAsUser(), security.GetRunAsGroup(), security.GetSupplementalGroups()),
+		checkProfiles(security),
+		checkCapabilities(security.GetCapabilities()),
+	}
+	if path := config.GetLogPath(); path != "" && (!isInside(path) || filepath.Clean(path) == ".") {
+		errs = append(errs, invalid("log_path", "%q is not a file inside log_directory", path))
+	}
+	switch named := security.GetRunAsUsername() != ""; {
+	case named && security.GetRunAsUser() != nil:
+		errs = append(errs, invalid(securityField+".run_as_username", "can't be given with run_as_user"))
+	case !named && security.GetRunAsUser() == nil && security.GetRunAsGroup() != nil:
+		errs = append(errs, invalid(securityField+".run_as_group", "needs run_as_user or run_as_username"))
+	}
+	if config.GetWindows() != nil {
+		errs = append(errs, unsupported("windows", "this is a Linux node"))
+	}
+	return firstError(errs)
+}
+
+// firstError keeps an error to one field, and so to one kind.
+func firstError(errs []error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func required(field, value string) error {
+	if value == "" {
+		return invalid(field, "required")
+	}
+	return nil
+}
+
+// checkEnums refuses values that a newer client may know: acting on the default would be a guess.
+func checkEnums(prefix string, message protoreflect.Message) (err error) {
+	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		name := prefix + string(field.Name())
+		switch {
+		case field.IsMap():
+		case field.Message() != nil && field.IsList():
+			for i := 0; i < value.List().Len() && err == nil; i++ {
+				err = checkEnums(fmt.Sprintf("%s[%d].", name, i), value.List().Get(i).Message())
+			}
+		case field.Message() != nil:
+			err = checkEnums(name+".", value.Message())
+		case field.Enum() != nil && !field.IsList() && field.Enum().Values().ByNumber(value.Enum()) == nil:
+			err = invalid(name, "unknown value %d", value.Enum())
+		}
+		return err == nil
+	})
+	return err
+}
+
+// checkText refuses what would cut a C string short. It doesn't quote the text, which may be secret.
+func checkText(field string, texts ...string) error {
+	if slices.ContainsFunc(texts, func(text string) bool { return strings.ContainsRune(text, 0) }) {
+		return invalid(field, "holds a NUL byte")
+	}
+	return nil
+}
+
+// checkWords refuses what would become another word or line in a file such as resolv.conf.
+func checkWords(field string, words ...string) error {
+	for _, word := range words {
+		if strings.ContainsFunc(word, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+			return invalid(field, "%q holds a space or a control character", word)
+		}
+	}
+	return nil
+}
+
+func checkAbsolute(field, path string) error {
+	if !filepath.IsAbs(path) {
+		return invalid(field, "%q is not an absolute path", path)
+	}
+	return checkText(field, path)
+}
+
+// isInside reports whether a path stays within whatever folder it is joined to.
+func isInside(path string) bool {
+	return filepath.IsLocal(path) && !strings.ContainsRune(path, 0)
+}
+
+func checkLogDirectory(dir string) error {
+	if dir == "" {
+		return nil
+	}
+	if slices.Contains(strings.Split(dir, "/"), "..") {
+		return invalid("log_directory", "%q holds a .. element", dir)
+	}
+	return checkAbsolute("log_directory", dir)
+}
+
+func checkDNS(dns *runtimeapi.DNSConfig) error {
+	for _, server := range dns.GetServers() {
+		if _, err := netip.ParseAddr(server); err != nil {
+			return invalid("dns_config.servers", "%q is not an IP address", server)
+		}
+	}
+	return errors.Join(
+		checkWords("dns_config.servers", dns.GetServers()...), // An IPv6 zone may hold anything.
+		checkWords("dns_config.searches", dns.GetSearches()...),
+		checkWords("dns_config.options", dns.GetOptions()...),
+	)
+}
+
+func checkPorts(ports []*runtimeapi.PortMapping, hostNetwork bool) error {
+	for i, port := range ports {
+		field := fmt.Sprintf("port_mappings[%d]", i)
+		host, inside := port.GetHostPort(), port.GetContainerPort()
+		_, badAddress := netip.ParseAddr(port.GetHostIp())
+		switch {
+		case host < 0 || host > maxPort:
+			return invalid(field+".host_port", "%d is not a port", host)
+		case inside < 0 || inside > maxPort || inside == 0 && host != 0:
+			return invalid(field+".container_port", "%d is not a port", inside)
+		case port.GetHostIp() != "" && badAddress != nil:
+			return invalid(field+".host_ip", "%q is not an IP address", port.GetHostIp())
+		case hostNetwork && host != 0 && host != inside:
+			return invalid(field+".host_port", "must equal container_port on the host network")
+		}
+	}
+	return nil
+}
+
+// checkEnv never quotes a value.
+func checkEnv(envs []*runtimeapi.KeyValue) error {
+	for i, env := range envs {
+		key, value := env.GetKey(), env.GetValue()
+		switch {
+		case key == "" || strings.ContainsAny(key, "=\x00"):
+			return invalid(fmt.Sprintf("envs[%d].key", i), "must be a name without = or NUL")
+		case slices.Contains(value, 0):
+			return invalid(fmt.Sprintf("envs[%d].value", i), "the value of %s holds a NUL byte", key)
+		case !utf8.Valid(value):
+			return invalid(fmt.Sprintf("envs[%d].value", i), "the value of %s is not UTF-8, and Docker's API would corrupt it", key)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,90 @@
+package translate
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+
+	"github.com/docker/docker/api/types/container"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// ContainerInput is a checked request, with what was looked up for it.
+type ContainerInput struct {
+	Config       *runtimeapi.ContainerConfig
+	Pause        *Object
+	LogDirectory string
+	Image        *Image
+	User         *runtimeapi.LinuxContainerUser
+	TargetID     string            // The container whose PID namespace it joins, if any.
+	Volumes      map[string]*Image // The images that it mounts, by the references in Config.
+	PodFiles     map[string]string // Files such as /etc/resolv.conf, each to its path on the host.
+	Seccomp      []byte            // The file that SeccompProfile names.
+	LogOptions   map[string]string
+	CreatedAt    int64
+	Node         Node
+}
+
+// ContainerSpec describes one of a pod's containers.
+func ContainerSpec(in ContainerInput) (Spec, error) {
+	labels, err := dockerLabels(&pb.Label{Kind: &pb.Label_Container{Container: containerRecord(in)}})
+	if err != nil {
+		return Spec{}, err
+	}
+	config := &container.Config{
+		Image:      in.Image.ID,
+		Entrypoint: in.Config.GetCommand(),
+		Cmd:        in.Config.GetArgs(),
+		// Given both ids, Docker adds no groups of its own accord, so User is exactly what runs.
+		User:        fmt.Sprintf("%d:%d", in.User.GetUid(), in.User.GetGid()),
+		Labels:      labels,
+		OpenStdin:   in.Config.GetStdin(),
+		StdinOnce:   in.Config.GetStdinOnce(),
+		Tty:         in.Config.GetTty(),
+		StopSignal:  signalToDocker(in.Config.GetStopSignal()),
+		Healthcheck: noHealthCheck(),
+	}
+	if dir := in.Config.GetWorkingDir(); dir != "" {
+		config.WorkingDir = filepath.Join("/", dir) // Kubernetes allows a relative one; Docker doesn't.
+	}
+	for _, env := range in.Config.GetEnvs() {
+		config.Env = append(config.Env, env.GetKey()+"="+string(env.GetValue()))
+	}
+
+	linux := in.Config.GetLinux()
+	host := newHostConfig(in.Pause.CgroupParent, in.Pause.Runtime)
+	host.GroupAdd = decimals(in.User.GetSupplementalGroups())
+	host.LogConfig = container.LogConfig{Type: "local", Config: in.LogOptions}
+	err = firstError([]error{
+		joinNamespaces(host, linux.GetSecurityContext().GetNamespaceOptions(), in.Pause, in.TargetID),
+		setSecurity(host, in),
+		setResources(host, linux.GetResources(), in.Node),
+		setMounts(host, in),
+		setDevices(host, in.Config, in.Node),
+	})
+	return Spec{Name: ContainerName(in.Pause.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host}, err
+}
+
+func containerRecord(in ContainerInput) *pb.Container {
+	asked := in.Config.GetImage()
+	name := cmp.Or(asked.GetUserSpecifiedImage(), asked.GetImage())
+	record := &pb.Container{
+		Metadata:    in.Config.GetMetadata(),
+		CreatedAt:   in.CreatedAt,
+		Labels:      in.Config.GetLabels(),
+		Annotations: in.Config.GetAnnotations(),
+		SandboxId:   in.Pause.ID,
+		Image:       &runtimeapi.ImageSpec{Image: name, UserSpecifiedImage: asked.GetUserSpecifiedImage(), RuntimeHandler: asked.GetRuntimeHandler()},
+		ImageId:     in.Image.ID,
+		ImageRef:    in.Image.Ref(name),
+		Mounts:      statusMounts(in.Config.GetMounts(), in.Volumes),
+		Resources:   in.Config.GetLinux().GetResources(),
+		User:        in.User,
+	}
+	if in.LogDirectory != "" && in.Config.GetLogPath() != "" {
+		record.LogPath = filepath.Join(in.LogDirectory, in.Config.GetLogPath())
+	}
+	return record
+}

@@ -1,0 +1,130 @@
+package translate
+
+import (
+	"encoding/base64"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/registry"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// Image is a Docker image. It is never changed.
+type Image struct {
+	ID string
+	// Tags and Digests are sorted full names, such as docker.io/library/busybox:latest.
+	Tags, Digests []string
+	Size          uint64
+	User          string // As in a Dockerfile: a name or a uid, and perhaps a group after a colon.
+}
+
+// ImageFromInspect describes an image the same way for either image store.
+func ImageFromInspect(details image.InspectResponse) *Image {
+	// The kubelet takes an image of size 0 for a broken one.
+	img := Image{ID: details.ID, Size: uint64(max(details.Size, 1))}
+	if details.Config != nil {
+		img.User = details.Config.User
+	}
+	return img.WithNames(slices.Concat(details.RepoTags, details.RepoDigests))
+}
+
+// WithNames returns a copy that has just these tags and digests. They are told apart by their
+// form, as the containerd store lists some digests as tags.
+func (i Image) WithNames(names []string) *Image {
+	i.Tags, i.Digests = nil, nil
+	for _, name := range names {
+		switch full, err := FullName(name); {
+		case err != nil: // Such as <none>:<none>.
+		case strings.Contains(full, "@"):
+			i.Digests = append(i.Digests, full)
+		default:
+			i.Tags = append(i.Tags, full)
+		}
+	}
+	slices.Sort(i.Tags)
+	slices.Sort(i.Digests)
+	i.Tags, i.Digests = slices.Compact(i.Tags), slices.Compact(i.Digests)
+	return &i
+}
+
+// Names are the image's tags and digests.
+func (i *Image) Names() []string { return slices.Concat(i.Tags, i.Digests) }
+
+// Ref is the image's digest, in the repository of name if it has one there. An image that no
+// registry has seen has only its id.
+func (i *Image) Ref(name string) string {
+	if named, err := reference.ParseNormalizedNamed(name); err == nil {
+		for _, digest := range i.Digests {
+			if strings.HasPrefix(digest, named.Name()+"@") {
+				return digest
+			}
+		}
+	}
+	if len(i.Digests) > 0 {
+		return i.Digests[0]
+	}
+	return i.ID
+}
+
+// ImageEntry describes an image to the kubelet. Pinned holds full names and ids.
+func ImageEntry(i *Image, pinned map[string]bool) *runtimeapi.Image {
+	isPinned := func(name string) bool { return pinned[name] }
+	entry := &runtimeapi.Image{
+		Id:          i.ID,
+		RepoTags:    i.Tags,
+		RepoDigests: i.Digests,
+		Size:        i.Size,
+		Pinned:      isPinned(i.ID) || slices.ContainsFunc(i.Tags, isPinned) || slices.ContainsFunc(i.Digests, isPinned),
+	}
+	user, _, _ := strings.Cut(i.User, ":")
+	if uid, err := strconv.ParseInt(user, 10, 64); err == nil {
+		entry.Uid = &runtimeapi.Int64Value{Value: uid}
+	} else {
+		entry.Username = user
+	}
+	return entry
+}
+
+// FullName fills in the registry and tag that a short name leaves out. A digest replaces a tag.
+func FullName(name string) (string, error) {
+	named, err := reference.ParseDockerRef(name)
+	if err != nil {
+		return "", err
+	}
+	return named.String(), nil
+}
+
+// CheckImageRef accepts a name, an id or the prefix of one.
+func CheckImageRef(field, ref string) error {
+	if err := required(field, ref); err != nil {
+		return err
+	}
+	if _, err := reference.ParseAnyReference(ref); err != nil {
+		return invalid(field, "%q: %v", ref, err)
+	}
+	return nil
+}
+
+// RegistryAuth accepts each of CRI's forms of credentials.
+func RegistryAuth(auth *runtimeapi.AuthConfig) (registry.AuthConfig, error) {
+	config := registry.AuthConfig{
+		Username:      auth.GetUsername(),
+		Password:      auth.GetPassword(),
+		ServerAddress: auth.GetServerAddress(),
+		IdentityToken: auth.GetIdentityToken(),
+		RegistryToken: auth.GetRegistryToken(),
+	}
+	// The daemon ignores this form; only its command line decodes it.
+	if config.Username == "" && auth.GetAuth() != "" {
+		decoded, err := base64.StdEncoding.DecodeString(auth.GetAuth())
+		username, password, ok := strings.Cut(string(decoded), ":")
+		if err != nil || !ok {
+			return config, invalid("auth.auth", "must be user:password in base64")
+		}
+		config.Username, config.Password = username, password
+	}
+	return config, nil
+}

@@ -1,0 +1,161 @@
+package translate
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// Object is a Docker container that stands for a CRI sandbox or container. It is never changed,
+// so it, and the messages that it points to, may be shared between replies.
+type Object struct {
+	ID string
+	// Exactly one of these two is set.
+	Sandbox   *pb.Sandbox
+	Container *pb.Container
+	// Adopted means that cri-dockerd made it.
+	Adopted bool
+	// Damage says why its record was unreadable, and cri-dockerd's labels stood in.
+	Damage error
+
+	State                 runtimeapi.ContainerState
+	StartedAt, FinishedAt int64 // Nanoseconds since the epoch, or 0.
+	ExitCode              int32
+	Reason, Message       string
+	Pid                   int
+
+	CgroupParent          string // As Docker takes it.
+	Runtime               string
+	Hostname              string
+	HostUTS               bool
+	TTY, Stdin, StdinOnce bool
+	StopSignal            runtimeapi.Signal
+	MountLabel            string
+	UpperDir              string // The writable layer, where Docker tells.
+	JSONLogPath           string // An adopted container's log.
+}
+
+// Running is true of a paused container too.
+func (o *Object) Running() bool { return o.State == runtimeapi.ContainerState_CONTAINER_RUNNING }
+
+// Exited is true of a container that failed to start too.
+func (o *Object) Exited() bool { return o.State == runtimeapi.ContainerState_CONTAINER_EXITED }
+
+// NeverStarted is true until the first attempt to start the container.
+func (o *Object) NeverStarted() bool { return o.State == runtimeapi.ContainerState_CONTAINER_CREATED }
+
+// CreatedAt is in nanoseconds since the epoch.
+func (o *Object) CreatedAt() int64 {
+	return cmp.Or(o.Sandbox.GetCreatedAt(), o.Container.GetCreatedAt())
+}
+
+// FromInspect returns nil for a container that is no part of a pod. Known is what was last seen
+// of it, if anything: its record can't have changed, whatever it has been renamed to.
+func FromInspect(details container.InspectResponse, known *Object) *Object {
+	if details.ContainerJSONBase == nil || details.State == nil || details.Config == nil || details.HostConfig == nil {
+		return known
+	}
+	config, host := details.Config, details.HostConfig
+	o := &Object{
+		ID:           details.ID,
+		Adopted:      host.ContainerIDFile != ownerMark,
+		CgroupParent: host.CgroupParent,
+		Runtime:      host.Runtime,
+		Hostname:     config.Hostname,
+		TTY:          config.Tty,
+		Stdin:        config.OpenStdin,
+		StdinOnce:    config.StdinOnce,
+		StopSignal:   signalFromDocker(config.StopSignal),
+		MountLabel:   details.MountLabel,
+		UpperDir:     details.GraphDriver.Data["UpperDir"],
+	}
+	if o.Adopted {
+		o.JSONLogPath = details.LogPath
+	}
+	o.HostUTS = host.UTSMode.IsHost() || o.Adopted && host.NetworkMode.IsHost()
+
+	if known != nil && known.State != runtimeapi.ContainerState_CONTAINER_UNKNOWN {
+		o.Sandbox, o.Container, o.Damage = known.Sandbox, known.Container, known.Damage
+	} else {
+		var record *pb.Label
+		if !o.Adopted {
+			record, o.Damage = decodeRecord(config.Labels[recordLabel])
+		}
+		if record == nil {
+			record = legacyRecord(details)
+		}
+		if record == nil {
+			return nil
+		}
+		o.Sandbox, o.Container = record.GetSandbox(), record.GetContainer()
+	}
+	o.setState(details.State)
+	return o
+}
+
+// FromSummary stands in for FromInspect when Docker lists a container but won't inspect it.
+// Leaving it out would tell the kubelet that it is gone. Its state is UNKNOWN.
+func FromSummary(summary container.Summary) *Object {
+	// A summary doesn't show ownerMark, but an image can't supply a name either.
+	if len(summary.Names) == 0 || !strings.HasPrefix(summary.Names[0], "/"+namePrefix) {
+		return nil
+	}
+	host := &container.HostConfig{NetworkMode: container.NetworkMode(summary.HostConfig.NetworkMode)}
+	if _, ours := summary.Labels[recordLabel]; ours {
+		host.ContainerIDFile = ownerMark
+	}
+	return FromInspect(container.InspectResponse{
+		ContainerJSONBase: &container.ContainerJSONBase{
+			ID:         summary.ID,
+			Name:       summary.Names[0],
+			Created:    time.Unix(summary.Created, 0).Format(time.RFC3339),
+			Image:      summary.ImageID,
+			State:      &container.State{},
+			HostConfig: host,
+		},
+		Config: &container.Config{Image: summary.Image, Labels: summary.Labels},
+	}, nil)
+}
+
+func (o *Object) setState(state *container.State) {
+	o.StartedAt = nanoseconds(state.StartedAt)
+	finishedAt := nanoseconds(state.FinishedAt)
+	switch {
+	case state.Running:
+		o.State, o.Pid = runtimeapi.ContainerState_CONTAINER_RUNNING, state.Pid
+		return
+	case state.Status == "":
+		o.State, o.Message = runtimeapi.ContainerState_CONTAINER_UNKNOWN, "Docker doesn't answer for this container"
+		return
+	case o.StartedAt == 0 && finishedAt == 0 && state.ExitCode == 0:
+		o.State = runtimeapi.ContainerState_CONTAINER_CREATED
+		return
+	case o.StartedAt == 0 && state.ExitCode != 0:
+		o.Reason, o.StartedAt = "ContainerCannotRun", o.CreatedAt()
+	case state.ExitCode == 0:
+		// Docker's OOM flag is also set when only a child was killed.
+		o.Reason = "Completed"
+	case state.OOMKilled:
+		o.Reason = "OOMKilled"
+	default:
+		o.Reason = "Error"
+	}
+	o.State, o.ExitCode = runtimeapi.ContainerState_CONTAINER_EXITED, int32(state.ExitCode)
+	o.Message = state.Error
+	// Docker 20.10 can stamp a quick exit before its start.
+	o.FinishedAt = max(finishedAt, o.StartedAt)
+}
+
+// nanoseconds returns 0 for the year 1, which is Docker's "never".
+func nanoseconds(stamp string) int64 {
+	t, err := time.Parse(time.RFC3339Nano, stamp)
+	if err != nil || t.IsZero() {
+		return 0
+	}
+	return t.UnixNano()
+}

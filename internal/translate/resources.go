@@ -1,0 +1,128 @@
+package translate
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/docker/docker/api/types/container"
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	// minShares is the kernel's least. Docker reads 0 as 1024, which would rank BestEffort as a whole core.
+	minShares = 2
+	// minMemory is the least limit that Docker accepts.
+	minMemory = 6 << 20
+	// unlimited lifts a limit in a request, and boundless does so in Docker, which can't clear one.
+	unlimited = -1
+	boundless = 1 << 62
+
+	maxOOMScore = 1000
+	swapKey     = "memory.swap.max"
+	oomGroupKey = "memory.oom.group"
+)
+
+// CheckResources refuses limits that no Docker would accept.
+func CheckResources(field string, r *runtimeapi.LinuxContainerResources) error {
+	memory, swap := r.GetMemoryLimitInBytes(), r.GetMemorySwapLimitInBytes()
+	switch {
+	case r.GetCpuShares() < 0:
+		return invalid(field+".cpu_shares", "is negative")
+	case r.GetCpuPeriod() < 0:
+		return invalid(field+".cpu_period", "is negative")
+	case r.GetCpuQuota() < unlimited:
+		return invalid(field+".cpu_quota", "is below -1")
+	case memory < unlimited || memory > 0 && memory < minMemory:
+		return invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB", memory)
+	case swap < unlimited || swap > 0 && swap < memory:
+		return invalid(field+".memory_swap_limit_in_bytes", "counts memory too, so it can't be below memory_limit_in_bytes")
+	case r.GetOomScoreAdj() < -maxOOMScore || r.GetOomScoreAdj() > maxOOMScore:
+		return invalid(field+".oom_score_adj", "%d is not between -1000 and 1000", r.GetOomScoreAdj())
+	}
+	if text, ok := r.GetUnified()[swapKey]; ok && text != "max" {
+		if _, err := strconv.ParseUint(text, 10, 62); err != nil {
+			return invalid(field+".unified", "%s: %q is not a number of bytes", swapKey, text)
+		}
+	}
+	return nil
+}
+
+func setResources(host *container.HostConfig, r *runtimeapi.LinuxContainerResources, node Node) error {
+	limits, err := dockerResources("linux.resources", r, node)
+	limits.CgroupParent = host.CgroupParent
+	host.Resources = limits
+	host.OomScoreAdj = int(max(r.GetOomScoreAdj(), node.MinOOMScore))
+	// systemd resets memory.oom.group whenever it touches a scope, and takes this only at creation.
+	if node.SystemdProperties && r.GetUnified()[oomGroupKey] == "1" {
+		host.Annotations = map[string]string{"org.systemd.property.OOMPolicy": "'kill'"}
+	}
+	return err
+}
+
+// UpdateResources returns the limits that stand after an update, which keeps what it doesn't name,
+// and the same for Docker. Docker gets them all: sent alone, some reset others.
+func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node) (*runtimeapi.LinuxContainerResources, container.Resources, error) {
+	merged := proto.CloneOf(cmp.Or(old, &runtimeapi.LinuxContainerResources{}))
+	merged.HugepageLimits = slices.DeleteFunc(merged.GetHugepageLimits(), func(kept *runtimeapi.HugepageLimit) bool {
+		return slices.ContainsFunc(update.GetHugepageLimits(), func(named *runtimeapi.HugepageLimit) bool {
+			return named.GetPageSize() == kept.GetPageSize()
+		})
+	})
+	proto.Merge(merged, update)
+	// The kubelet sends a score with each resize, but only a new process can be given one.
+	merged.OomScoreAdj = old.GetOomScoreAdj()
+
+	// The swap limit counts memory too, so it moves with the memory limit unless it is named.
+	if update.GetMemorySwapLimitInBytes() == 0 && old.GetMemorySwapLimitInBytes() > 0 {
+		merged.MemorySwapLimitInBytes = 0
+		if _, named := update.GetUnified()[swapKey]; !named && merged.GetMemoryLimitInBytes() > 0 {
+			merged.MemorySwapLimitInBytes = plus(merged.GetMemoryLimitInBytes(), old.GetMemorySwapLimitInBytes()-old.GetMemoryLimitInBytes())
+		}
+	}
+	if err := CheckResources("linux", merged); err != nil {
+		return nil, container.Resources{}, err
+	}
+	limits, err := dockerResources("linux", merged, node)
+	if merged.GetMemoryLimitInBytes() == unlimited {
+		limits.Memory, limits.MemorySwap = boundless, unlimited
+	}
+	if limits.MemorySwap == unlimited {
+		limits.MemorySwap = max(boundless, limits.Memory)
+	}
+	return merged, limits, err
+}
+
+func dockerResources(field string, r *runtimeapi.LinuxContainerResources, node Node) (container.Resources, error) {
+	limits := container.Resources{
+		CPUShares:  max(r.GetCpuShares(), minShares),
+		CPUPeriod:  r.GetCpuPeriod(),
+		CPUQuota:   r.GetCpuQuota(),
+		CpusetCpus: r.GetCpusetCpus(),
+		CpusetMems: r.GetCpusetMems(),
+		Memory:     max(r.GetMemoryLimitInBytes(), 0),
+	}
+	both := r.GetMemorySwapLimitInBytes()
+	switch swap := r.GetUnified()[swapKey]; {
+	case limits.Memory == 0 && both > 0:
+		return limits, invalid(field+".memory_swap_limit_in_bytes", "needs memory_limit_in_bytes")
+	case limits.Memory == 0:
+	case both > limits.Memory && !node.SwapLimit:
+		return limits, unsupported(field+".memory_swap_limit_in_bytes", "the kernel doesn't account for swap")
+	case both != 0:
+		limits.MemorySwap = both
+	case swap == "max":
+		limits.MemorySwap = unlimited
+	default:
+		// Left unset, Docker would allow as much swap again as memory.
+		extra, _ := strconv.ParseInt(swap, 10, 64)
+		limits.MemorySwap = plus(limits.Memory, extra)
+	}
+	return limits, nil
+}
+
+// plus adds swap to memory without overflow.
+func plus(memory, swap int64) int64 {
+	return memory + min(swap, max(boundless-memory, 0))
+}

@@ -1,0 +1,90 @@
+package translate
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// sandboxOOMScore puts the pause last in line but for the node's own daemons: its death ends the pod.
+const sandboxOOMScore = -998
+
+// SandboxInput is a checked request, with what was looked up for it.
+type SandboxInput struct {
+	Config       *runtimeapi.PodSandboxConfig
+	Handler      string
+	Runtime      string // Docker's name for Handler.
+	PauseImage   string
+	CgroupParent string // As Docker takes it.
+	Seccomp      []byte // The file that SeccompProfile names.
+	CreatedAt    int64
+	Node         Node
+}
+
+// SandboxSpec describes the pause container, which holds a pod's namespaces and does nothing else.
+func SandboxSpec(in SandboxInput) (Spec, error) {
+	linux := in.Config.GetLinux()
+	security := linux.GetSecurityContext()
+	sandbox := &pb.Sandbox{
+		Metadata:       in.Config.GetMetadata(),
+		CreatedAt:      in.CreatedAt,
+		Labels:         in.Config.GetLabels(),
+		Annotations:    in.Config.GetAnnotations(),
+		RuntimeHandler: in.Handler,
+		Namespaces:     cmp.Or(security.GetNamespaceOptions(), &runtimeapi.NamespaceOption{}),
+		LogDirectory:   in.Config.GetLogDirectory(),
+		Privileged:     security.GetPrivileged(),
+	}
+	if domain, ok := linux.GetSysctls()["kernel.domainname"]; ok {
+		sandbox.UtsSysctls = map[string]string{"kernel.domainname": domain}
+	}
+	labels, err := dockerLabels(&pb.Label{Kind: &pb.Label_Sandbox{Sandbox: sandbox}})
+	if err != nil {
+		return Spec{}, err
+	}
+	options, err := confinement(security, in.Seccomp, in.Node)
+	if err != nil {
+		return Spec{}, err
+	}
+
+	config := &container.Config{Image: in.PauseImage, Hostname: in.Config.GetHostname(), Labels: labels, Healthcheck: noHealthCheck()}
+	if uid := security.GetRunAsUser(); uid != nil {
+		config.User = fmt.Sprint(uid.GetValue())
+	}
+	if gid := security.GetRunAsGroup(); gid != nil {
+		config.User += fmt.Sprint(":", gid.GetValue())
+	}
+
+	// The pause needs no rights, whatever its pod's containers may have.
+	host := newHostConfig(in.CgroupParent, in.Runtime)
+	host.SecurityOpt = append(options, noNewPrivileges)
+	host.CapDrop = []string{allCapabilities}
+	host.ReadonlyRootfs = true
+	host.GroupAdd = decimals(security.GetSupplementalGroups())
+	host.CPUShares = minShares
+	host.OomScoreAdj = int(max(sandboxOOMScore, in.Node.MinOOMScore))
+	host.Sysctls = linux.GetSysctls()
+	host.LogConfig.Type = "none"
+	setSandboxNamespaces(config, host, sandbox.GetNamespaces())
+	return Spec{Name: SandboxName(sandbox.GetMetadata()), Config: config, Host: host}, nil
+}
+
+// ResolvConf renders a checked DNS config.
+func ResolvConf(dns *runtimeapi.DNSConfig) []byte {
+	var text []byte
+	for _, server := range dns.GetServers() {
+		text = fmt.Appendln(text, "nameserver", server)
+	}
+	if searches := dns.GetSearches(); len(searches) > 0 {
+		text = fmt.Appendln(text, "search", strings.Join(searches, " "))
+	}
+	if options := dns.GetOptions(); len(options) > 0 {
+		text = fmt.Appendln(text, "options", strings.Join(options, " "))
+	}
+	return text
+}

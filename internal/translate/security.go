@@ -1,0 +1,196 @@
+package translate
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/opencontainers/runc/libcontainer/capabilities"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	allCapabilities = "ALL"
+	noNewPrivileges = "no-new-privileges"
+
+	defaultProfile    = runtimeapi.SecurityProfile_RuntimeDefault
+	unconfinedProfile = runtimeapi.SecurityProfile_Unconfined
+	localhostProfile  = runtimeapi.SecurityProfile_Localhost
+)
+
+// SecurityContext is what a sandbox's and a container's have in common.
+type SecurityContext interface {
+	GetSeccomp() *runtimeapi.SecurityProfile
+	GetApparmor() *runtimeapi.SecurityProfile
+	GetSelinuxOptions() *runtimeapi.SELinuxOption
+	ProtoReflect() protoreflect.Message
+}
+
+// SeccompProfile is the profile asked for, in either of CRI's forms, or nil.
+func SeccompProfile(security SecurityContext) *runtimeapi.SecurityProfile {
+	return profile(security.GetSeccomp(), security, "seccomp_profile_path")
+}
+
+// AppArmorProfile is the profile asked for, in either of CRI's forms, or nil.
+func AppArmorProfile(security SecurityContext) *runtimeapi.SecurityProfile {
+	return profile(security.GetApparmor(), security, "apparmor_profile")
+}
+
+// profile falls back on the deprecated string field, which not every context has.
+func profile(given *runtimeapi.SecurityProfile, security SecurityContext, deprecated protoreflect.Name) *runtimeapi.SecurityProfile {
+	message := security.ProtoReflect()
+	field := message.Descriptor().Fields().ByName(deprecated)
+	if given != nil || field == nil || !message.Has(field) {
+		return given
+	}
+	switch name := message.Get(field).String(); name {
+	case "runtime/default", "docker/default":
+		return &runtimeapi.SecurityProfile{ProfileType: defaultProfile}
+	case "unconfined":
+		return &runtimeapi.SecurityProfile{ProfileType: unconfinedProfile}
+	default:
+		// Without the prefix there is no ref, which checkProfiles refuses.
+		_, ref, _ := strings.Cut(name, "localhost/")
+		return &runtimeapi.SecurityProfile{ProfileType: localhostProfile, LocalhostRef: ref}
+	}
+}
+
+func checkProfiles(security SecurityContext) error {
+	check := func(field string, p *runtimeapi.SecurityProfile) error {
+		if (p.GetProfileType() == localhostProfile) != (p.GetLocalhostRef() != "") {
+			return invalid(securityField+field+".localhost_ref", "must be given for a Localhost profile, and for no other")
+		}
+		return nil
+	}
+	errs := []error{check(".seccomp", SeccompProfile(security)), check(".apparmor", AppArmorProfile(security))}
+	if path := SeccompProfile(security).GetLocalhostRef(); path != "" {
+		errs = append(errs, checkAbsolute(securityField+".seccomp.localhost_ref", path))
+	}
+	return firstError(errs)
+}
+
+func setSecurity(host *container.HostConfig, in ContainerInput) (err error) {
+	security := in.Config.GetLinux().GetSecurityContext()
+	host.ReadonlyRootfs = security.GetReadonlyRootfs()
+	// To Docker, nil means its own defaults and empty means none.
+	host.MaskedPaths, host.ReadonlyPaths = []string{}, []string{}
+
+	if security.GetPrivileged() {
+		if !in.Pause.Sandbox.GetPrivileged() {
+			return invalid(securityField+".privileged", "the sandbox is not privileged")
+		}
+		host.Privileged, host.CgroupnsMode = true, container.CgroupnsModeHost
+	} else {
+		host.MaskedPaths = append(host.MaskedPaths, security.GetMaskedPaths()...)
+		host.ReadonlyPaths = append(host.ReadonlyPaths, security.GetReadonlyPaths()...)
+		host.CapDrop = capabilityNames(security.GetCapabilities().GetDropCapabilities())
+		// Docker lets an add beat a drop; other CRI runtimes do the reverse.
+		host.CapAdd = slices.DeleteFunc(capabilityNames(security.GetCapabilities().GetAddCapabilities()),
+			func(name string) bool { return slices.Contains(host.CapDrop, name) })
+		host.SecurityOpt, err = confinement(security, in.Seccomp, in.Node)
+	}
+	if security.GetNoNewPrivs() {
+		host.SecurityOpt = append(host.SecurityOpt, noNewPrivileges)
+	}
+	return err
+}
+
+// confinement returns Docker's security options for seccomp, AppArmor and SELinux.
+func confinement(security SecurityContext, seccompFile []byte, node Node) ([]string, error) {
+	var options []string
+	switch seccomp := SeccompProfile(security); {
+	case seccomp == nil || seccomp.GetProfileType() == unconfinedProfile:
+		options = append(options, "seccomp=unconfined")
+	case !node.Seccomp:
+		return nil, unsupported(securityField+".seccomp", "this Docker lacks seccomp")
+	case seccomp.GetProfileType() == localhostProfile:
+		text, err := compactSeccomp(seccomp.GetLocalhostRef(), seccompFile)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, "seccomp="+text)
+	case node.SeccompOffByDefault:
+		options = append(options, "seccomp=builtin")
+	}
+
+	switch apparmor := AppArmorProfile(security); {
+	case apparmor == nil:
+	case apparmor.GetProfileType() == unconfinedProfile:
+		options = append(options, "apparmor=unconfined")
+	case !node.AppArmor:
+		return nil, unsupported(securityField+".apparmor", "this Docker lacks AppArmor")
+	case apparmor.GetProfileType() == localhostProfile:
+		options = append(options, "apparmor="+AppArmorName(security))
+	}
+
+	labels := SELinuxLabels(security)
+	if len(labels) > 0 && node.SELinuxInKernel && !node.SELinuxInDocker {
+		return nil, unsupported(securityField+".selinux_options", "dockerd runs without --selinux-enabled")
+	}
+	return append(options, labels...), nil
+}
+
+// AppArmorName is the Localhost profile asked for, if any, as the kernel names it.
+func AppArmorName(security SecurityContext) string {
+	return strings.TrimPrefix(AppArmorProfile(security).GetLocalhostRef(), "localhost/")
+}
+
+// SELinuxLabels are Docker's security options for the parts of a label that are given.
+func SELinuxLabels(security SecurityContext) []string {
+	label := security.GetSelinuxOptions()
+	var options []string
+	for _, part := range [][2]string{{"user", label.GetUser()}, {"role", label.GetRole()}, {"type", label.GetType()}, {"level", label.GetLevel()}} {
+		if part[1] != "" {
+			options = append(options, "label="+part[0]+":"+part[1])
+		}
+	}
+	return options
+}
+
+// compactSeccomp checks a profile now, which Docker would do only at the start.
+func compactSeccomp(path string, file []byte) (string, error) {
+	var (
+		compact bytes.Buffer
+		parsed  struct {
+			DefaultAction string `json:"defaultAction"`
+		}
+	)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file)
+	if err = firstError([]error{err, json.Unmarshal(text, &parsed), json.Compact(&compact, text)}); err != nil {
+		return "", invalid(securityField+".seccomp", "%s: %v", path, err)
+	}
+	// Docker takes such a profile to mean no seccomp at all.
+	if parsed.DefaultAction == "" {
+		return "", invalid(securityField+".seccomp", "%s has no defaultAction", path)
+	}
+	return compact.String(), nil
+}
+
+func checkCapabilities(asked *runtimeapi.Capability) error {
+	const field = securityField + ".capabilities"
+	if len(asked.GetAddAmbientCapabilities()) > 0 {
+		return unsupported(field+".add_ambient_capabilities", "Docker has no ambient capabilities")
+	}
+	for _, name := range capabilityNames(slices.Concat(asked.GetAddCapabilities(), asked.GetDropCapabilities())) {
+		if name != allCapabilities && !slices.Contains(capabilities.KnownCapabilities(), name) {
+			return invalid(field, "unknown capability %q", name)
+		}
+	}
+	return nil
+}
+
+func capabilityNames(asked []string) []string {
+	var names []string
+	for _, name := range asked {
+		if name = strings.TrimPrefix(strings.ToUpper(name), "CAP_"); name != allCapabilities {
+			name = "CAP_" + name
+		}
+		names = append(names, name)
+	}
+	return names
+}

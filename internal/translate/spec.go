@@ -1,0 +1,85 @@
+// Package translate turns CRI requests into Docker's terms, and Docker's answers back into CRI's.
+//
+// It is pure: no I/O and no clock. What it needs to know of the node comes in as arguments.
+// Each field of a request either takes effect or fails with an error that names it: Check
+// functions refuse what is wrong anywhere, and Spec functions what this node can't do.
+package translate
+
+import (
+	"fmt"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+)
+
+// Spec is a Docker container, ready to create.
+type Spec struct {
+	Name   string
+	Config *container.Config
+	Host   *container.HostConfig
+}
+
+// Node is what Docker, the pod's OCI runtime and the kernel can do.
+type Node struct {
+	Seccomp             bool
+	SeccompOffByDefault bool
+	AppArmor            bool
+	SELinuxInKernel     bool
+	SELinuxInDocker     bool
+	SwapLimit           bool
+	CDI                 bool
+	ImageMounts         bool
+	ReadOnlyModes       bool // Docker must be told not to make a read-only bind recursive.
+	RecursiveReadOnly   bool
+	SystemdProperties   bool // Annotations can set properties of a container's cgroup v2 scope.
+	MinOOMScore         int64
+}
+
+// invalid is the error for a field that no node would accept.
+func invalid(field, format string, args ...any) error {
+	return fmt.Errorf("%s: %s: %w", field, fmt.Sprintf(format, args...), errdefs.ErrInvalidArgument)
+}
+
+// unsupported is the error for a sound field that can't be honoured. It is not Unimplemented,
+// which a client would take to mean the whole call.
+func unsupported(field, cause string) error {
+	return fmt.Errorf("%s: not supported: %s: %w", field, cause, errdefs.ErrFailedPrecondition)
+}
+
+// newHostConfig overrides the daemon-wide defaults that would change what a pod asked for.
+func newHostConfig(cgroupParent, runtime string) *container.HostConfig {
+	return &container.HostConfig{
+		ContainerIDFile: ownerMark,
+		Runtime:         runtime,
+		Init:            new(false),
+		UsernsMode:      "host",
+		RestartPolicy:   container.RestartPolicy{Name: container.RestartPolicyDisabled},
+		Resources:       container.Resources{CgroupParent: cgroupParent},
+	}
+}
+
+// noHealthCheck turns off an image's HEALTHCHECK: probes are the kubelet's job.
+func noHealthCheck() *container.HealthConfig {
+	return &container.HealthConfig{Test: []string{"NONE"}}
+}
+
+// ProbeLabel marks the containers that ProbeSpec describes, and ProbePrefix starts their names.
+const (
+	ProbeLabel  = "io.dockshim.probe"
+	ProbePrefix = "dockshim_probe_"
+)
+
+// ProbeSpec describes a container that is never started: Docker shows an image's files only
+// through a container.
+func ProbeSpec(imageID, unique string) Spec {
+	return Spec{
+		Name: ProbePrefix + unique,
+		Config: &container.Config{
+			Image:           imageID,
+			Entrypoint:      []string{"/never-started"},
+			Labels:          map[string]string{ProbeLabel: ""},
+			NetworkDisabled: true,
+		},
+		Host: &container.HostConfig{NetworkMode: "none", UsernsMode: "host", LogConfig: container.LogConfig{Type: "none"}},
+	}
+}
