@@ -270,7 +270,9 @@ func parsePressure(data []byte) Pressure {
 
 // valueOf returns the number on the line "key NUMBER", or 0.
 func valueOf(data []byte, key string) uint64 {
-	for line := range bytes.Lines(data) {
+	for len(data) > 0 {
+		var line []byte
+		line, data = cut(data, '\n')
 		if name, value := cut(line, ' '); string(name) == key {
 			return number(value)
 		}
