@@ -15,7 +15,7 @@ ARCHES ?= amd64 arm64
 STAMP = $(if $(VERSION),-X main.version=$(VERSION)) $(if $(COMMIT),-X main.commit=$(COMMIT))
 
 # $(call in_node,SET-UPS,PACKAGES)
-in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
+in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
 .PHONY: build install package proto proto-check lint unit integration test conformance e2e test-vm demo

@@ -20,6 +20,7 @@ const Patience = 2 * time.Minute
 type T interface {
 	Cleanup(f func())
 	Context() context.Context
+	Errorf(format string, args ...any)
 	Failed() bool
 	Fatalf(format string, args ...any)
 	Helper()
@@ -33,6 +34,32 @@ func Must(t T, err error) {
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
+}
+
+// Equal fails the test, which goes on, unless the named thing is as wanted.
+func Equal[V comparable](t T, what string, got, want V) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// Contains fails the test, which goes on, unless the named text holds each of the parts.
+func Contains(t T, what, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%s lacks %q:\n%s", what, part, text)
+		}
+	}
+}
+
+// Is returns nil if the named thing is as wanted, for use with Eventually.
+func Is[V comparable](what string, got, want V) error {
+	if got != want {
+		return fmt.Errorf("%s: got %v, want %v", what, got, want)
+	}
+	return nil
 }
 
 // WantCode ends the test unless err has the gRPC code, and a message that holds each of the words.
@@ -107,8 +134,12 @@ func (*program) Name() string             { return "main" }
 
 func (*program) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
 
-func (p *program) Fatalf(format string, args ...any) {
+func (p *program) Errorf(format string, args ...any) {
 	p.Logf(format, args...)
 	p.failed = true
+}
+
+func (p *program) Fatalf(format string, args ...any) {
+	p.Errorf(format, args...)
 	runtime.Goexit()
 }

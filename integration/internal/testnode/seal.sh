@@ -47,10 +47,10 @@ make_cgroups() {
 remove() {
   trap '' INT TERM HUP PIPE
   set +e
-  local cgroup try
-  # shellcheck disable=SC2046 # a list of process ids
-  kill -KILL $(jobs -p) 2>/dev/null
-  wait 2>/dev/null
+  local cgroup try children
+  mapfile -t children < <(jobs -p)
+  disown -a
+  kill -KILL "${children[@]}" 2>/dev/null
   # The kernel takes a moment to end the node's processes, and a frozen one cannot end at all.
   while read -r _ cgroup; do
     find "$cgroup" -name freezer.state -exec sh -c 'echo THAWED >"$1"' - {} \;

@@ -1,0 +1,112 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+)
+
+func TestBestEffortHasLeastSharesUnderItsParent(t *testing.T) {
+	t.Parallel()
+	config := testnode.PodConfig(t)
+	parent := "/kubepods/besteffort/pod" + config.GetMetadata().GetUid()
+	config.Linux.CgroupParent = parent
+	pod := node.RunPod(t, config)
+	for _, id := range []string{pod.ID, pod.Run(t, "app", testnode.Idle).ID} {
+		pid := testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", id)
+		testnode.Equal(t, "cgroup", cgroupOfProcess(t, pid, "cpu"), parent+"/"+id)
+		testnode.Equal(t, "CPU shares", cgroupValue(t, pid, onCgroupV2("cpu.weight", "cpu.shares")), onCgroupV2("1", "2"))
+	}
+}
+
+func TestLimitsAndUpdates(t *testing.T) {
+	t.Parallel()
+	type resources = runtimeapi.LinuxContainerResources
+	pod := node.NewPod(t)
+	config := testnode.ContainerConfig("app", testnode.Idle)
+	config.Linux.Resources = &resources{
+		MemoryLimitInBytes: 128 << 20, CpuPeriod: 100000, CpuQuota: 20000, CpuShares: 204, CpusetCpus: "0", OomScoreAdj: 900,
+		// The kubelet names every page size, whether or not the node can limit it.
+		HugepageLimits: []*runtimeapi.HugepageLimit{{PageSize: "2MB"}},
+	}
+	container := pod.Start(t, config)
+	pid := container.PID(t)
+	testnode.Equal(t, "OOM score", testnode.ReadFile(t, "/proc/"+pid+"/oom_score_adj"), "900\n")
+
+	check := func(when string, memory, quota int64, cpus string) {
+		t.Helper()
+		want := fmt.Sprint(memory, quota, " ", cpus)
+		testnode.Equal(t, "the cgroup "+when, strings.Join([]string{
+			cgroupValue(t, pid, onCgroupV2("memory.max", "memory.limit_in_bytes")),
+			strings.Fields(cgroupValue(t, pid, onCgroupV2("cpu.max", "cpu.cfs_quota_us")))[0],
+			cgroupValue(t, pid, "cpuset.cpus"),
+		}, " "), want)
+		got := container.Status(t).GetResources().GetLinux()
+		testnode.Equal(t, "the status "+when, fmt.Sprint(got.GetMemoryLimitInBytes(), got.GetCpuQuota(), " ", got.GetCpusetCpus()), want)
+		testnode.Equal(t, "the shares "+when, got.GetCpuShares(), 204)
+	}
+	update := func(r *resources) {
+		t.Helper()
+		_, err := node.Runtime.UpdateContainerResources(t.Context(), &runtimeapi.UpdateContainerResourcesRequest{ContainerId: container.ID, Linux: r})
+		testnode.Must(t, err)
+	}
+	check("at the start", 128<<20, 20000, "0")
+	update(&resources{MemoryLimitInBytes: 512 << 20, CpuQuota: 80000})
+	check("after a raise", 512<<20, 80000, "0")
+	lastCPU := fmt.Sprint(runtime.NumCPU() - 1)
+	update(&resources{CpusetCpus: lastCPU})
+	check("after a new cpuset", 512<<20, 80000, lastCPU)
+	update(&resources{MemoryLimitInBytes: 64 << 20})
+	check("after a cut", 64<<20, 80000, lastCPU)
+	testnode.Equal(t, "process", container.PID(t), pid)
+
+	_, err := node.Runtime.UpdatePodSandboxResources(t.Context(),
+		&runtimeapi.UpdatePodSandboxResourcesRequest{PodSandboxId: pod.ID, Resources: &resources{MemoryLimitInBytes: 77 << 20}})
+	testnode.Must(t, err)
+	testnode.Contains(t, "the pod's verbose status", testnode.Crictl(t, "inspectp", pod.ID), fmt.Sprint(77<<20))
+}
+
+func TestDevices(t *testing.T) {
+	t.Parallel()
+	// A device that Docker doesn't allow by itself, and that is harmless to open.
+	const device = "/dev/loop-control"
+	pod := node.NewPod(t)
+	const script = "stat -c %t:%T /dev/gadget; true </dev/gadget && echo read; (true >/dev/gadget) 2>/dev/null && echo write"
+	number := testnode.Command(t, "stat", "-c", "%t:%T", device)
+	for permissions, want := range map[string]string{"r": "\nread", "rw": "\nread\nwrite"} {
+		got := outputOf(t, pod, permissions, script, func(c *runtimeapi.ContainerConfig) {
+			c.Devices = []*runtimeapi.Device{{HostPath: device, ContainerPath: "/dev/gadget", Permissions: permissions}}
+		})
+		testnode.Equal(t, "with permissions "+permissions, got, number+want)
+	}
+}
+
+func TestCDIDevices(t *testing.T) {
+	t.Parallel()
+	pod := node.NewPod(t)
+	config := testnode.ContainerConfig("known", "echo $GADGET; head -c 3 /dev/gadget | wc -c")
+	config.CDIDevices = []*runtimeapi.CDIDevice{{Name: cdiDevice}}
+	known, err := pod.TryCreate(t, config)
+	if !node.Dockerd.HasAPI(t, "1.50") { // Docker 28.2 is the first with CDI on by default
+		wantRefusal(t, err, "cdi")
+		return
+	}
+	testnode.Must(t, err)
+	testnode.Must(t, known.TryStart(t))
+	testnode.Equal(t, "what the device brought", known.Output(t), "first\n3")
+
+	config = testnode.ContainerConfig("unknown", "true")
+	config.CDIDevices = []*runtimeapi.CDIDevice{{Name: "example.com/gadget=absent"}}
+	unknown, err := pod.TryCreate(t, config)
+	if err == nil {
+		err = unknown.TryStart(t)
+	}
+	testnode.Contains(t, "the error for an unknown device", fmt.Sprint(err), "example.com/gadget=absent")
+}
