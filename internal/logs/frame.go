@@ -1,0 +1,171 @@
+package logs
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// A frame in Docker's file is a big-endian 32-bit length, a protobuf LogEntry
+// of that length, and the length again. Docker cuts lines at 16 KiB; maxFrame
+// leaves it room to change that.
+const (
+	lengthSize = 4
+	maxFrame   = 64 << 10
+)
+
+// The fields of LogEntry, and of the PartialLogEntryMetadata inside it.
+const (
+	fieldSource   = 1
+	fieldTime     = 2
+	fieldLine     = 3
+	fieldPartial  = 4
+	fieldMetadata = 5
+	fieldLast     = 1
+)
+
+var (
+	errIncomplete = errors.New("incomplete frame")
+	errUnreadable = errors.New("unreadable frame")
+)
+
+// An entry is one line, or one chunk of a long line, without its newline.
+type entry struct {
+	stream  []byte
+	time    int64
+	line    []byte
+	partial bool // no newline followed
+}
+
+// A converter turns Docker's frames into CRI records: "TIME STREAM F|P TEXT".
+type converter struct {
+	records    []byte
+	skipUntil  int64  // see cursor
+	unreadable uint64 // stretches skipped
+
+	second int64  // formatting a time is dear, so that of
+	stamp  []byte // the current second is kept
+}
+
+// convert appends a record for each frame in data, and returns the bytes used.
+// It skips damage byte by byte until a frame fits again. An incomplete last
+// frame is left for later, unless final says that the rest will never come.
+func (c *converter) convert(data []byte, final bool) (used int) {
+	damaged := false
+	for used < len(data) {
+		e, size, err := parseFrame(data[used:])
+		switch {
+		case err == nil:
+			c.add(e)
+			used += size
+			damaged = false
+		case errors.Is(err, errIncomplete) && !final:
+			return used
+		default:
+			if !damaged {
+				c.unreadable++
+			}
+			used++
+			damaged = true
+		}
+	}
+	return used
+}
+
+func (c *converter) add(e entry) {
+	if c.skipUntil != 0 && e.time <= c.skipUntil {
+		return
+	}
+	c.skipUntil = 0
+
+	at := time.Unix(0, e.time)
+	if c.stamp == nil || c.second != at.Unix() {
+		c.second, c.stamp = at.Unix(), at.UTC().AppendFormat(c.stamp[:0], "2006-01-02T15:04:05.000000000")
+	}
+	r := append(c.records, c.stamp...)
+	for i, nanos := len(r)-1, at.Nanosecond(); r[i] != '.'; i, nanos = i-1, nanos/10 {
+		r[i] = '0' + byte(nanos%10)
+	}
+	tag := " F "
+	if e.partial {
+		tag = " P "
+	}
+	r = append(r, "Z "...)
+	r = append(r, e.stream...)
+	r = append(r, tag...)
+	r = append(r, e.line...)
+	c.records = append(r, '\n')
+}
+
+// parseFrame reads the frame at the start of data. The entry points into data.
+func parseFrame(data []byte) (e entry, size int, err error) {
+	if len(data) < lengthSize {
+		return e, 0, errIncomplete
+	}
+	length := binary.BigEndian.Uint32(data)
+	if length > maxFrame {
+		return e, 0, errUnreadable
+	}
+	size = int(length) + 2*lengthSize
+	if len(data) < size {
+		return e, 0, errIncomplete
+	}
+	if binary.BigEndian.Uint32(data[size-lengthSize:]) != length {
+		return e, 0, errUnreadable
+	}
+
+	last := false
+	ok := eachField(data[lengthSize:size-lengthSize], func(field protowire.Number, number uint64, content []byte) {
+		switch field {
+		case fieldSource:
+			e.stream = content
+		case fieldTime:
+			e.time = int64(number)
+		case fieldLine:
+			e.line = content
+		case fieldPartial:
+			e.partial = number != 0
+		case fieldMetadata:
+			eachField(content, func(field protowire.Number, number uint64, _ []byte) {
+				last = last || field == fieldLast && number != 0
+			})
+		}
+	})
+	// A newline in the text would let it pass for a record of its own.
+	if !ok || string(e.stream) != "stdout" && string(e.stream) != "stderr" || bytes.IndexByte(e.line, '\n') >= 0 {
+		return e, 0, errUnreadable
+	}
+	e.partial = e.partial && !last
+	return e, size, nil
+}
+
+// eachField walks a protobuf message without allocating, which generated code
+// cannot, and reports whether it was well formed.
+func eachField(message []byte, visit func(field protowire.Number, number uint64, content []byte)) bool {
+	for len(message) > 0 {
+		field, kind, n := protowire.ConsumeTag(message)
+		if n < 0 {
+			return false
+		}
+		message = message[n:]
+		var number uint64
+		var content []byte
+		switch kind {
+		case protowire.VarintType:
+			number, n = protowire.ConsumeVarint(message)
+		case protowire.BytesType:
+			content, n = protowire.ConsumeBytes(message)
+		default:
+			n = protowire.ConsumeFieldValue(field, kind, message)
+		}
+		if n < 0 {
+			return false
+		}
+		message = message[n:]
+		visit(field, number, content)
+	}
+	return true
+}
