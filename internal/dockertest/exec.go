@@ -131,8 +131,12 @@ func (e *Engine) startExec(w http.ResponseWriter, r *http.Request) error {
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	// Docker keeps the PID of an exec that has ended, but here another process could come to own it.
-	x.status.Running, x.status.ExitCode, x.status.Pid = false, &code, 0
+	// Docker keeps the PID of an exec that has ended, but here another process could come to own it,
+	// so it becomes one that Linux never gives out. A missing binary never had one.
+	x.status.Running, x.status.ExitCode, x.status.Pid = false, &code, 1<<23
+	if code == 127 {
+		x.status.Pid = 0
+	}
 	e.announce(x.container, events.ActionExecDie, "execID", x.status.ID, "exitCode", fmt.Sprint(code))
 	return nil
 }
