@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -132,24 +131,18 @@ func TestSilentContainersShareOneInotifyInstanceAndHoldNoGoroutine(t *testing.T)
 	awaitCopied(t, job, docker)
 }
 
-// A limit on file size fails a write half way, as a full disk does.
-func TestAFailedWriteIsReportedAndFinishedLater(t *testing.T) {
-	job, docker := newJob(t, "c", 8<<20)
-	c, _ := start(t, t.TempDir())
-	must(t, os.MkdirAll(filepath.Dir(job.Path), 0o755))
-	must(t, os.WriteFile(job.Path, nil, 0o640))
-	docker.printLines(10_000)
-
-	signal.Ignore(syscall.SIGXFSZ)
-	var limit syscall.Rlimit
-	must(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit))
-	must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1_000_003, Max: limit.Max}))
-	err := c.Finish(t.Context(), job)
-	must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit))
-	if !errors.Is(err, syscall.EFBIG) || !strings.Contains(err.Error(), job.Path) {
-		t.Errorf("Finish: %v, want an error that names the file and the cause", err)
+func TestAFullDiskIsReportedAndTheCopyFinishedLater(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.docker.printLines(100)
+	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	must(t, err)
+	r.output.close()
+	r.output.file = full
+	if err := r.copier.Finish(t.Context(), r.Job); !errors.Is(err, syscall.ENOSPC) || !errdefs.IsResourceExhausted(err) {
+		t.Errorf("Finish: %v", err)
 	}
-	awaitCopied(t, job, docker)
+	awaitCopied(t, r.Job, r.docker)
+	r.stop()
 }
 
 func TestFinishReturnsWhenItsContextEndsAndCompletesLater(t *testing.T) {

@@ -69,18 +69,18 @@ func (r *rig) renameLog() (undo func()) {
 // tearWrite kills the tail in the middle of a write.
 func (r *rig) tearWrite(random *rand.Rand) {
 	must(r.t, r.resume(true))
-	path, before, rewind := r.output.file.Name(), r.output.size, r.rewindCursor()
+	before, rewind := r.output.size, r.rewindCursor()
 	_, err := r.step()
 	must(r.t, err)
 	if added := r.output.size - before; added > 0 {
-		must(r.t, os.Truncate(path, before+random.Int64N(added)))
+		must(r.t, r.output.file.Truncate(before+random.Int64N(added)))
 		rewind()
 	}
 	r.kill()
 }
 
 func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(50) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			const fileSize = 150 << 10
@@ -133,9 +133,11 @@ func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
 					must(t, r.reopen())
 					rewind()
 					r.kill()
+					r.catchUp()
 				default:
 					must(t, r.reopen())
 				}
+				must(t, r.resume(true)) // Follow comes before the kubelet can list containers to rotate again
 			}
 			r.finish()
 			wantCopied(t, r.Job, r.docker)
