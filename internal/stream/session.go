@@ -1,0 +1,178 @@
+package stream
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"golang.org/x/sys/unix"
+	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
+	"k8s.io/klog/v2"
+	"k8s.io/streaming/pkg/httpstream/wsstream"
+
+	"github.com/dockshim/dockshim/internal/docker"
+)
+
+const (
+	chunkSize = 32 << 10
+	// reserveChunks holds, several times over, what Docker and its pipes buffer.
+	reserveChunks = 128
+	exitPoll      = 100 * time.Millisecond
+)
+
+// stdio is the client's end of an exec or attach.
+type stdio struct {
+	in       io.Reader // nil if not wanted
+	out, err io.Writer
+	resize   <-chan remotecommand.TerminalSize
+}
+
+// A session joins a client to a process, and returns how that ended. Its
+// context ends when the client has gone or stalled.
+type session func(ctx context.Context, client stdio) error
+
+// offerSession returns a URL for an exec or attach.
+func (s *Server) offerSession(kind string, want docker.Stdio, run session) (string, error) {
+	if want.TTY && want.Stderr {
+		return "", fmt.Errorf("a tty has no separate stderr: %w", errdefs.ErrInvalidArgument)
+	}
+	if !want.Stdin && !want.Stdout && !want.Stderr {
+		return "", fmt.Errorf("one of stdin, stdout and stderr must be set: %w", errdefs.ErrInvalidArgument)
+	}
+	return s.offer(kind, func(c *client, w http.ResponseWriter, r *http.Request) {
+		e := executor{client: c, want: want, run: run}
+		if wsstream.IsWebSocketRequestWithStreamCloseProtocol(r) {
+			serveV5(w, r, e)
+			return
+		}
+		// On the wire, an attach is an exec that never has an exit code.
+		options := &remotecommand.Options{Stdin: want.Stdin, Stdout: want.Stdout, Stderr: want.Stderr, TTY: want.TTY}
+		remotecommand.ServeExec(w, r, e, "", "", "", nil, options, idleTimeout, setupTimeout, remotecommand.SupportedStreamingProtocols)
+	})
+}
+
+// An executor runs one session for whichever protocol the client speaks.
+type executor struct {
+	client *client
+	want   docker.Stdio
+	run    session
+}
+
+// ExecInContainer implements remotecommand.Executor.
+func (e executor) ExecInContainer(_ context.Context, _, _, _ string, _ []string, in io.Reader, out, errOut io.WriteCloser, _ bool, resize <-chan remotecommand.TerminalSize, _ time.Duration) error {
+	return e.execute(stdio{in: in, out: out, err: errOut, resize: resize})
+}
+
+func (e executor) execute(client stdio) error {
+	if !e.want.Stdin {
+		client.in = nil
+	}
+	if client.out == nil {
+		client.out = io.Discard
+	}
+	if client.err == nil {
+		client.err = io.Discard
+	}
+	ctx, cancel := context.WithCancel(e.client.reading)
+	defer cancel()
+	err := e.run(ctx, client)
+	if errors.Is(context.Cause(ctx), errGone) {
+		return nil // there is no one to tell
+	}
+	return err
+}
+
+// A process is Docker's end of an exec or attach.
+type process struct {
+	conn       *docker.Conn
+	tty        bool
+	closeStdin bool // pass the end of the client's stdin on
+	running    func() bool
+	resize     func(ctx context.Context, height, width uint) error
+}
+
+// relay copies both ways until the output or ctx ends.
+func relay(ctx context.Context, client stdio, p process) error {
+	defer p.conn.Close()
+	defer context.AfterFunc(ctx, p.conn.Close)() // at once, though a write to the client may be blocked
+
+	if client.in != nil {
+		go func() {
+			if _, err := io.Copy(p.conn, client.in); err != nil {
+				_, _ = io.Copy(io.Discard, client.in) // or it would block the client's other streams
+			} else if p.closeStdin {
+				_ = p.conn.CloseWrite()
+			}
+		}()
+	}
+	if client.resize != nil {
+		go func() {
+			for size := range client.resize {
+				if err := p.resize(ctx, uint(size.Height), uint(size.Width)); err != nil {
+					klog.V(4).InfoS("Cannot resize a terminal", "err", err)
+				}
+			}
+		}()
+	}
+
+	output := &readAhead{chunks: make(chan []byte, reserveChunks), taken: make(chan struct{}, 1)}
+	go output.fill(ctx, p)
+	err := docker.Split(client.out, client.err, output, p.tty)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// readAhead passes back-pressure on to a process for as long as it runs. Once
+// it has exited, Docker waits two seconds for its output to be read and then
+// drops the rest in silence, so that rest is fetched without waiting for the client.
+type readAhead struct {
+	chunks chan []byte
+	err    error // why chunks was closed
+	taken  chan struct{}
+	rest   []byte
+}
+
+func (r *readAhead) fill(ctx context.Context, p process) {
+	defer close(r.chunks)
+	buf := make([]byte, chunkSize)
+	for r.err == nil {
+		if len(r.chunks) == cap(r.chunks) || len(r.chunks) > 1 && p.running() {
+			select {
+			case <-r.taken:
+			case <-time.After(exitPoll):
+			case <-ctx.Done():
+				r.err = ctx.Err()
+			}
+			continue
+		}
+		var n int
+		if n, r.err = p.conn.Read(buf); n > 0 {
+			r.chunks <- bytes.Clone(buf[:n])
+		}
+	}
+}
+
+func (r *readAhead) Read(p []byte) (int, error) {
+	if len(r.rest) == 0 {
+		var ok bool
+		if r.rest, ok = <-r.chunks; !ok {
+			return 0, r.err
+		}
+		select {
+		case r.taken <- struct{}{}:
+		default:
+		}
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}
+
+func alive(pid int) bool { return pid > 0 && unix.Kill(pid, 0) == nil }
