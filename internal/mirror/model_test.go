@@ -1,0 +1,313 @@
+package mirror_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/events"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/dockertest"
+	"github.com/dockshim/dockshim/internal/mirror"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+const (
+	baseImage = "base"
+	patience  = time.Minute
+)
+
+// A model is what Docker truly holds. Each change is made to it and to the Engine that the mirror follows.
+type model struct {
+	t      *testing.T
+	random *rand.Rand
+	engine *dockertest.Engine
+	mirror *mirror.Mirror
+
+	// ages counts each container's starts and exits: 0 is created, odd is running, and even is exited.
+	ages   map[string]int
+	images map[string]string // tag to id
+	// shown holds the containers that the mirror has shown, and so must go on showing while they exist.
+	shown  map[string]bool
+	serial int
+
+	mu       sync.Mutex
+	observed map[string]*translate.Object // nil once gone
+}
+
+func newModel(t *testing.T, seed uint64) *model {
+	m := &model{
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), engine: dockertest.New(t, dockertest.Options{}),
+		ages: map[string]int{}, images: map[string]string{}, shown: map[string]bool{}, observed: map[string]*translate.Object{},
+	}
+	m.engine.AddImage(dockertest.Image{RepoTags: []string{baseImage}})
+	client, err := docker.New(m.engine.Endpoint(), patience, nil)
+	m.must(err)
+	m.mirror = mirror.New(client, m)
+	var running sync.WaitGroup
+	running.Go(func() { _ = m.mirror.Run(t.Context()) })
+	t.Cleanup(running.Wait)
+	return m
+}
+
+func (m *model) must(err error) {
+	m.t.Helper()
+	if err != nil {
+		m.t.Fatal(err)
+	}
+}
+
+func (*model) Settle(_, _ *translate.Object)               {}
+func (*model) Connected(context.Context, *mirror.Snapshot) {}
+
+// Changed checks that no answer overwrites a newer one, and that nothing comes back from the dead.
+func (m *model) Changed(before, after *translate.Object) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if after == nil {
+		m.observed[before.ID] = nil
+		return
+	}
+	last, seen := m.observed[after.ID]
+	switch {
+	case seen && last == nil:
+		m.t.Errorf("%.12s is back after its removal", after.ID)
+	case seen && before != last:
+		m.t.Errorf("the change from %+v does not follow on from %+v", before, last)
+	case seen && (after.StartedAt < last.StartedAt || after.StartedAt == last.StartedAt && last.Exited() && !after.Exited()):
+		m.t.Errorf("%+v overwrote the newer %+v", after, last)
+	}
+	m.observed[after.ID] = after
+}
+
+func (m *model) pick() (id string, ok bool) {
+	// Ids are in order of creation, so that a seed always picks the same.
+	ids := slices.Sorted(maps.Keys(m.ages))
+	if len(ids) == 0 {
+		return "", false
+	}
+	return ids[m.random.IntN(len(ids))], true
+}
+
+func (m *model) create() string {
+	m.serial++
+	metadata := &runtimeapi.PodSandboxMetadata{Name: "pod", Namespace: "default", Uid: fmt.Sprint(m.serial)}
+	spec, err := translate.SandboxSpec(translate.SandboxInput{Config: &runtimeapi.PodSandboxConfig{Metadata: metadata}, PauseImage: baseImage, Node: translate.Node{Seccomp: true}})
+	m.must(err)
+	seed := dockertest.Container{ID: fmt.Sprintf("%012d%052d", m.serial, 0), Name: spec.Name, Config: *spec.Config, HostConfig: *spec.Host}
+	if m.serial%2 == 0 {
+		// One of cri-dockerd's containers. Its metadata is in its name, so it keeps that.
+		seed.Name, seed.HostConfig = fmt.Sprintf("k8s_app_pod_default_%d_0", m.serial), container.HostConfig{}
+		seed.Config.Labels = map[string]string{translate.TypeLabel: "container", "io.kubernetes.sandbox.id": "sandbox"}
+	}
+	id, err := m.engine.Add(seed)
+	m.must(err)
+	m.ages[id] = 0
+	return id
+}
+
+// advance starts a container, or ends it with its age as the exit code.
+func (m *model) advance(id string) {
+	if m.ages[id]++; m.ages[id]%2 == 1 {
+		m.must(m.engine.StartContainer(id))
+	} else {
+		m.must(m.engine.Exit(id, m.ages[id]))
+	}
+}
+
+func (m *model) remove(id string) {
+	m.must(m.engine.Remove(id))
+	delete(m.ages, id)
+}
+
+func (m *model) change() {
+	id, ok := m.pick()
+	tag := fmt.Sprintf("docker.io/library/image-%d:latest", m.random.IntN(3))
+	switch choice := m.random.IntN(12); {
+	case choice < 2 || !ok:
+		m.create()
+	case choice < 7:
+		m.advance(id)
+	case choice == 7:
+		m.remove(id)
+	case choice == 8:
+		m.must(m.engine.Change(id, events.ActionPause, func(c *dockertest.Container) {
+			if c.Running() {
+				c.Status = container.StatePaused
+			}
+		}))
+	case choice == 9:
+		_, err := m.engine.Add(dockertest.Container{Config: container.Config{Image: baseImage}, Status: container.StateRunning})
+		m.must(err) // Somebody else's.
+	case choice == 10 || m.images[tag] == "":
+		m.images[tag] = m.engine.AddImage(dockertest.Image{RepoTags: []string{tag}})
+	default:
+		m.must(m.engine.RemoveImage(tag))
+		delete(m.images, tag)
+	}
+}
+
+func (m *model) misbehave() {
+	routes := []string{dockertest.ContainerInspect, dockertest.ContainerInspect, dockertest.ContainerList, dockertest.ImageList, dockertest.ImageInspect}
+	actions := []dockertest.Action{dockertest.HoldReply, dockertest.HoldReply, dockertest.Fail, dockertest.LoseReply}
+	switch m.random.IntN(8) {
+	case 0:
+		m.engine.DelayEvents(time.Duration(m.random.IntN(20)) * time.Millisecond)
+	case 1:
+		m.engine.DropEvents(true)
+		m.change()
+		m.engine.CutEvents()
+		m.engine.DropEvents(false)
+	case 2:
+		m.engine.Down()
+		m.change()
+		m.must(m.engine.Up())
+	default:
+		fault := m.engine.Inject(dockertest.Fault{Route: routes[m.random.IntN(len(routes))], Nth: 1, Do: actions[m.random.IntN(len(actions))]})
+		time.AfterFunc(time.Duration(m.random.IntN(30))*time.Millisecond, fault.Lift)
+	}
+}
+
+func (m *model) compare(id string, o *translate.Object) error {
+	age, exists := m.ages[id]
+	switch {
+	case exists != (o != nil):
+		return fmt.Errorf("%.12s exists: %v, but the mirror has %+v", id, exists, o)
+	case exists && (o.NeverStarted() != (age == 0) || o.Running() != (age%2 == 1) || o.Exited() && int(o.ExitCode) != age):
+		return fmt.Errorf("%.12s is of age %d, but the mirror has %+v", id, age, o)
+	}
+	return nil
+}
+
+// read checks what holds at every moment: a read fails or tells the truth.
+func (m *model) read() {
+	if id, ok := m.pick(); ok && m.random.IntN(3) == 0 {
+		if o, err := m.mirror.Refresh(m.t.Context(), id); err == nil {
+			m.must(m.compare(id, o))
+		}
+	}
+	if tag := fmt.Sprintf("docker.io/library/image-%d:latest", m.random.IntN(9)); m.images[tag] != "" {
+		if image, err := m.mirror.ResolveImage(m.t.Context(), tag); errdefs.IsNotFound(err) || err == nil && image.ID != m.images[tag] {
+			m.t.Fatalf("%s is %s, but the mirror has %+v, %v", tag, m.images[tag], image, err)
+		}
+	}
+	snapshot, err := m.mirror.Snapshot()
+	if err != nil {
+		if !errdefs.IsUnavailable(err) {
+			m.t.Fatalf("an outage is reported as %v", err)
+		}
+		return
+	}
+	for id := range m.ages {
+		present := snapshot.Object(id) != nil
+		if m.shown[id] && !present {
+			m.t.Fatalf("%.12s exists, and has left the mirror", id)
+		}
+		m.shown[id] = present
+	}
+}
+
+func (m *model) agrees() error {
+	snapshot, err := m.mirror.Snapshot()
+	if err != nil {
+		return err
+	}
+	for id := range m.ages {
+		err = errors.Join(err, m.compare(id, snapshot.Object(id)))
+	}
+	if held := len(snapshot.Sandboxes) + len(snapshot.Containers); held != len(m.ages) {
+		err = errors.Join(err, fmt.Errorf("the mirror holds %d containers of %d", held, len(m.ages)))
+	}
+	tags := map[string]string{}
+	for _, image := range snapshot.Images {
+		for _, tag := range image.Tags {
+			tags[tag] += image.ID
+		}
+	}
+	delete(tags, "docker.io/library/"+baseImage+":latest")
+	if all := len(m.engine.Images()); !maps.Equal(tags, m.images) || len(snapshot.Images) != all {
+		err = errors.Join(err, fmt.Errorf("the mirror has %d images of %d, and tags %v, want %v", len(snapshot.Images), all, tags, m.images))
+	}
+	return err
+}
+
+func (m *model) converge() {
+	m.t.Helper()
+	for began := time.Now(); m.agrees() != nil; time.Sleep(5 * time.Millisecond) {
+		if time.Since(began) > patience {
+			m.must(m.agrees())
+		}
+	}
+}
+
+func TestMirrorFollowsAModel(t *testing.T) {
+	t.Parallel()
+	var seeds sync.WaitGroup
+	for seed := range uint64(12) {
+		// Mostly they wait, so they needn't take turns as parallel tests do.
+		seeds.Go(func() {
+			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+				m := newModel(t, seed)
+				for range 6 {
+					m.converge()
+					for range 40 {
+						if m.random.IntN(6) == 0 {
+							m.misbehave()
+						}
+						m.change()
+						m.read()
+					}
+				}
+				m.converge()
+			})
+		})
+	}
+	seeds.Wait()
+}
+
+func TestRelistHealsEventsDroppedInSilence(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, 0)
+	started, ended, removed, rerun := m.create(), m.create(), m.create(), m.create()
+	m.advance(ended)
+	m.advance(rerun)
+	m.advance(rerun)
+	m.converge()
+	m.engine.DropEvents(true)
+	m.create()
+	m.advance(started)
+	m.advance(ended)
+	m.advance(rerun)
+	m.remove(removed)
+	m.images["docker.io/library/new:latest"] = m.engine.AddImage(dockertest.Image{RepoTags: []string{"new"}})
+	m.converge()
+	if resyncs := m.mirror.Resyncs(); resyncs != 1 {
+		t.Errorf("%d resyncs: a new connection healed it, not a relist", resyncs)
+	}
+}
+
+func TestStaleAnswerNeverWins(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, 0)
+	id := m.create()
+	m.converge()
+	stale := m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, Nth: 1, Do: dockertest.HoldReply})
+	m.advance(id)
+	<-stale.Hit()
+	m.advance(id)
+	time.AfterFunc(100*time.Millisecond, stale.Lift)
+	o, err := m.mirror.Refresh(t.Context(), id)
+	m.must(errors.Join(err, m.compare(id, o)))
+	stale.Lift()
+	m.converge()
+}
