@@ -1,0 +1,138 @@
+package main
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+)
+
+// bench is one run, inside its node.
+type bench struct {
+	testnode.T
+	driver
+	run     run
+	node    *testnode.Node
+	daemon  *testnode.Process // the one that serves CRI
+	figures figures
+
+	standing []*pod
+	exited   int // how many exited containers the standing pods have
+}
+
+// A section measures some figures. They run in this order, on the same standing pods.
+type section struct {
+	name    string
+	measure func(*bench)
+	only    string // the one runtime that it applies to, if not all
+}
+
+var sections = []section{
+	{"reads", (*bench).reads, ""},
+	{"rest", (*bench).rest, ""},
+	{"lifecycle", (*bench).lifecycle, ""},
+	{"metrics", (*bench).metrics, ""},
+	{"logs", (*bench).logs, dockshim},
+	{"restart", func(b *bench) { b.restart("") }, dockshim},
+	{"requests", (*bench).requests, dockshim},
+	{"scale", (*bench).scale, dockshim},
+}
+
+func sectionNames() (names []string) {
+	for _, s := range sections {
+		names = append(names, s.name)
+	}
+	return names
+}
+
+const pprofAddress = "127.0.0.1:6060"
+
+// The peers' settings are their defaults, but for what a node without CAP_SYS_RESOURCE needs.
+const containerdConfig = `version = 3
+[plugins."io.containerd.cri.v1.runtime"]
+restrict_oom_score_adj = true
+[plugins."io.containerd.cri.v1.images".pinned_images]
+sandbox = "` + testnode.Pause + `"
+`
+
+func measure(t testnode.T, node *testnode.Node, r run) {
+	b := &bench{T: t, run: r, node: node, driver: driver{CRI: node.CRI, ctx: t.Context()}}
+	var err error
+	b.figures, err = loadFigures(r)
+	testnode.Must(b, err)
+	b.saveValue(podCount, float64(*pods), "")
+	switch r.runtime {
+	case fake:
+		b.fakeScale()
+		return
+	case dockshim:
+		b.startDockshim()
+	case containerd:
+		node.Dockerd.Stop(b)
+		testnode.WriteFile(b, "/etc/containerd/config.toml", containerdConfig)
+		b.startPeer("/run/containerd/containerd.sock", node.Setup.Command("containerd"))
+	case criDockerd:
+		const socket = "/run/cri-dockerd.sock"
+		b.startPeer(socket, exec.Command(os.Getenv("CRI_DOCKERD"), "--container-runtime-endpoint=unix://"+socket,
+			"--network-plugin=cni", "--pod-infra-container-image="+testnode.Pause))
+	}
+	b.Pull(b, testnode.Pause)
+	b.image = b.Pull(b, testnode.Busybox)
+	b.grow(*pods)
+	for _, s := range sections {
+		if chosen(*parts, s.name) && (s.only == "" || s.only == r.runtime) {
+			s.measure(b)
+		}
+	}
+	b.profile()
+}
+
+func (b *bench) dockshimFlags(more ...string) []string {
+	if *hold > 0 {
+		more = append(more, "--pprof-bind-addr="+pprofAddress)
+	}
+	return append(more, "--pod-infra-container-image="+testnode.Pause)
+}
+
+func (b *bench) startDockshim(flags ...string) {
+	b.node.Shim.Restart(b, b.dockshimFlags(flags...)...)
+	b.daemon = b.node.Shim.Process
+}
+
+func (b *bench) startPeer(socket string, cmd *exec.Cmd) {
+	b.CRI = testnode.Connect(b, socket)
+	b.daemon = testnode.StartProcess(b, b.run.runtime, cmd)
+	b.daemon.Await(b, b.Ready)
+	b.daemon.Await(b, func() error { return b.Condition("NetworkReady") })
+}
+
+// grow adds pods, each with one running and one exited container, until n stand.
+func (b *bench) grow(n int) {
+	began := time.Now()
+	added := b.newPods(n - len(b.standing))
+	testnode.Must(b, forAll(added, 2*runtime.NumCPU(), func(p *pod) error {
+		if err := b.startPod(p); err != nil {
+			return err
+		}
+		_, err := b.runContainer(p, "setup", "true")
+		return err
+	}))
+	b.standing, b.exited = slices.Concat(b.standing, added), b.exited+len(added)
+	testnode.Eventually(b, b.listsAll)
+	log.Printf("%s: %d pods stand after %.0f s", b.run, n, time.Since(began).Seconds())
+	time.Sleep(2 * time.Second) // for what the last exits leave to do
+}
+
+// listsAll is a relist that checks its answer.
+func (b *bench) listsAll() error {
+	running, exited, err := b.relist()
+	if err == nil && (running != len(b.standing) || exited != b.exited) {
+		err = fmt.Errorf("%d containers are running and %d exited, want %d and %d", running, exited, len(b.standing), b.exited)
+	}
+	return err
+}
