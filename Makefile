@@ -63,6 +63,10 @@ e2e:
 test-vm: build
 	integration/vm/run -test.v -test.run '$(RUN)'
 
+# BENCHFLAGS=-help lists the ways to measure less. CRI_DOCKERD=/path/to/cri-dockerd adds that peer.
+bench:
+	@go run ./integration/bench $(BENCHFLAGS)
+
 demo:
 	@go run ./integration/demo
 
