@@ -58,7 +58,7 @@ conformance:
 	$(call in_node,all,./integration/conformance) -v
 
 e2e:
-	$(call in_node,$(DOCKER),./integration/e2e) -v
+	$(call in_node,$(DOCKER),./integration/e2e) -v -parallel 8
 
 test-vm: build
 	integration/vm/run -test.v -test.run '$(RUN)'

@@ -73,7 +73,7 @@ func TestImageHasOneIDByTagAndByDigest(t *testing.T) {
 
 func TestBuiltAndLoadedImagesAreUsableAtOnce(t *testing.T) {
 	const tag = "local/app:dev"
-	proxy := dockertest.NewProxy(t, new(dockertest.Injector), t.TempDir(), "unix://"+testnode.DockerSocket)
+	proxy := dockertest.NewProxy(t, new(dockertest.Injector), t.TempDir(), testnode.DockerSocket)
 	node.Shim.Use(t, "--docker-endpoint="+proxy.Endpoint())
 	pod := node.NewPod(t)
 	proxy.DelayEvents(time.Hour)

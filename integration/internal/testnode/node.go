@@ -52,6 +52,8 @@ type Config struct {
 	NoShim bool
 	// Prepare runs in the node before dockerd starts.
 	Prepare func(T)
+	// Ready runs in the node once all else is up.
+	Ready func(T)
 }
 
 // Node is the node that this process runs in.
@@ -116,6 +118,9 @@ func (n *Node) boot(t T, setup Setup) {
 	n.Shim = &Shim{cri: n.CRI, flags: n.config.Flags}
 	if !n.config.NoShim {
 		n.Shim.Start(t)
+	}
+	if n.config.Ready != nil {
+		n.config.Ready(t)
 	}
 }
 
