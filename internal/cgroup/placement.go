@@ -40,7 +40,7 @@ type Placement struct {
 // NewPlacement checks a target and changes nothing. Under systemd a slice,
 // which may hold no process, stands for a scope beneath it.
 func (h *Host) NewPlacement(target string, memoryLimit int64) (*Placement, error) {
-	return h.newPlacement(target, memoryLimit, exists("/run/systemd/system"))
+	return h.newPlacement(target, memoryLimit, SystemdRuns())
 }
 
 func (h *Host) newPlacement(target string, memoryLimit int64, systemd bool) (*Placement, error) {

@@ -12,6 +12,9 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
+// SystemdRuns reports whether systemd is this machine's init.
+func SystemdRuns() bool { return exists("/run/systemd/system") }
+
 // scopeName names our scope in a slice. Unit names are global, so it holds the slice's.
 func scopeName(slice string) string {
 	return "dockshim-" + strings.TrimSuffix(slice, ".slice") + ".scope"

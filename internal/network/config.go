@@ -83,8 +83,10 @@ func (n *Network) readConfig(path string) (*libcni.NetworkConfigList, error) {
 		return nil, err
 	}
 	for _, plugin := range list.Plugins {
-		if _, err := invoke.FindInPath(plugin.Network.Type, n.options.BinDirs); err != nil {
-			return nil, err
+		for _, program := range []string{plugin.Network.Type, plugin.Network.IPAM.Type} {
+			if _, err := invoke.FindInPath(program, n.options.BinDirs); err != nil && program != "" {
+				return nil, err
+			}
 		}
 	}
 	return list, nil

@@ -1,0 +1,191 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/sys/capability"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/network"
+	pb "github.com/dockshim/dockshim/proto"
+	"github.com/dockshim/dockshim/runtimecm"
+)
+
+// checkTimeout bounds each call to Docker or iptables: a hang is a finding too.
+const checkTimeout = 20 * time.Second
+
+// Node holds the settings that a node is checked against.
+type Node struct {
+	DockerEndpoint string
+	PauseImage     string
+	CNIConfDir     string
+	CNIBinDirs     []string
+}
+
+// Check looks at all that pods need. It makes connections of its own, so it needs no daemon, and disturbs none.
+func (n Node) Check(ctx context.Context) []*pb.Finding {
+	return slices.Concat(n.checkDocker(ctx), []*pb.Finding{
+		checkCgroups(), n.checkCNI(), checkForwarding(ctx), checkSwap(), checkCapabilities(),
+	})
+}
+
+// PodsCanRun reports whether no finding is a failure.
+func PodsCanRun(findings []*pb.Finding) bool {
+	return !slices.ContainsFunc(findings, func(f *pb.Finding) bool { return f.GetLevel() == pb.Finding_FAIL })
+}
+
+// check is the name of a check, and makes its finding.
+type check string
+
+func (c check) ok(detail string) *pb.Finding {
+	return &pb.Finding{Check: string(c), Level: pb.Finding_OK, Detail: detail}
+}
+
+func (c check) warn(detail, remedy string) *pb.Finding {
+	return &pb.Finding{Check: string(c), Level: pb.Finding_WARN, Detail: detail, Remedy: remedy}
+}
+
+func (c check) fail(detail, remedy string) *pb.Finding {
+	return &pb.Finding{Check: string(c), Level: pb.Finding_FAIL, Detail: detail, Remedy: remedy}
+}
+
+func (n Node) checkDocker(ctx context.Context) []*pb.Finding {
+	const c check = "docker"
+	engine, err := docker.New(n.DockerEndpoint, checkTimeout, nil)
+	if err != nil {
+		return []*pb.Finding{c.fail(err.Error(), "set --docker-endpoint to an address such as unix:///var/run/docker.sock")}
+	}
+	daemon, err := engine.Connect(ctx)
+	if err != nil {
+		return []*pb.Finding{c.fail(err.Error(), "start Docker 20.10 or later (systemctl start docker), or set --docker-endpoint")}
+	}
+	return []*pb.Finding{
+		c.ok(fmt.Sprintf("Docker %s, API %s, %s image store", daemon.Version, daemon.APIVersion, imageStore(daemon))),
+		checkDriver(cgroup.Driver(daemon.CgroupDriver), cgroup.SystemdRuns()),
+		checkLiveRestore(daemon),
+		n.checkPauseImage(ctx, engine),
+	}
+}
+
+func checkDriver(driver cgroup.Driver, systemd bool) *pb.Finding {
+	const c check = "cgroup driver"
+	const remedy = `set "exec-opts": ["native.cgroupdriver=%s"] in /etc/docker/daemon.json, then restart Docker and the kubelet`
+	best := cgroup.Cgroupfs
+	if systemd {
+		best = cgroup.Systemd
+	}
+	switch driver {
+	case best:
+		return c.ok(string(driver))
+	case cgroup.Cgroupfs:
+		return c.warn("cgroupfs, though systemd manages this machine's cgroups", "drain the node, "+fmt.Sprintf(remedy, best))
+	case cgroup.Systemd:
+		return c.fail("systemd, which does not run here", fmt.Sprintf(remedy, best))
+	}
+	return c.fail(fmt.Sprintf("%q: Docker makes no cgroups", driver), "run Docker as root")
+}
+
+func checkLiveRestore(daemon *docker.Daemon) *pb.Finding {
+	const c check = "live-restore"
+	if daemon.LiveRestore {
+		return c.ok("on")
+	}
+	return c.warn("off: a restart of Docker ends every pod", `set "live-restore": true in /etc/docker/daemon.json, then systemctl reload docker`)
+}
+
+func (n Node) checkPauseImage(ctx context.Context, engine *docker.Client) *pb.Finding {
+	const c check = "pause image"
+	_, err := engine.InspectImage(ctx, n.PauseImage)
+	switch {
+	case err == nil:
+		return c.ok(n.PauseImage)
+	case errdefs.IsNotFound(err):
+		return c.warn(n.PauseImage+" is absent: the first pod must pull it", "docker pull "+n.PauseImage+", or docker load it if the node is offline")
+	}
+	return c.fail(err.Error(), "set --pod-infra-container-image to a name that docker image inspect accepts")
+}
+
+func checkCgroups() *pb.Finding {
+	const c check = "cgroup version"
+	const toV2 = "boot with systemd.unified_cgroup_hierarchy=1"
+	host, err := cgroup.Detect()
+	switch {
+	case err != nil:
+		return c.fail(err.Error(), toV2+", or mount cgroup2 on /sys/fs/cgroup")
+	case host.V2():
+		return c.ok("v2")
+	}
+	return c.warn("v1, which recent kubelets refuse by default", toV2+", or set the kubelet's failCgroupV1: false")
+}
+
+func (n Node) checkCNI() *pb.Finding {
+	const c check = "CNI"
+	status := network.New(network.Options{ConfDir: n.CNIConfDir, BinDirs: n.CNIBinDirs}).Status()
+	switch {
+	case !status.Ready():
+		return c.fail(status.Problem.Error(), fmt.Sprintf("install a network add-on, or put a config in %s and its plugins in %s; "+
+			"until then only host-network pods run", n.CNIConfDir, strings.Join(n.CNIBinDirs, " or ")))
+	case status.Problem != nil:
+		return c.warn(fmt.Sprintf("using %s, after passing over %v", status.File, status.Problem), "mend or remove what was passed over")
+	}
+	return c.ok(fmt.Sprintf("network %q from %s, with all its plugins", status.Name, status.File))
+}
+
+func checkForwarding(ctx context.Context) *pb.Finding {
+	const c check = "forwarding"
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	rules, err := exec.CommandContext(ctx, "iptables", "--wait", "--list-rules", "FORWARD").Output()
+	switch {
+	case err != nil:
+		return c.warn("cannot run iptables: "+err.Error(), "run as root, and install iptables, which host ports need")
+	case strings.Contains(string(rules), "-P FORWARD DROP\n"):
+		return c.warn("the FORWARD policy is DROP: pods reach only their node, unless the network add-on accepts their traffic",
+			`add CNI's "firewall" plugin to the config, or run iptables -P FORWARD ACCEPT and set "ip-forward-no-drop": true for Docker 28 or later`)
+	}
+	return c.ok("the FORWARD policy is ACCEPT")
+}
+
+func checkSwap() *pb.Finding {
+	const c check = "swap"
+	if err := runtimecm.CheckSwapOff(); err != nil {
+		return c.warn(err.Error(), "swapoff -a, or set the kubelet's failSwapOn: false")
+	}
+	return c.ok("off")
+}
+
+func checkCapabilities() *pb.Finding {
+	held, err := capability.NewPid2(0)
+	if err == nil {
+		err = held.Load()
+	}
+	return judgeCapabilities(func(c capability.Cap) bool { return err == nil && held.Get(capability.EFFECTIVE, c) })
+}
+
+func judgeCapabilities(has func(capability.Cap) bool) *pb.Finding {
+	const c check = "capabilities"
+	const remedy = "run dockshim and dockerd as root, with no capability dropped by their units or by a container around them"
+	var missing []string
+	// To pin a pod's namespace, run CNI plugins, and enter, read and signal other users' processes.
+	for _, needed := range []capability.Cap{
+		capability.CAP_SYS_ADMIN, capability.CAP_NET_ADMIN, capability.CAP_SYS_PTRACE, capability.CAP_DAC_OVERRIDE, capability.CAP_KILL,
+	} {
+		if !has(needed) {
+			missing = append(missing, "CAP_"+strings.ToUpper(needed.String()))
+		}
+	}
+	switch {
+	case len(missing) > 0:
+		return c.fail("missing "+strings.Join(missing, ", "), remedy)
+	case !has(capability.CAP_SYS_RESOURCE):
+		return c.warn("missing CAP_SYS_RESOURCE: no OOM score can be lowered", remedy)
+	}
+	return c.ok("none missing")
+}
