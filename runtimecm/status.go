@@ -27,9 +27,18 @@ type Process struct {
 	OOMScore int // its oom_score_adj
 }
 
+// Cgroup returns the Cgroup of a Status, cheaply.
+func (m *Manager) Cgroup() string {
+	dockerd := m.found.Load().dockerd
+	if path, err := m.cgroups.PathOf(dockerd.pid); err == nil && dockerd.alive() && m.cgroups.Accounts(path, dockerd.pid) {
+		return path
+	}
+	return ""
+}
+
 // Status searches /proc, so it is for people to call, not for polling.
 func (m *Manager) Status() Status {
-	status := Status{Notes: m.notes.all()}
+	status := Status{Cgroup: m.Cgroup(), Notes: m.notes.all()}
 	if m.target != nil {
 		status.Target = m.target.Path()
 	}
@@ -45,11 +54,7 @@ func (m *Manager) Status() Status {
 			continue
 		}
 		status.Processes = append(status.Processes, Process{Role: p.role, Name: p.name, PID: p.pid, Cgroup: path, OOMScore: score})
-		switch {
-		case p.role != roleDockerd:
-		case path != "" && m.cgroups.Accounts(path, p.pid):
-			status.Cgroup = path
-		default:
+		if p.role == roleDockerd && status.Cgroup == "" {
 			status.Notes = append(status.Notes, fmt.Sprintf("the runtime's usage is unknown: dockerd's cgroup %q is the root, or "+
 				"CPU or memory accounting is off for its unit; turn that on, or set --runtime-cgroups", path))
 		}

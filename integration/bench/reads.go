@@ -90,12 +90,6 @@ func (b *bench) listMetrics(int) error {
 	return b.onePerPod("pods with metrics", len(resp.GetPodMetrics()), err)
 }
 
-func (b *bench) metrics() {
-	if b.run.runtime != criDockerd {
-		b.sample(listPodMetrics, b.listMetrics)
-	}
-}
-
 // statsFloors times the two parts of ListContainerStats that no runtime can avoid: the kernel's rendering of
 // the files that dockshim now holds open, and the client's decoding of the reply.
 func (b *bench) statsFloors() {

@@ -1,0 +1,61 @@
+package docker
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	introspection "github.com/containerd/containerd/api/services/introspection/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"k8s.io/klog/v2"
+)
+
+const (
+	snapshotterType   = "io.containerd.snapshotter.v1"
+	containerdTimeout = 5 * time.Second
+)
+
+// StoreDir returns the folder that holds the daemon's images and writable layers. With the
+// containerd image store that is under containerd's root, which can be on another disk than
+// RootDir, and which only containerd knows.
+func (d *Daemon) StoreDir(ctx context.Context) string {
+	candidates := []string{filepath.Join(d.RootDir, d.StorageDriver)}
+	if d.ContainerdStore {
+		told, err := d.snapshotterRoot(ctx)
+		if err != nil {
+			klog.ErrorS(err, "Can't ask containerd where it keeps images; looking in the usual places")
+		}
+		folder := snapshotterType + "." + d.StorageDriver
+		candidates = []string{told, filepath.Join(d.RootDir, "containerd", "daemon", folder), filepath.Join("/var/lib/containerd", folder)}
+	}
+	for _, dir := range candidates {
+		if _, err := os.Stat(dir); err == nil {
+			return dir
+		}
+	}
+	return d.RootDir
+}
+
+// snapshotterRoot returns "" if Docker doesn't name its containerd, or that names no folder.
+func (d *Daemon) snapshotterRoot(ctx context.Context) (string, error) {
+	if d.ContainerdAddress == "" {
+		return "", nil
+	}
+	conn, err := grpc.NewClient("unix:"+strings.TrimPrefix(d.ContainerdAddress, "unix://"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, containerdTimeout)
+	defer cancel()
+	reply, err := introspection.NewIntrospectionClient(conn).Plugins(ctx, &introspection.PluginsRequest{})
+	for _, plugin := range reply.GetPlugins() {
+		if plugin.GetType() == snapshotterType && plugin.GetID() == d.StorageDriver {
+			return plugin.GetExports()["root"], nil
+		}
+	}
+	return "", err
+}
