@@ -85,19 +85,19 @@ func (c *converter) add(e entry) {
 	if c.stamp == nil || c.second != at.Unix() {
 		c.second, c.stamp = at.Unix(), at.UTC().AppendFormat(c.stamp[:0], "2006-01-02T15:04:05.000000000")
 	}
-	r := append(c.records, c.stamp...)
-	for i, nanos := len(r)-1, at.Nanosecond(); r[i] != '.'; i, nanos = i-1, nanos/10 {
-		r[i] = '0' + byte(nanos%10)
+	for i, nanos := len(c.stamp)-1, at.Nanosecond(); c.stamp[i] != '.'; i, nanos = i-1, nanos/10 {
+		c.stamp[i] = '0' + byte(nanos%10)
 	}
 	tag := " F "
 	if e.partial {
 		tag = " P "
 	}
-	r = append(r, "Z "...)
-	r = append(r, e.stream...)
-	r = append(r, tag...)
-	r = append(r, e.line...)
-	c.records = append(r, '\n')
+	c.records = append(c.records, c.stamp...)
+	c.records = append(c.records, "Z "...)
+	c.records = append(c.records, e.stream...)
+	c.records = append(c.records, tag...)
+	c.records = append(c.records, e.line...)
+	c.records = append(c.records, '\n')
 }
 
 // parseFrame reads the frame at the start of data. The entry points into data.

@@ -5,11 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"runtime"
 
 	"github.com/containernetworking/cni/libcni"
-	"golang.org/x/sys/unix"
 
 	pb "github.com/dockshim/dockshim/proto"
 )
@@ -44,40 +41,17 @@ func Resume(id string, pausePid int) ([]string, error) {
 		return nil, err
 	}
 	var ips []net.IP
-	done := make(chan error)
-	go func() {
-		var err error
-		ips, err = addressesIn(NamespacePath(id))
-		done <- err
-	}()
-	if err := <-done; err != nil {
+	err := InNamespace(NamespacePath(id), func() (err error) {
+		ips, err = podAddresses()
+		return err
+	})
+	if err != nil {
 		return nil, fmt.Errorf("read the addresses of %s: %w", podInterface, err)
 	}
 	return ordered(ips), nil
 }
 
-// addressesIn needs a goroutine of its own: should the way back fail, its thread dies with it.
-func addressesIn(path string) ([]net.IP, error) {
-	runtime.LockOSThread()
-	home, err := os.Open("/proc/thread-self/ns/net")
-	if err != nil {
-		return nil, err
-	}
-	defer home.Close()
-	pod, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer pod.Close()
-	if err := unix.Setns(int(pod.Fd()), unix.CLONE_NEWNET); err != nil {
-		return nil, err
-	}
-	defer func() {
-		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
-			runtime.UnlockOSThread()
-		}
-	}()
-
+func podAddresses() ([]net.IP, error) {
 	link, err := net.InterfaceByName(podInterface)
 	if err != nil {
 		return nil, err

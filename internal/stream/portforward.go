@@ -7,15 +7,14 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"os"
-	"runtime"
 	"strconv"
 
 	"github.com/containerd/errdefs"
-	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/cri-streaming/pkg/streaming/portforward"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
+
+	"github.com/dockshim/dockshim/internal/network"
 )
 
 // PortForward returns the URL of a stream to the ports on a pod's loopback interface.
@@ -92,42 +91,15 @@ func (w untilReset) Write(p []byte) (int, error) {
 	return w.stream.Write(p)
 }
 
-// dialIn connects to a loopback port inside a network namespace. A socket stays
-// in the namespace that it was made in, so one thread enters it for that long.
 func dialIn(ctx context.Context, netns string, port int) (conn *net.TCPConn, err error) {
 	if netns == "" {
 		return dialLoopback(ctx, port)
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // unless it gets back, the thread ends with this goroutine
-		var home *os.File
-		if home, err = os.Open("/proc/thread-self/ns/net"); err != nil {
-			return
-		}
-		defer home.Close()
-		if err = enter(netns); err == nil {
-			conn, err = dialLoopback(ctx, port)
-		}
-		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
-			runtime.UnlockOSThread()
-		}
-	}()
-	<-done
-	return conn, err
-}
-
-func enter(netns string) error {
-	f, err := os.Open(netns)
-	if err != nil {
+	err = network.InNamespace(netns, func() (err error) {
+		conn, err = dialLoopback(ctx, port)
 		return err
-	}
-	defer f.Close()
-	if err := unix.Setns(int(f.Fd()), unix.CLONE_NEWNET); err != nil {
-		return fmt.Errorf("enter %s: %w", netns, err)
-	}
-	return nil
+	})
+	return conn, err
 }
 
 // dialLoopback tries IPv4, then IPv6. Dialling "localhost" would use other threads.
