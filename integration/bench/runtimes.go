@@ -79,7 +79,7 @@ func measure(t testnode.T, node *testnode.Node, r run) {
 	case criDockerd:
 		const socket = "/run/cri-dockerd.sock"
 		b.startPeer(socket, exec.Command(os.Getenv("CRI_DOCKERD"), "--container-runtime-endpoint=unix://"+socket,
-			"--network-plugin=cni", "--pod-infra-container-image="+testnode.Pause))
+			"--network-plugin=cni", "--streaming-bind-addr=127.0.0.1", "--pod-infra-container-image="+testnode.Pause))
 	}
 	b.Pull(b, testnode.Pause)
 	b.image = b.Pull(b, testnode.Busybox)

@@ -1,0 +1,325 @@
+//go:build integration
+
+package integration
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+	"github.com/dockshim/dockshim/internal/dockertest"
+)
+
+const mebibyte = 1 << 20
+
+// holdMemory is a script of three processes; dd keeps its buffer for as long as nobody reads the pipe.
+func holdMemory(mebibytes int) string {
+	return fmt.Sprintf("dd if=/dev/zero bs=%dM count=1 | sleep 86400; true", mebibytes)
+}
+
+func podWithCgroup(t *testing.T) *runtimeapi.PodSandboxConfig {
+	config := testnode.PodConfig(t)
+	config.Linux.CgroupParent = "/kubepods/burstable/pod" + config.GetMetadata().GetUid()
+	return config
+}
+
+func statsOf(t *testing.T, id string) *runtimeapi.ContainerStats {
+	t.Helper()
+	resp, err := node.Runtime.ContainerStats(t.Context(), &runtimeapi.ContainerStatsRequest{ContainerId: id})
+	testnode.Must(t, err)
+	return resp.GetStats()
+}
+
+func podStatsOf(t *testing.T, id string) *runtimeapi.LinuxPodSandboxStats {
+	t.Helper()
+	resp, err := node.Runtime.PodSandboxStats(t.Context(), &runtimeapi.PodSandboxStatsRequest{PodSandboxId: id})
+	testnode.Must(t, err)
+	return resp.GetStats().GetLinux()
+}
+
+func between(what string, value *runtimeapi.UInt64Value, least, most uint64) error {
+	if value == nil || value.GetValue() < least || value.GetValue() > most {
+		return fmt.Errorf("%s is %v, want %d to %d", what, value, least, most)
+	}
+	return nil
+}
+
+func awaitLayer(t *testing.T, c *testnode.Container, mebibytes uint64) {
+	t.Helper()
+	testnode.Eventually(t, func() error {
+		return between("the writable layer", statsOf(t, c.ID).GetWritableLayer().GetUsedBytes(), mebibytes*mebibyte, (mebibytes+1)*mebibyte)
+	})
+}
+
+// receiveAll reads a stream to its end.
+func receiveAll[R any](t *testing.T, stream grpc.ServerStreamingClient[R], each func(*R)) {
+	t.Helper()
+	for {
+		batch, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		testnode.Must(t, err)
+		each(batch)
+	}
+}
+
+func TestStatsMatchKnownWork(t *testing.T) {
+	t.Parallel()
+	pod := node.RunPod(t, podWithCgroup(t))
+	config := testnode.ContainerConfig("holder", holdMemory(100))
+	config.Linux.Resources.MemoryLimitInBytes = 256 * mebibyte
+	holder := pod.Start(t, config)
+	writer := pod.Run(t, "writer", "dd if=/dev/zero of=/file bs=1M count=200; exec sleep 86400")
+
+	testnode.Eventually(t, func() error {
+		memory := statsOf(t, holder.ID).GetMemory()
+		return errors.Join(
+			between("the working set", memory.GetWorkingSetBytes(), 100*mebibyte, 110*mebibyte),
+			between("RSS", memory.GetRssBytes(), 100*mebibyte, 110*mebibyte),
+			between("available memory", memory.GetAvailableBytes(), 146*mebibyte, 156*mebibyte),
+			between("page faults", memory.GetPageFaults(), 50, 1e6))
+	})
+	awaitLayer(t, writer, 200)
+	written := statsOf(t, writer.ID)
+	testnode.Must(t, errors.Join(
+		between("the writer's usage", written.GetMemory().GetUsageBytes(), 200*mebibyte, 230*mebibyte),
+		between("the writer's working set", written.GetMemory().GetWorkingSetBytes(), 1, 30*mebibyte),
+		between("the writer's inodes", written.GetWritableLayer().GetInodesUsed(), 2, 20)))
+
+	whole := podStatsOf(t, pod.ID)
+	testnode.Must(t, errors.Join(
+		between("the pod's working set", whole.GetMemory().GetWorkingSetBytes(), 100*mebibyte, 140*mebibyte),
+		between("the pod's processes", whole.GetProcess().GetProcessCount(), 4, 4)))
+	_, err := os.Stat("/sys/fs/cgroup/" + onCgroupV2("", "unified") + pod.Config.GetLinux().GetCgroupParent() + "/io.pressure")
+	testnode.Equal(t, "the pod has pressure", whole.GetIo().GetPsi() != nil && whole.GetCpu().GetPsi() != nil, err == nil)
+
+	// Counters are read during the call: what was freed a moment ago is gone.
+	holder.Exec(t, "kill $(pgrep -x dd); while pgrep -x dd; do sleep 0.1; done")
+	testnode.Must(t, between("the working set after a release", statsOf(t, holder.ID).GetMemory().GetWorkingSetBytes(), 0, 10*mebibyte))
+}
+
+func TestCPURateOfHalfACore(t *testing.T) {
+	t.Parallel()
+	pod := node.RunPod(t, podWithCgroup(t))
+	config := testnode.ContainerConfig("burner", "while :; do :; done")
+	config.Linux.Resources = &runtimeapi.LinuxContainerResources{CpuQuota: 50_000, CpuPeriod: 100_000, CpuShares: 10_000}
+	burner := pod.Start(t, config)
+	testnode.Eventually(t, func() error {
+		before := statsOf(t, burner.ID).GetCpu()
+		time.Sleep(1500 * time.Millisecond)
+		after := statsOf(t, burner.ID).GetCpu()
+		used := after.GetUsageCoreNanoSeconds().GetValue() - before.GetUsageCoreNanoSeconds().GetValue()
+		return errors.Join(
+			between("the total's growth", &runtimeapi.UInt64Value{Value: used * 1e9 / uint64(after.GetTimestamp()-before.GetTimestamp())}, 0.45e9, 0.55e9),
+			between("the rate", after.GetUsageNanoCores(), 0.45e9, 0.55e9),
+			between("the pod's rate", podStatsOf(t, pod.ID).GetCpu().GetUsageNanoCores(), 0.45e9, 0.55e9))
+	})
+	// The pod's cgroup remembers what a dead container used.
+	used := statsOf(t, burner.ID).GetCpu().GetUsageCoreNanoSeconds().GetValue()
+	burner.Stop(t, 0)
+	testnode.Must(t, between("the pod's CPU time", podStatsOf(t, pod.ID).GetCpu().GetUsageCoreNanoSeconds(), used, used+30e9))
+}
+
+func TestPodNetworkCountsTenMegabytes(t *testing.T) {
+	t.Parallel()
+	pod := node.NewPod(t)
+	sink := pod.Run(t, "sink", "sleep 86400 | nc -l -p 7000 >/dev/null")
+	var conn net.Conn
+	testnode.Eventually(t, func() (err error) {
+		conn, err = net.Dial("tcp", pod.IP(t)+":7000")
+		return err
+	})
+	defer conn.Close()
+	_, err := conn.Write(make([]byte, 10e6))
+	testnode.Must(t, err)
+	testnode.Eventually(t, func() error {
+		eth0 := podStatsOf(t, pod.ID).GetNetwork().GetDefaultInterface()
+		return errors.Join(testnode.Is("the default interface", eth0.GetName(), "eth0"),
+			between("bytes received", eth0.GetRxBytes(), 10e6, 12e6), between("bytes sent", eth0.GetTxBytes(), 1, 1e6))
+	})
+
+	// With no cgroup parent the pod is the sum of its containers, not all of Docker's.
+	whole := podStatsOf(t, pod.ID)
+	testnode.Equal(t, "the pod's container", whole.GetContainers()[0].GetAttributes().GetId(), sink.ID)
+	testnode.Equal(t, "the pod's memory", whole.GetMemory().GetUsageBytes().GetValue(), whole.GetContainers()[0].GetMemory().GetUsageBytes().GetValue())
+}
+
+func TestEveryAttemptHasStats(t *testing.T) {
+	t.Parallel()
+	pod := node.RunPod(t, podWithCgroup(t))
+	first := pod.Run(t, "app", "dd if=/dev/zero of=/file bs=1M count=3")
+	first.Wait(t)
+	config := testnode.ContainerConfig("app", testnode.Idle)
+	config.Metadata.Attempt, config.LogPath, config.Labels = 1, "app/1.log", map[string]string{"attempt": pod.ID}
+	second := pod.Start(t, config)
+	created := pod.Create(t, testnode.ContainerConfig("later", "true"))
+	awaitLayer(t, first, 3)
+
+	list := func(filter *runtimeapi.ContainerStatsFilter) []*runtimeapi.ContainerStats {
+		resp, err := node.Runtime.ListContainerStats(t.Context(), &runtimeapi.ListContainerStatsRequest{Filter: filter})
+		testnode.Must(t, err)
+		return resp.GetStats()
+	}
+	inPod := &runtimeapi.ContainerStatsFilter{PodSandboxId: pod.ID[:13]}
+	var streamed []*runtimeapi.ContainerStats
+	stream, err := node.Runtime.StreamContainerStats(t.Context(), &runtimeapi.StreamContainerStatsRequest{Filter: inPod})
+	testnode.Must(t, err)
+	receiveAll(t, stream, func(r *runtimeapi.StreamContainerStatsResponse) {
+		streamed = append(streamed, r.GetContainerStats()...)
+	})
+	for source, all := range map[string][]*runtimeapi.ContainerStats{"list": list(inPod), "stream": streamed, "pod": podStatsOf(t, pod.ID).GetContainers()} {
+		attempts := map[string]uint32{}
+		for _, s := range all {
+			id, usage := s.GetAttributes().GetId(), s.GetMemory().GetUsageBytes()
+			attempts[id] = s.GetAttributes().GetMetadata().GetAttempt()
+			if usage == nil || (usage.GetValue() > 0) != (id == second.ID) || s.GetCpu().GetTimestamp() == 0 || s.GetWritableLayer().GetUsedBytes() == nil {
+				t.Errorf("%s: got %v", source, s)
+			}
+		}
+		testnode.Equal(t, source, fmt.Sprint(len(all), attempts), fmt.Sprint(3, map[string]uint32{first.ID: 0, second.ID: 1, created.ID: 0}))
+	}
+	testnode.Equal(t, "matches of a label", len(list(&runtimeapi.ContainerStatsFilter{LabelSelector: config.GetLabels()})), 1)
+	testnode.Equal(t, "matches of a prefix", len(list(&runtimeapi.ContainerStatsFilter{Id: first.ID[:13]})), 1)
+	testnode.Equal(t, "matches of an unknown id", len(list(&runtimeapi.ContainerStatsFilter{Id: "nonsense"})), 0)
+	testnode.Contains(t, "crictl stats", testnode.Crictl(t, "stats", "-a", "--pod", pod.ID), first.ID[:13], second.ID[:13], "3.1")
+	testnode.Contains(t, "crictl statsp", testnode.Crictl(t, "statsp", "--id", pod.ID), pod.ID[:13])
+	testnode.Contains(t, "crictl metricsp", testnode.Crictl(t, "metricsp"), second.ID, "container_memory_working_set_bytes")
+
+	// A stopped pod is still listed, with all its containers.
+	pod.Stop(t)
+	pods, err := node.Runtime.StreamPodSandboxStats(t.Context(), &runtimeapi.StreamPodSandboxStatsRequest{Filter: &runtimeapi.PodSandboxStatsFilter{Id: pod.ID}})
+	testnode.Must(t, err)
+	containers := 0
+	receiveAll(t, pods, func(r *runtimeapi.StreamPodSandboxStatsResponse) {
+		containers += len(r.GetPodSandboxStats()[0].GetLinux().GetContainers())
+	})
+	testnode.Equal(t, "containers of the stopped pod", containers, 3)
+
+	pod.Remove(t)
+	_, err = node.Runtime.ContainerStats(t.Context(), &runtimeapi.ContainerStatsRequest{ContainerId: first.ID})
+	testnode.WantCode(t, err, codes.NotFound)
+	_, err = node.Runtime.PodSandboxStats(t.Context(), &runtimeapi.PodSandboxStatsRequest{PodSandboxId: pod.ID})
+	testnode.WantCode(t, err, codes.NotFound)
+	// The kubelet's probe for pod stats has no id.
+	_, err = node.Runtime.PodSandboxStats(t.Context(), &runtimeapi.PodSandboxStatsRequest{})
+	testnode.WantCode(t, err, codes.InvalidArgument)
+}
+
+func TestPollingLeavesDockerAlone(t *testing.T) {
+	proxy := dockertest.NewProxy(t, new(dockertest.Injector), t.TempDir(), testnode.DockerSocket)
+	endpoint := "--docker-endpoint=" + proxy.Endpoint()
+	node.Shim.Use(t, endpoint)
+	pod := node.RunPod(t, podWithCgroup(t))
+	server := pod.Run(t, "server", "dd if=/dev/zero of=/file bs=1M count=1; "+testnode.Idle)
+	awaitLayer(t, server, 1)
+	job := pod.Run(t, "job", "dd if=/dev/zero of=/file bs=1M count=2")
+	job.Wait(t)
+	awaitLayer(t, job, 2)
+
+	// Docker would now answer nothing about any container, and is never asked.
+	proxy.ResetCounts()
+	proxy.Inject(dockertest.Fault{Route: dockertest.ContainerSize, Do: dockertest.Hang})
+	proxy.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, Do: dockertest.Hang})
+	var pollers sync.WaitGroup
+	for range 20 {
+		pollers.Go(func() {
+			for range 50 {
+				if err := pollEverything(t, server.ID, pod.ID); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	pollers.Wait()
+	// The heartbeat and the mirror's relist go on by the clock.
+	if n := proxy.Count() - proxy.Count(dockertest.Ping); n > 10 || proxy.Count(dockertest.ContainerSize, dockertest.Info, dockertest.Version) > 0 {
+		t.Errorf("1,000 rounds of polling made these requests: %v", proxy.Counts())
+	}
+	proxy.Reset()
+
+	// Yet a change from outside shows, and a layer's last size outlasts a restart.
+	server.Exec(t, "dd if=/dev/zero of=/more bs=1M count=3")
+	testnode.Docker(t, "kill", server.ID)
+	server.Wait(t)
+	awaitLayer(t, server, 4)
+	node.Shim.Restart(t, endpoint)
+	awaitLayer(t, server, 4)
+	awaitLayer(t, job, 2)
+	testnode.Equal(t, "requests for a size", proxy.Count(dockertest.ContainerSize), 0)
+
+	pod.Remove(t)
+	testnode.Eventually(t, func() error {
+		files := testnode.Command(t, "sh", "-c", fmt.Sprintf("ls -l /proc/%d/fd 2>&1; find /var/lib/dockshim", node.Shim.PID()))
+		return testnode.Is("traces of the pod in\n"+files, strings.Contains(files, server.ID) || strings.Contains(files, pod.Config.GetMetadata().GetUid()), false)
+	})
+}
+
+func pollEverything(t *testing.T, container, pod string) error {
+	ctx := t.Context()
+	return errors.Join(
+		errorOf(node.Runtime.Version(ctx, &runtimeapi.VersionRequest{})),
+		errorOf(node.Runtime.Status(ctx, &runtimeapi.StatusRequest{})),
+		errorOf(node.Runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})),
+		errorOf(node.Runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{})),
+		errorOf(node.Runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container})),
+		errorOf(node.Runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: pod})),
+		errorOf(node.Runtime.ListContainerStats(ctx, &runtimeapi.ListContainerStatsRequest{})),
+		errorOf(node.Runtime.ListPodSandboxStats(ctx, &runtimeapi.ListPodSandboxStatsRequest{})),
+		errorOf(node.Runtime.ListPodSandboxMetrics(ctx, &runtimeapi.ListPodSandboxMetricsRequest{})),
+		errorOf(node.Images.ListImages(ctx, &runtimeapi.ListImagesRequest{})),
+		errorOf(node.Images.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{})))
+}
+
+func errorOf[R any](_ R, err error) error { return err }
+
+func TestImageFsInfoNamesTheDiskThatGrows(t *testing.T) {
+	const dockerDisk, containerdDisk = "/var/lib/disks/docker", "/var/lib/disks/containerd"
+	for _, disk := range []string{dockerDisk, containerdDisk} {
+		testnode.Must(t, os.MkdirAll(disk, 0o755))
+		testnode.Must(t, unix.Mount("tmpfs", disk, "tmpfs", 0, "size=256m"))
+		t.Cleanup(func() { _ = unix.Unmount(disk, unix.MNT_DETACH) })
+	}
+	t.Cleanup(func() { node.Shim.Restart(t) })
+	testnode.WriteFile(t, "/run/other-disk.toml", "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\"]\nroot = \""+containerdDisk+"\"\n")
+	node.Dockerd.Containerd = testnode.StartProcess(t, "containerd", node.Setup.Command("containerd", "--config", "/run/other-disk.toml"))
+	node.Dockerd.Containerd.Await(t, func() error { return testnode.Dial("unix", "/run/containerd/containerd.sock") })
+	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{SeparateContainerd: true, Config: map[string]any{"data-root": dockerDisk}})
+	node.Shim.Restart(t)
+
+	want := dockerDisk
+	if node.Setup == testnode.Containerd {
+		want = containerdDisk
+	}
+	usage := func() (reported *runtimeapi.UInt64Value, free uint64) {
+		resp, err := node.Images.ImageFsInfo(t.Context(), &runtimeapi.ImageFsInfoRequest{})
+		testnode.Must(t, err)
+		if len(resp.GetImageFilesystems()) != 1 || len(resp.GetContainerFilesystems()) != 1 {
+			t.Fatalf("got %v, want one entry in each list", resp)
+		}
+		disk := resp.GetImageFilesystems()[0]
+		testnode.Contains(t, "the mount point", disk.GetFsId().GetMountpoint(), want+"/")
+		testnode.Equal(t, "the timestamp is in nanoseconds", time.Since(time.Unix(0, disk.GetTimestamp())).Abs() < time.Minute, true)
+		var space unix.Statfs_t
+		testnode.Must(t, unix.Statfs(disk.GetFsId().GetMountpoint(), &space))
+		return disk.GetUsedBytes(), space.Bfree * uint64(space.Bsize)
+	}
+	empty, freeBefore := usage()
+	testnode.Must(t, between("the usage of an empty node", empty, 0, 0))
+	node.Pull(t, testnode.Busybox)
+	filled, freeAfter := usage()
+	testnode.Must(t, between("the usage after a pull", filled, mebibyte, 2*(freeBefore-freeAfter)))
+}
