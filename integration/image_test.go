@@ -116,12 +116,16 @@ func TestPauseAndChosenImagesArePinned(t *testing.T) {
 // With the containerd store and a containerd of its own, Docker keeps images outside its data-root.
 func TestImageFsInfoNamesTheDiskThatGrows(t *testing.T) {
 	const size = 20 << 20
-	for _, dir := range []string{"/var/lib/other-docker", "/var/lib/containerd"} {
+	for _, dir := range []string{"/var/lib/other-docker", "/var/lib/other-containerd"} {
 		testnode.Must(t, os.MkdirAll(dir, 0o700))
 		testnode.Must(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, ""))
 		t.Cleanup(func() { testnode.Must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 	}
 	t.Cleanup(func() { node.Shim.Restart(t) })
+	// A root that only containerd can name.
+	testnode.WriteFile(t, "/run/other-containerd.toml", "version = 2\nroot = '/var/lib/other-containerd'\ndisabled_plugins = ['io.containerd.grpc.v1.cri']\n")
+	node.Dockerd.Containerd = testnode.StartProcess(t, "containerd", node.Setup.Command("containerd", "--config", "/run/other-containerd.toml"))
+	node.Dockerd.Containerd.Await(t, func() error { return testnode.Dial("unix", "/run/containerd/containerd.sock") })
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{SeparateContainerd: true, Config: map[string]any{"data-root": "/var/lib/other-docker"}})
 	node.Shim.Restart(t)
 	usage := func() (mountpoint string, reported, onDisk uint64) {
@@ -141,7 +145,7 @@ func TestImageFsInfoNamesTheDiskThatGrows(t *testing.T) {
 	mountpoint, _, before := usage()
 	want := "/var/lib/other-docker"
 	if node.Setup == testnode.Containerd {
-		want = "/var/lib/containerd"
+		want = "/var/lib/other-containerd"
 	}
 	testnode.Contains(t, "the mount point", mountpoint, want)
 

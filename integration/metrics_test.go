@@ -24,7 +24,7 @@ import (
 // unconventional are cAdvisor's names that Prometheus's linter objects to.
 var unconventional = []string{"container_fs_inodes_total", "container_memory_failcnt"}
 
-func httpGet(t *testing.T, url string) (int, string) {
+func httpStatus(t *testing.T, url string) (int, string) {
 	t.Helper()
 	resp, err := http.Get(url)
 	testnode.Must(t, err)
@@ -69,7 +69,7 @@ func TestMetricsEndpoint(t *testing.T) {
 	proxy := dockertest.NewProxy(t, new(dockertest.Injector), t.TempDir(), testnode.DockerSocket)
 	node.Shim.Use(t, "--metrics-bind-addr="+address, "--pprof-bind-addr="+profiles, "--docker-endpoint="+proxy.Endpoint())
 	scrape := func() (scraped, string) {
-		_, text := httpGet(t, "http://"+address+"/metrics")
+		_, text := httpStatus(t, "http://"+address+"/metrics")
 		parser := expfmt.NewTextParser(model.LegacyValidation)
 		families, err := parser.TextToMetricFamilies(strings.NewReader(text))
 		testnode.Must(t, err)
@@ -92,16 +92,14 @@ func TestMetricsEndpoint(t *testing.T) {
 	stream, err := node.Runtime.StreamPodSandboxMetrics(t.Context(), &runtimeapi.StreamPodSandboxMetricsRequest{})
 	testnode.Must(t, err)
 	overCRI := map[string]*runtimeapi.Metric{}
-	receiveAll(t, stream, func(r *runtimeapi.StreamPodSandboxMetricsResponse) {
-		for _, p := range r.GetPodSandboxMetrics() {
-			if p.GetPodSandboxId() == pod.ID {
-				testnode.Equal(t, "containers with metrics", len(p.GetContainerMetrics()), 1)
-				for _, m := range slices.Concat(p.GetMetrics(), p.GetContainerMetrics()[0].GetMetrics()) {
-					overCRI[m.GetName()] = m
-				}
+	for _, p := range drainList(t, stream, (*runtimeapi.StreamPodSandboxMetricsResponse).GetPodSandboxMetrics) {
+		if p.GetPodSandboxId() == pod.ID {
+			testnode.Equal(t, "containers with metrics", len(p.GetContainerMetrics()), 1)
+			for _, m := range slices.Concat(p.GetMetrics(), p.GetContainerMetrics()[0].GetMetrics()) {
+				overCRI[m.GetName()] = m
 			}
 		}
-	})
+	}
 	s, text := scrape()
 	testnode.Equal(t, "descriptors", len(descriptors.GetDescriptors()), 56)
 	for _, d := range descriptors.GetDescriptors() {
@@ -143,14 +141,14 @@ func TestMetricsEndpoint(t *testing.T) {
 			s.within(1, 5, "dockshim_mirror_resyncs_total"),
 			s.within(0, 3, "dockshim_mirror_age_seconds"))
 	})
-	code, heap := httpGet(t, "http://"+profiles+"/debug/pprof/heap?debug=1")
+	code, heap := httpStatus(t, "http://"+profiles+"/debug/pprof/heap?debug=1")
 	testnode.Equal(t, "the status of a profile", code, http.StatusOK)
 	testnode.Contains(t, "the profile", heap, "heap profile")
 
 	// Out of touch with Docker it is alive but not ready, and still reports what runs.
 	status := func(path string, want int) func() error {
 		return func() error {
-			code, _ := httpGet(t, "http://"+address+path)
+			code, _ := httpStatus(t, "http://"+address+path)
 			return testnode.Is(path, code, want)
 		}
 	}

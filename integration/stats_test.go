@@ -5,7 +5,6 @@ package integration
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"strings"
@@ -13,8 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -61,19 +58,6 @@ func awaitLayer(t *testing.T, c *testnode.Container, mebibytes uint64) {
 	testnode.Eventually(t, func() error {
 		return between("the writable layer", statsOf(t, c.ID).GetWritableLayer().GetUsedBytes(), mebibytes*mebibyte, (mebibytes+1)*mebibyte)
 	})
-}
-
-// receiveAll reads a stream to its end.
-func receiveAll[R any](t *testing.T, stream grpc.ServerStreamingClient[R], each func(*R)) {
-	t.Helper()
-	for {
-		batch, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return
-		}
-		testnode.Must(t, err)
-		each(batch)
-	}
 }
 
 func TestStatsMatchKnownWork(t *testing.T) {
@@ -174,10 +158,9 @@ func TestEveryAttemptHasStats(t *testing.T) {
 		return resp.GetStats()
 	}
 	inPod := &runtimeapi.ContainerStatsFilter{PodSandboxId: pod.ID[:13]}
-	var streamed []*runtimeapi.ContainerStats
 	stream, err := node.Runtime.StreamContainerStats(t.Context(), &runtimeapi.StreamContainerStatsRequest{Filter: inPod})
 	testnode.Must(t, err)
-	receiveAll(t, stream, func(r *runtimeapi.StreamContainerStatsResponse) {
+	streamed := drainList(t, stream, (*runtimeapi.StreamContainerStatsResponse).GetContainerStats)
 		streamed = append(streamed, r.GetContainerStats()...)
 	})
 	for source, all := range map[string][]*runtimeapi.ContainerStats{"list": list(inPod), "stream": streamed, "pod": podStatsOf(t, pod.ID).GetContainers()} {
@@ -202,11 +185,8 @@ func TestEveryAttemptHasStats(t *testing.T) {
 	pod.Stop(t)
 	pods, err := node.Runtime.StreamPodSandboxStats(t.Context(), &runtimeapi.StreamPodSandboxStatsRequest{Filter: &runtimeapi.PodSandboxStatsFilter{Id: pod.ID}})
 	testnode.Must(t, err)
-	containers := 0
-	receiveAll(t, pods, func(r *runtimeapi.StreamPodSandboxStatsResponse) {
-		containers += len(r.GetPodSandboxStats()[0].GetLinux().GetContainers())
-	})
-	testnode.Equal(t, "containers of the stopped pod", containers, 3)
+	stopped := drainList(t, pods, (*runtimeapi.StreamPodSandboxStatsResponse).GetPodSandboxStats)
+	testnode.Equal(t, "containers of the stopped pod", len(stopped[0].GetLinux().GetContainers()), 3)
 
 	pod.Remove(t)
 	_, err = node.Runtime.ContainerStats(t.Context(), &runtimeapi.ContainerStatsRequest{ContainerId: first.ID})
@@ -285,41 +265,3 @@ func pollEverything(t *testing.T, container, pod string) error {
 }
 
 func errorOf[R any](_ R, err error) error { return err }
-
-func TestImageFsInfoNamesTheDiskThatGrows(t *testing.T) {
-	const dockerDisk, containerdDisk = "/var/lib/disks/docker", "/var/lib/disks/containerd"
-	for _, disk := range []string{dockerDisk, containerdDisk} {
-		testnode.Must(t, os.MkdirAll(disk, 0o755))
-		testnode.Must(t, unix.Mount("tmpfs", disk, "tmpfs", 0, "size=256m"))
-		t.Cleanup(func() { _ = unix.Unmount(disk, unix.MNT_DETACH) })
-	}
-	t.Cleanup(func() { node.Shim.Restart(t) })
-	testnode.WriteFile(t, "/run/other-disk.toml", "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\"]\nroot = \""+containerdDisk+"\"\n")
-	node.Dockerd.Containerd = testnode.StartProcess(t, "containerd", node.Setup.Command("containerd", "--config", "/run/other-disk.toml"))
-	node.Dockerd.Containerd.Await(t, func() error { return testnode.Dial("unix", "/run/containerd/containerd.sock") })
-	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{SeparateContainerd: true, Config: map[string]any{"data-root": dockerDisk}})
-	node.Shim.Restart(t)
-
-	want := dockerDisk
-	if node.Setup == testnode.Containerd {
-		want = containerdDisk
-	}
-	usage := func() (reported *runtimeapi.UInt64Value, free uint64) {
-		resp, err := node.Images.ImageFsInfo(t.Context(), &runtimeapi.ImageFsInfoRequest{})
-		testnode.Must(t, err)
-		if len(resp.GetImageFilesystems()) != 1 || len(resp.GetContainerFilesystems()) != 1 {
-			t.Fatalf("got %v, want one entry in each list", resp)
-		}
-		disk := resp.GetImageFilesystems()[0]
-		testnode.Contains(t, "the mount point", disk.GetFsId().GetMountpoint(), want+"/")
-		testnode.Equal(t, "the timestamp is in nanoseconds", time.Since(time.Unix(0, disk.GetTimestamp())).Abs() < time.Minute, true)
-		var space unix.Statfs_t
-		testnode.Must(t, unix.Statfs(disk.GetFsId().GetMountpoint(), &space))
-		return disk.GetUsedBytes(), space.Bfree * uint64(space.Bsize)
-	}
-	empty, freeBefore := usage()
-	testnode.Must(t, between("the usage of an empty node", empty, 0, 0))
-	node.Pull(t, testnode.Busybox)
-	filled, freeAfter := usage()
-	testnode.Must(t, between("the usage after a pull", filled, mebibyte, 2*(freeBefore-freeAfter)))
-}
