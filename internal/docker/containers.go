@@ -96,6 +96,13 @@ func (c *Client) RemoveContainer(ctx context.Context, ref string) error {
 	})
 }
 
+// RemoveStoppedContainer is RemoveContainer, but a container that runs is a Conflict.
+func (c *Client) RemoveStoppedContainer(ctx context.Context, id string) error {
+	return c.do(ctx, "remove_container", func(ctx context.Context, api *client.Client) error {
+		return ignoreNotFound(api.ContainerRemove(ctx, id, container.RemoveOptions{RemoveVolumes: true}))
+	})
+}
+
 func ignoreNotFound(err error) error {
 	if errdefs.IsNotFound(err) {
 		return nil

@@ -36,6 +36,9 @@ type Daemon struct {
 	ContainerdAddress   string // Empty where the daemon doesn't tell.
 	ContainerdNamespace string
 
+	// MinOOMScore is the lowest oom_score_adj that it can give a container.
+	MinOOMScore int64
+
 	DefaultRuntime string
 	Runtimes       map[string]Runtime
 
@@ -81,6 +84,7 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		ContainerdStore:     slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}),
 		CgroupDriver:        info.CgroupDriver,
 		LiveRestore:         info.LiveRestoreEnabled,
+		MinOOMScore:         minOOMScore(ctx, api),
 		DefaultRuntime:      info.DefaultRuntime,
 		Runtimes:            map[string]Runtime{},
 		Seccomp:             secures("seccomp"),

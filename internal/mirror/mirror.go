@@ -42,7 +42,7 @@ type Observer interface {
 	// Changed runs once a change is visible. It must not block.
 	Changed(before, after *translate.Object)
 	// Connected runs at each connection, once the snapshot is whole and before it is served.
-	Connected(ctx context.Context, snapshot *Snapshot)
+	Connected(snapshot *Snapshot)
 }
 
 // Mirror is safe for concurrent use.
@@ -145,7 +145,7 @@ func (m *Mirror) follow(ctx context.Context) error {
 	if err := errors.Join(m.relistImages(ctx), m.resync(ctx)); err != nil {
 		return err
 	}
-	m.observer.Connected(ctx, m.snapshot.Load())
+	m.observer.Connected(m.snapshot.Load())
 	m.resyncs.Add(1)
 	klog.InfoS("Connected to Docker", "version", daemon.Version, "api", daemon.APIVersion,
 		"storage", daemon.StorageDriver, "cgroupDriver", daemon.CgroupDriver)

@@ -1,11 +1,8 @@
 package mirror
 
 import (
-	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/containerd/errdefs"
 
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -18,14 +15,14 @@ type Snapshot struct {
 	Images     []*translate.Image
 }
 
-// Sandbox finds a pause container by its id or a prefix of it.
-func (s *Snapshot) Sandbox(prefix string) (*translate.Object, error) {
-	return byPrefix("sandbox", s.Sandboxes, prefix)
-}
-
-// Container finds a container by its id or a prefix of it.
-func (s *Snapshot) Container(prefix string) (*translate.Object, error) {
-	return byPrefix("container", s.Containers, prefix)
+// ContainersWithPrefix lists the containers whose ids start with prefix.
+func (s *Snapshot) ContainersWithPrefix(prefix string) []*translate.Object {
+	first, _ := position(s.Containers, prefix)
+	end := first
+	for end < len(s.Containers) && strings.HasPrefix(s.Containers[end].ID, prefix) {
+		end++
+	}
+	return s.Containers[first:end:end]
 }
 
 // ContainersOf lists a sandbox's containers.
@@ -59,20 +56,6 @@ func (s *Snapshot) Image(id string) *translate.Image {
 
 func position(list []*translate.Object, id string) (int, bool) {
 	return slices.BinarySearchFunc(list, id, func(o *translate.Object, id string) int { return strings.Compare(o.ID, id) })
-}
-
-func byPrefix(kind string, list []*translate.Object, prefix string) (*translate.Object, error) {
-	i, _ := position(list, prefix)
-	matches := func(i int) bool { return i < len(list) && strings.HasPrefix(list[i].ID, prefix) }
-	switch {
-	case prefix == "":
-		return nil, fmt.Errorf("%s_id: required: %w", kind, errdefs.ErrInvalidArgument)
-	case !matches(i):
-		return nil, fmt.Errorf("%s %q: %w", kind, prefix, errdefs.ErrNotFound)
-	case matches(i + 1):
-		return nil, fmt.Errorf("%s_id: %q is the start of several ids: %w", kind, prefix, errdefs.ErrInvalidArgument)
-	}
-	return list[i], nil
 }
 
 // replaced returns a copy of list with o in the place of id, or without id when o is nil.

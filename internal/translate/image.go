@@ -5,10 +5,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -86,6 +89,30 @@ func ImageEntry(i *Image, pinned map[string]bool) *runtimeapi.Image {
 		entry.Username = user
 	}
 	return entry
+}
+
+// ImageDetails is an image's verbose status, in containerd's shape.
+type ImageDetails struct {
+	Spec ocispec.Image `json:"imageSpec"`
+}
+
+// ImageInfo returns what `crictl inspecti` shows beside the status.
+func ImageInfo(details image.InspectResponse) ImageDetails {
+	spec := ocispec.Image{
+		Author:   details.Author,
+		Platform: ocispec.Platform{Architecture: details.Architecture, OS: details.Os, Variant: details.Variant},
+		RootFS:   ocispec.RootFS{Type: details.RootFS.Type},
+	}
+	if created, err := time.Parse(time.RFC3339Nano, details.Created); err == nil {
+		spec.Created = &created
+	}
+	if details.Config != nil {
+		spec.Config = details.Config.ImageConfig
+	}
+	for _, layer := range details.RootFS.Layers {
+		spec.RootFS.DiffIDs = append(spec.RootFS.DiffIDs, digest.Digest(layer))
+	}
+	return ImageDetails{Spec: spec}
 }
 
 // FullName fills in the registry and tag that a short name leaves out. A digest replaces a tag.

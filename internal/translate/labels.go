@@ -104,3 +104,8 @@ func decodeRecord(label string) (*pb.Label, error) {
 	}
 	return record, nil
 }
+
+// IsID reports whether text has the form of a Docker container's full id.
+func IsID(text string) bool {
+	return len(text) == 64 && strings.Trim(text, "0123456789abcdef") == ""
+}

@@ -11,6 +11,9 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
+// ReasonCannotRun marks a container whose start failed. The kubelet then looks for no log.
+const ReasonCannotRun = "ContainerCannotRun"
+
 // Object is a Docker container that stands for a CRI sandbox or container. It is never changed,
 // so it, and the messages that it points to, may be shared between replies.
 type Object struct {
@@ -136,7 +139,7 @@ func (o *Object) setState(state *container.State) {
 		o.State = runtimeapi.ContainerState_CONTAINER_CREATED
 		return
 	case o.StartedAt == 0 && state.ExitCode != 0:
-		o.Reason, o.StartedAt = "ContainerCannotRun", o.CreatedAt()
+		o.Reason, o.StartedAt = ReasonCannotRun, o.CreatedAt()
 	case state.ExitCode == 0:
 		// Docker's OOM flag is also set when only a child was killed.
 		o.Reason = "Completed"

@@ -61,9 +61,8 @@ func setResources(host *container.HostConfig, r *runtimeapi.LinuxContainerResour
 	return err
 }
 
-// UpdateResources returns the limits that stand after an update, which keeps what it doesn't name,
-// and the same for Docker. Docker gets them all: sent alone, some reset others.
-func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node) (*runtimeapi.LinuxContainerResources, container.Resources, error) {
+// MergeResources returns old, with what update names laid over it.
+func MergeResources(old, update *runtimeapi.LinuxContainerResources) *runtimeapi.LinuxContainerResources {
 	merged := proto.CloneOf(cmp.Or(old, &runtimeapi.LinuxContainerResources{}))
 	merged.HugepageLimits = slices.DeleteFunc(merged.GetHugepageLimits(), func(kept *runtimeapi.HugepageLimit) bool {
 		return slices.ContainsFunc(update.GetHugepageLimits(), func(named *runtimeapi.HugepageLimit) bool {
@@ -71,6 +70,13 @@ func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node)
 		})
 	})
 	proto.Merge(merged, update)
+	return merged
+}
+
+// UpdateResources returns the limits that stand after an update, which keeps what it doesn't name,
+// and the same for Docker. Docker gets them all: sent alone, some reset others.
+func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node) (*runtimeapi.LinuxContainerResources, container.Resources, error) {
+	merged := MergeResources(old, update)
 	// The kubelet sends a score with each resize, but only a new process can be given one.
 	merged.OomScoreAdj = old.GetOomScoreAdj()
 

@@ -11,8 +11,8 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// sandboxOOMScore puts the pause last in line but for the node's own daemons: its death ends the pod.
-const sandboxOOMScore = -998
+// SandboxOOMScore puts the pause last in line but for the node's own daemons: its death ends the pod.
+const SandboxOOMScore = -998
 
 // SandboxInput is a checked request, with what was looked up for it.
 type SandboxInput struct {
@@ -67,7 +67,7 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 	host.ReadonlyRootfs = true
 	host.GroupAdd = decimals(security.GetSupplementalGroups())
 	host.CPUShares = minShares
-	host.OomScoreAdj = int(max(sandboxOOMScore, in.Node.MinOOMScore))
+	host.OomScoreAdj = int(max(SandboxOOMScore, in.Node.MinOOMScore))
 	host.Sysctls = linux.GetSysctls()
 	host.LogConfig.Type = "none"
 	setSandboxNamespaces(config, host, sandbox.GetNamespaces())

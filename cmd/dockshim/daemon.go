@@ -1,0 +1,70 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/cri"
+	"github.com/dockshim/dockshim/runtimecm"
+	"github.com/dockshim/dockshim/shim"
+)
+
+// startPatience is how long callers are kept waiting for a Docker that has accepted our
+// connection but is still starting. After that they are told that it is not ready.
+const startPatience = 4 * time.Second
+
+// serve runs the daemon until ctx ends.
+func serve(ctx context.Context, o *options) error {
+	if o.failSwapOn {
+		if err := runtimecm.CheckSwapOff(); err != nil {
+			return err
+		}
+	}
+	o.manager.DockerEndpoint = o.shim.DockerEndpoint
+	manager, err := runtimecm.New(o.manager)
+	if err != nil {
+		return err
+	}
+	listener, err := cri.Listen(ctx, o.endpoint)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	o.shim.Version = describeVersion()
+	runtime, err := shim.New(o.shim)
+	if err != nil {
+		return err
+	}
+	server := cri.NewServer(nil)
+	runtime.Register(server)
+
+	// The background work outlasts the server, as the calls that are draining rely on it.
+	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	loops, ctx := errgroup.WithContext(ctx)
+	loops.Go(func() error { return runtime.Run(background) })
+	loops.Go(func() error {
+		manager.Run(ctx)
+		return nil
+	})
+	loops.Go(func() error {
+		defer stopBackground()
+		select {
+		case <-runtime.Started():
+		case <-time.After(startPatience):
+		case <-ctx.Done():
+			return nil
+		}
+		klog.InfoS("Serving CRI", "endpoint", o.endpoint, "version", o.shim.Version)
+		if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
+			klog.ErrorS(err, "Can't tell systemd that we are ready")
+		}
+		return server.Serve(ctx, listener)
+	})
+	return loops.Wait()
+}

@@ -1,0 +1,80 @@
+//go:build linux
+
+package main
+
+import (
+	"flag"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/runtimecm"
+	"github.com/dockshim/dockshim/shim"
+)
+
+// defaultDockerTimeout ends a call just before the kubelet would give up on it.
+const defaultDockerTimeout = 2*time.Minute - time.Second
+
+// options are the command line's settings.
+type options struct {
+	endpoint   string
+	shim       shim.Config
+	manager    runtimecm.Config
+	failSwapOn bool
+	legacy     legacyOptions
+}
+
+// addFlags spells each flag as cri-dockerd does, where it has one.
+func (o *options) addFlags(command *cobra.Command) {
+	// These describe the node, so the subcommands take them too.
+	flags := command.PersistentFlags()
+	flags.StringVar(&o.endpoint, "container-runtime-endpoint", "unix:///run/dockshim.sock", "The CRI socket, or fd:// for the one that systemd passes")
+	flags.StringVar(&o.shim.DockerEndpoint, "docker-endpoint", "unix:///var/run/docker.sock", "Docker's socket")
+	flags.StringVar(&o.shim.PauseImage, "pod-infra-container-image", "registry.k8s.io/pause:3.10", "The image of the container that holds a pod's namespaces")
+	flags.StringVar(&o.shim.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "The folder of CNI configs; the first by name is used")
+	flags.StringSliceVar(&o.shim.CNIBinDirs, "cni-bin-dir", []string{"/opt/cni/bin", "/usr/lib/cni"}, "The folders of CNI plugins")
+
+	flags = command.Flags()
+	flags.StringVar(&o.shim.CNICacheDir, "cni-cache-dir", "/var/lib/cni/cache", "The folder of CNI's cached results")
+	flags.StringVar(&o.shim.PodCIDR, "pod-cidr", "", "The node's pod CIDRs, until the kubelet names them")
+	flags.StringVar(&o.shim.StateDir, "state-dir", "/var/lib/dockshim", "The folder of dockshim's records")
+	flags.StringSliceVar(&o.shim.PinnedImages, "pinned-images", nil, "Images, besides the pause image, that garbage collection must spare")
+	flags.DurationVar(&o.shim.PullProgressDeadline, "image-pull-progress-deadline", time.Minute, "Cancel a pull whose download stalls for this long; 0 never does")
+	flags.DurationVar(&o.shim.DockerTimeout, "runtime-request-timeout", defaultDockerTimeout, "The time limit of a call to Docker, but for pulls, streams and grace periods")
+	flags.StringVar(&o.shim.StreamingAddr, "streaming-bind-addr", "127.0.0.1", "The address, and perhaps port, of exec, attach and port-forward streams")
+	o.shim.DockerLogSize = 100 * units.MiB
+	flags.Var((*byteSize)(&o.shim.DockerLogSize), "docker-log-size",
+		"The bound on Docker's own copy of each container's log; no line is lost while dockshim is down for less than it takes to write 60% of this")
+
+	flags.StringVar(&o.manager.Cgroup, "runtime-cgroups", "", "Keep dockerd, its containerd and their helpers in this cgroup")
+	flags.StringVar(&o.manager.MemoryLimit, "runtime-cgroups-memory-limit", "", "The memory limit of that cgroup: a size such as 2GiB, or a share of RAM such as 70%")
+	flags.BoolVar(&o.failSwapOn, "fail-swap-on", false, "Refuse to start on a host with swap")
+
+	logging := flag.NewFlagSet("klog", flag.ContinueOnError)
+	klog.InitFlags(logging)
+	flags.VarP(verbosity{logging.Lookup("v").Value}, "v", "v", "Log more: 2 adds each failed call, and 4 every call")
+	o.legacy.addFlags(flags, &o.shim, logging)
+}
+
+type verbosity struct{ flag.Value }
+
+func (verbosity) Type() string { return "level" }
+
+// byteSize is a flag such as 100MiB.
+type byteSize int64
+
+func (s *byteSize) String() string { return units.BytesSize(float64(*s)) }
+
+func (*byteSize) Type() string { return "size" }
+
+func (s *byteSize) Set(text string) error {
+	if strings.HasSuffix(text, "i") {
+		text += "B" // As Kubernetes writes it.
+	}
+	bytes, err := units.RAMInBytes(text)
+	*s = byteSize(bytes)
+	return err
+}

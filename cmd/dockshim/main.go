@@ -1,0 +1,51 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	err := newCommand().ExecuteContext(ctx)
+	stop()
+	klog.Flush()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "dockshim:", err)
+		os.Exit(1)
+	}
+}
+
+func newCommand() *cobra.Command {
+	var o options
+	command := &cobra.Command{
+		Use:           "dockshim",
+		Short:         "A Kubernetes CRI runtime over Docker Engine",
+		Long:          "dockshim serves the Kubernetes container runtime interface on a unix socket, and runs pods on Docker Engine.",
+		Version:       describeVersion(),
+		Args:          cobra.NoArgs,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if o.legacy.buildInfo {
+				_, err := fmt.Fprint(command.OutOrStdout(), describeBuild())
+				return err
+			}
+			if err := o.legacy.apply(command.Flags()); err != nil {
+				return err
+			}
+			return serve(command.Context(), &o)
+		},
+	}
+	command.SetVersionTemplate("dockshim {{.Version}}\n")
+	o.addFlags(command)
+	return command
+}

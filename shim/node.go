@@ -1,0 +1,108 @@
+package shim
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/opencontainers/selinux/go-selinux"
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+// What this node can do. All of it may be asked only once the mirror has connected.
+
+const (
+	// legacyHandler is cri-dockerd's name for the default runtime.
+	legacyHandler = "docker"
+
+	maxSeccompProfile = 4 << 20
+	appArmorProfiles  = "/sys/kernel/security/apparmor/profiles"
+)
+
+func (s *service) cgroupDriver() cgroup.Driver {
+	if s.engine.Daemon().CgroupDriver == string(cgroup.Systemd) {
+		return cgroup.Systemd
+	}
+	return cgroup.Cgroupfs
+}
+
+// runtimeFor returns the Docker runtime behind a RuntimeClass handler.
+func (s *service) runtimeFor(field, handler string) (string, error) {
+	daemon := s.engine.Daemon()
+	if _, known := daemon.Runtimes[handler]; known {
+		return handler, nil
+	}
+	if handler == "" || handler == legacyHandler {
+		return daemon.DefaultRuntime, nil
+	}
+	return "", fmt.Errorf("%s: Docker has no runtime %q: %w", field, handler, errdefs.ErrInvalidArgument)
+}
+
+func (s *service) nodeFor(runtime string) translate.Node {
+	daemon := s.engine.Daemon()
+	if daemon.MinOOMScore > translate.SandboxOOMScore {
+		s.warnOOMScore.Do(func() {
+			klog.Warningf("dockerd lacks CAP_SYS_RESOURCE: OOM scores below %d are raised to that", daemon.MinOOMScore)
+		})
+	}
+	return translate.Node{
+		Seccomp:             daemon.Seccomp,
+		SeccompOffByDefault: daemon.SeccompOffByDefault,
+		AppArmor:            daemon.AppArmor,
+		SELinuxInKernel:     selinux.GetEnabled(),
+		SELinuxInDocker:     daemon.SELinux,
+		SwapLimit:           daemon.SwapLimit,
+		CDI:                 daemon.CDI,
+		ImageMounts:         daemon.ImageMounts,
+		ReadOnlyModes:       daemon.ReadOnlyModes,
+		RecursiveReadOnly:   daemon.Runtimes[runtime].RecursiveReadOnly && kernelHasRecursiveReadOnly(),
+		SystemdProperties:   daemon.Annotations && s.cgroups.V2() && s.cgroupDriver() == cgroup.Systemd,
+		MinOOMScore:         daemon.MinOOMScore,
+	}
+}
+
+// kernelHasRecursiveReadOnly asks for no change to no mount, which only an old kernel doesn't understand.
+func kernelHasRecursiveReadOnly() bool {
+	return unix.MountSetattr(-1, "", 0, &unix.MountAttr{}) != unix.ENOSYS
+}
+
+// loadProfiles finds the security profiles that a request names, and returns seccomp's file, if any.
+func (s *service) loadProfiles(security translate.SecurityContext) ([]byte, error) {
+	if len(translate.SELinuxLabels(security)) > 0 && !selinux.GetEnabled() {
+		s.warnSELinux.Do(func() { klog.Warning("The kernel runs without SELinux: pods' SELinux labels have no effect") })
+	}
+	if name := translate.AppArmorName(security); name != "" {
+		// Where the list can't be read, the start will tell.
+		if loaded, err := os.ReadFile(appArmorProfiles); err == nil && !strings.Contains("\n"+string(loaded), "\n"+name+" (") {
+			return nil, fmt.Errorf("linux.security_context.apparmor: profile %q is not loaded: %w", name, errdefs.ErrInvalidArgument)
+		}
+	}
+	path := translate.SeccompProfile(security).GetLocalhostRef()
+	if path == "" {
+		return nil, nil
+	}
+	text, err := readSmallFile(path, maxSeccompProfile)
+	if err != nil {
+		return nil, fmt.Errorf("linux.security_context.seccomp: %w: %w", err, errdefs.ErrInvalidArgument)
+	}
+	return text, nil
+}
+
+// readSmallFile neither waits on a pipe nor reads a device for ever.
+func readSmallFile(path string, limit int64) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > limit {
+		return nil, fmt.Errorf("%s is not a regular file of at most %d bytes", path, limit)
+	}
+	return io.ReadAll(io.LimitReader(file, limit))
+}

@@ -1,0 +1,90 @@
+package shim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/mirror"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+// What follows from a change in Docker follows here, whether we caused it, someone else did, or
+// it happened while we were away.
+
+const upkeepInterval = 10 * time.Second
+
+// Settle implements mirror.Observer.
+func (s *service) Settle(before, after *translate.Object) {
+	if before == nil && after.Damage != nil {
+		klog.ErrorS(after.Damage, "Can't read a container's record; going by its name and other labels", "id", after.ID)
+	}
+	var err error
+	switch {
+	case after == nil && before.Container != nil:
+		s.logs.Forget(before.ID)
+		err = errors.Join(unlinkLegacyLog(before), s.resources.remove(before.ID))
+	case after == nil:
+	case after.Sandbox != nil:
+		err = s.adopt(after)
+	case after.Running():
+		err = s.followLog(after)
+	case after.Exited():
+		err = s.finishLog(after)
+	}
+	if err != nil {
+		klog.ErrorS(err, "Can't keep up with a container", "id", cmp.Or(after, before).ID)
+	}
+}
+
+// Changed implements mirror.Observer.
+func (s *service) Changed(before, after *translate.Object) {
+	s.announceChange(before, after)
+}
+
+// Connected implements mirror.Observer.
+func (s *service) Connected(snapshot *mirror.Snapshot) {
+	s.logs.Prune(func(id string) bool { return s.mirror.LastKnown().Object(id) != nil })
+	s.adoptOrphans(snapshot)
+	s.probes.strays.Store(true)
+	select {
+	case s.reconnected <- struct{}{}:
+	default:
+	}
+}
+
+// upkeep does what no call waits for.
+func (s *service) upkeep(ctx context.Context) error {
+	ticks := time.NewTicker(upkeepInterval)
+	defer ticks.Stop()
+	for {
+		var errs []error
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticks.C:
+			if _, err := s.mirror.Snapshot(); err != nil {
+				continue
+			}
+		case <-s.reconnected:
+			// A crash may have come between a start and these.
+			for _, c := range s.mirror.LastKnown().Containers {
+				if c.Running() {
+					errs = append(errs, s.applyExtraLimits(ctx, c))
+				}
+			}
+		}
+		s.forgetAccounts()
+		for id := range s.resources.all() {
+			if s.mirror.LastKnown().Object(id) == nil {
+				errs = append(errs, s.resources.remove(id))
+			}
+		}
+		if err := errors.Join(append(errs, s.sweepProbes(ctx))...); err != nil && ctx.Err() == nil {
+			klog.ErrorS(err, "Upkeep failed")
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package shim
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+// The files in /etc that Docker would supply, were the pod's network Docker's. A mount in a
+// container's config, such as the kubelet's /etc/hosts, takes the place of ours.
+const (
+	hostnameFile = "hostname"
+	hostsFile    = "hosts"
+	resolvFile   = "resolv.conf"
+)
+
+func (s *service) podFilesDir(id string) string { return filepath.Join(s.statePath("etc"), id) }
+
+func (s *service) writePodFiles(pause *translate.Object, dns *runtimeapi.DNSConfig) error {
+	hosts, hostsErr := nodeFile(hostsFile)
+	resolv, resolvErr := translate.ResolvConf(dns), error(nil)
+	if dns == nil {
+		resolv, resolvErr = nodeFile(resolvFile)
+	}
+	dir := s.podFilesDir(pause.ID)
+	err := errors.Join(hostsErr, resolvErr, os.MkdirAll(dir, 0o700))
+	for name, text := range map[string][]byte{hostnameFile: []byte(pause.Hostname + "\n"), hostsFile: hosts, resolvFile: resolv} {
+		if path := filepath.Join(dir, name); err == nil {
+			// Any user in the pod must be able to read it, whatever our umask.
+			err = errors.Join(os.WriteFile(path, text, 0o600), os.Chmod(path, 0o644))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("write the pod's /etc files: %w", err)
+	}
+	return nil
+}
+
+// podFiles maps each file's path in a container to its path on the node.
+func (s *service) podFiles(pause *translate.Object) map[string]string {
+	if pause.Adopted {
+		return nil // Docker has its files, and shares them itself.
+	}
+	files := map[string]string{}
+	for _, name := range []string{hostnameFile, hostsFile, resolvFile} {
+		files[filepath.Join("/etc", name)] = filepath.Join(s.podFilesDir(pause.ID), name)
+	}
+	return files
+}
+
+func nodeFile(name string) ([]byte, error) {
+	text, err := os.ReadFile(filepath.Join("/etc", name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return text, err
+}

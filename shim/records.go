@@ -1,0 +1,90 @@
+package shim
+
+import (
+	"maps"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/state"
+)
+
+// records is a state.Store with a copy in memory, so that reads do no I/O. A record is never
+// changed, only replaced.
+type records[T proto.Message] struct {
+	store *state.Store[T]
+
+	mu         sync.RWMutex
+	byID       map[string]T
+	unreadable map[string]error
+}
+
+func openRecords[T proto.Message](dir string) (*records[T], error) {
+	store, err := state.Open[T](dir)
+	if err != nil {
+		return nil, err
+	}
+	ids, err := store.IDs()
+	if err != nil {
+		return nil, err
+	}
+	r := &records[T]{store: store, byID: map[string]T{}, unreadable: map[string]error{}}
+	for _, id := range ids {
+		if record, err := store.Load(id); err == nil {
+			r.byID[id] = record
+		} else {
+			klog.ErrorS(err, "Can't read a record", "id", id)
+			r.unreadable[id] = err
+		}
+	}
+	return r, nil
+}
+
+// get returns nil when there is no readable record.
+func (r *records[T]) get(id string) T {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.byID[id]
+}
+
+func (r *records[T]) all() map[string]T {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return maps.Clone(r.byID)
+}
+
+// problems says why each unreadable record is so.
+func (r *records[T]) problems() map[string]error {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return maps.Clone(r.unreadable)
+}
+
+// put makes a record durable, and then visible.
+func (r *records[T]) put(id string, record T) error {
+	if err := r.store.Save(id, record); err != nil {
+		return err
+	}
+	r.remember(id, record)
+	return nil
+}
+
+// remember makes a record visible without storing it.
+func (r *records[T]) remember(id string, record T) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.byID[id] = record
+	delete(r.unreadable, id)
+}
+
+func (r *records[T]) remove(id string) error {
+	if err := r.store.Remove(id); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.byID, id)
+	delete(r.unreadable, id)
+	return nil
+}

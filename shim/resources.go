@@ -1,0 +1,86 @@
+package shim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/containerd/errdefs"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/translate"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// UpdateContainerResources changes the limits that it names, and keeps the rest.
+func (s *service) UpdateContainerResources(ctx context.Context, r *runtimeapi.UpdateContainerResourcesRequest) (*runtimeapi.UpdateContainerResourcesResponse, error) {
+	if r.GetWindows() != nil {
+		return nil, fmt.Errorf("windows: not supported: this is a Linux node: %w", errdefs.ErrFailedPrecondition)
+	}
+	c, err := s.findContainer(r.GetContainerId())
+	if err != nil {
+		return nil, err
+	}
+	release, err := s.locks.acquire(ctx, c.ID, exclusive)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+
+	merged, limits, err := translate.UpdateResources(s.resourcesOf(c), r.GetLinux(), s.nodeFor(c.Runtime))
+	if err != nil {
+		return nil, err
+	}
+	if err := s.cgroups.CheckLimits(extraLimits(merged)); err != nil {
+		return nil, err
+	}
+	// The record comes last: until the status shows the new limits, the kubelet keeps asking for them.
+	if err := s.engine.UpdateContainer(ctx, c.ID, limits); err != nil {
+		return nil, err
+	}
+	if err := s.writeExtraLimits(ctx, c, merged); err != nil {
+		return nil, err
+	}
+	return &runtimeapi.UpdateContainerResourcesResponse{}, s.resources.put(c.ID, &pb.ResourcesRecord{Resources: merged})
+}
+
+// resourcesOf is what was asked for, never a value converted back from the kernel's.
+func (s *service) resourcesOf(c *translate.Object) *runtimeapi.LinuxContainerResources {
+	if updated := s.resources.get(c.ID); updated != nil {
+		return updated.GetResources()
+	}
+	return c.Container.GetResources()
+}
+
+// extraLimits are those that Docker's API has no field for. We write them to the cgroup ourselves,
+// after the start and again after each update, which resets some.
+func extraLimits(r *runtimeapi.LinuxContainerResources) cgroup.Limits {
+	limits := cgroup.Limits{Unified: r.GetUnified(), Hugepages: map[string]uint64{}}
+	for _, pages := range r.GetHugepageLimits() {
+		limits.Hugepages[pages.GetPageSize()] = pages.GetLimit()
+	}
+	return limits
+}
+
+func (s *service) applyExtraLimits(ctx context.Context, c *translate.Object) error {
+	release, err := s.locks.acquire(ctx, c.ID, exclusive)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return s.writeExtraLimits(ctx, c, s.resourcesOf(c))
+}
+
+func (s *service) writeExtraLimits(ctx context.Context, c *translate.Object, r *runtimeapi.LinuxContainerResources) error {
+	err := s.cgroups.ApplyLimits(ctx, s.cgroupDriver(), s.cgroupOf(c), extraLimits(r))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // It isn't running.
+	}
+	return err
+}
+
+func (s *service) cgroupOf(o *translate.Object) string {
+	return cgroup.ContainerPath(s.cgroupDriver(), o.CgroupParent, o.ID)
+}

@@ -1,0 +1,190 @@
+// Package shim implements CRI's RuntimeService and ImageService over Docker: what each call does,
+// in what order, and under which lock.
+//
+//   - Writes go to Docker, and update the mirror before they return. Reads come from the mirror.
+//   - Each pod has one lock: exclusive to run, stop or remove its sandbox, shared to create or
+//     start a container in it. Reads and grace periods hold none.
+//   - What must be undone is recorded before it is done, and one idempotent teardown undoes it.
+//     So a crash at any step leaves an ordinary NOTREADY sandbox, and there is no recovery code.
+package shim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/logs"
+	"github.com/dockshim/dockshim/internal/mirror"
+	"github.com/dockshim/dockshim/internal/network"
+	"github.com/dockshim/dockshim/internal/stream"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// Config holds a Shim's settings. Each is described by the flag of the same name.
+type Config struct {
+	Version  string // dockshim's own, for `crictl info`.
+	StateDir string
+
+	DockerEndpoint string
+	DockerTimeout  time.Duration
+	DockerLogSize  int64
+
+	PauseImage           string
+	PinnedImages         []string
+	PullProgressDeadline time.Duration
+
+	CNIConfDir  string
+	CNIBinDirs  []string
+	CNICacheDir string
+	PodCIDR     string // In force until the kubelet names one.
+
+	StreamingAddr string
+	CRIDockerdDir string
+
+	// ObserveDocker and ObserveCNI, if set, are told of each finished call.
+	ObserveDocker, ObserveCNI func(operation string, took time.Duration, err error)
+}
+
+// Shim is a CRI runtime.
+type Shim struct {
+	service *service
+}
+
+type service struct {
+	runtimeapi.UnimplementedRuntimeServiceServer
+	runtimeapi.UnimplementedImageServiceServer
+
+	config     Config
+	pinned     map[string]bool
+	logOptions map[string]string
+
+	engine  *docker.Client
+	mirror  *mirror.Mirror
+	network *network.Network
+	logs    *logs.Copier
+	streams *stream.Server
+	cgroups *cgroup.Host
+
+	stateLock *os.File
+	sandboxes *records[*pb.SandboxRecord]
+	resources *records[*pb.ResourcesRecord]
+	node      *records[*pb.NodeRecord]
+
+	locks    locks
+	events   eventHub
+	accounts accountCache
+	probes   probes
+	// reconnected wakes the upkeep that follows each connection to Docker.
+	reconnected chan struct{}
+
+	warnOOMScore, warnSELinux sync.Once
+}
+
+// New opens the state folder, which no other Shim may be using, and the streaming port.
+// It doesn't need Docker to be up.
+func New(config Config) (*Shim, error) {
+	s := &service{config: config, reconnected: make(chan struct{}, 1)}
+	var err error
+	if s.pinned, err = pinnedNames(config); err != nil {
+		return nil, err
+	}
+	if _, err = parseCIDRs(config.PodCIDR); err != nil {
+		return nil, err
+	}
+	if s.logOptions, err = logs.DriverOptions(config.DockerLogSize); err != nil {
+		return nil, err
+	}
+	if s.engine, err = docker.New(config.DockerEndpoint, config.DockerTimeout, config.ObserveDocker); err != nil {
+		return nil, err
+	}
+	if s.cgroups, err = cgroup.Detect(); err != nil {
+		return nil, err
+	}
+	if err = s.openState(); err == nil {
+		s.streams, err = stream.New(config.StreamingAddr, s.engine, s.cgroups, s)
+	}
+	if err != nil {
+		_ = s.stateLock.Close()
+		return nil, err
+	}
+	s.mirror = mirror.New(s.engine, s)
+	s.network = network.New(network.Options{
+		ConfDir: config.CNIConfDir, BinDirs: config.CNIBinDirs, CacheDir: config.CNICacheDir, Observe: config.ObserveCNI,
+	})
+	return &Shim{service: s}, nil
+}
+
+// Register adds RuntimeService and ImageService to a server.
+func (s *Shim) Register(server grpc.ServiceRegistrar) {
+	runtimeapi.RegisterRuntimeServiceServer(server, s.service)
+	runtimeapi.RegisterImageServiceServer(server, s.service)
+}
+
+// Started is closed once Run has either caught up with Docker or found it away. Serving only from
+// then on spares callers a moment of Unavailable at each restart.
+func (s *Shim) Started() <-chan struct{} { return s.service.mirror.Tried() }
+
+// Run does the background work until ctx ends. Pods keep running after it returns.
+func (s *Shim) Run(ctx context.Context) error {
+	defer s.service.stateLock.Close()
+	loops, ctx := errgroup.WithContext(ctx)
+	for _, run := range []func(context.Context) error{
+		s.service.mirror.Run, s.service.logs.Run, s.service.streams.Run, s.service.upkeep,
+	} {
+		loops.Go(func() error { return run(ctx) })
+	}
+	return loops.Wait()
+}
+
+func (s *service) openState() (err error) {
+	// Docker takes only absolute paths for the files that we bind into containers.
+	if s.config.StateDir, err = filepath.Abs(s.config.StateDir); err != nil {
+		return err
+	}
+	if s.stateLock, err = lockDir(s.config.StateDir); err != nil {
+		return fmt.Errorf("state folder %s: %w", s.config.StateDir, err)
+	}
+	if s.sandboxes, err = openRecords[*pb.SandboxRecord](s.statePath("sandboxes")); err != nil {
+		return err
+	}
+	if s.resources, err = openRecords[*pb.ResourcesRecord](s.statePath("resources")); err != nil {
+		return err
+	}
+	if s.node, err = openRecords[*pb.NodeRecord](s.statePath("node")); err != nil {
+		return err
+	}
+	s.logs, err = logs.New(s.statePath("logs"))
+	return err
+}
+
+func (s *service) statePath(name string) string { return filepath.Join(s.config.StateDir, name) }
+
+// lockDir holds a folder until the file is closed or the process ends.
+func lockDir(dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		err = errors.New("another dockshim is already running on it")
+	}
+	if err != nil {
+		_ = folder.Close()
+		return nil, err
+	}
+	return folder, nil
+}
