@@ -68,7 +68,7 @@ func (m *model) must(err error) {
 }
 
 func (*model) Settle(_, _ *translate.Object)               {}
-func (*model) Connected(context.Context, *mirror.Snapshot) {}
+func (*model) Connected(*mirror.Snapshot) {}
 
 // Changed checks that no answer overwrites a newer one, and that nothing comes back from the dead.
 func (m *model) Changed(before, after *translate.Object) {
