@@ -161,8 +161,6 @@ func TestEveryAttemptHasStats(t *testing.T) {
 	stream, err := node.Runtime.StreamContainerStats(t.Context(), &runtimeapi.StreamContainerStatsRequest{Filter: inPod})
 	testnode.Must(t, err)
 	streamed := drainList(t, stream, (*runtimeapi.StreamContainerStatsResponse).GetContainerStats)
-		streamed = append(streamed, r.GetContainerStats()...)
-	})
 	for source, all := range map[string][]*runtimeapi.ContainerStats{"list": list(inPod), "stream": streamed, "pod": podStatsOf(t, pod.ID).GetContainers()} {
 		attempts := map[string]uint32{}
 		for _, s := range all {
