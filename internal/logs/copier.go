@@ -152,6 +152,11 @@ func (c *Copier) Forget(id string) {
 	delete(c.tails, id)
 	c.mu.Unlock()
 	if t != nil {
+		// After `docker rm -f` no exit is seen, but the last lines are in the file that we hold.
+		ctx, cancel := context.WithTimeout(context.Background(), retryDelay)
+		defer cancel()
+		t.exited.Store(true)
+		_ = t.drain(ctx)
 		t.stop()
 	}
 	if err := c.cursors.Remove(id); err != nil {

@@ -85,6 +85,10 @@ func TestAContainersLifeAcrossRestarts(t *testing.T) {
 	docker.printLines(5)
 	awaitCopied(t, job, docker)
 
+	must(t, c.tail(job).locked(t.Context(), func() error { // docker rm -f
+		docker.printLines(5)
+		return os.RemoveAll(job.SourceDir)
+	}))
 	c.Prune(func(string) bool { return false })
 	wantCopied(t, job, docker)
 	if left, _ := os.ReadDir(stateDir); len(left) > 0 || descriptors(t, t.Name()) > 0 {

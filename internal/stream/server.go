@@ -39,9 +39,9 @@ const (
 
 // Target is a running container.
 type Target struct {
-	ID, Cgroup            string
-	Pid                   int
-	TTY, Stdin, StdinOnce bool
+	ID, Cgroup string
+	Pid        int
+	TTY, Stdin bool
 }
 
 // Locator resolves the ids in requests.
