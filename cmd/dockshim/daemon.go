@@ -11,6 +11,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/cri"
+	"github.com/dockshim/dockshim/internal/admin"
+	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
 )
@@ -43,6 +45,7 @@ func serve(ctx context.Context, o *options) error {
 	}
 	server := cri.NewServer(nil)
 	runtime.Register(server)
+	pb.RegisterAdminServer(server, admin.NewService(o.shim, runtime, manager))
 
 	// The background work outlasts the server, as the calls that are draining rely on it.
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))

@@ -47,5 +47,6 @@ func newCommand() *cobra.Command {
 	}
 	command.SetVersionTemplate("dockshim {{.Version}}\n")
 	o.addFlags(command)
+	command.AddCommand(newStatusCommand(&o), newDoctorCommand(&o))
 	return command
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/dockertest"
 	pb "github.com/dockshim/dockshim/proto"
+	"github.com/dockshim/dockshim/shim"
 )
 
 func wantFinding(t *testing.T, got *pb.Finding, level pb.Finding_Level, detail string) {
@@ -25,7 +26,7 @@ func wantFinding(t *testing.T, got *pb.Finding, level pb.Finding_Level, detail s
 
 func TestCheckDocker(t *testing.T) {
 	check := func(endpoint string) []*pb.Finding {
-		return Node{DockerEndpoint: endpoint, PauseImage: "pause:1"}.checkDocker(t.Context())
+		return checkDocker(t.Context(), shim.Config{DockerEndpoint: endpoint, PauseImage: "pause:1"})
 	}
 	findings := check(dockertest.New(t, dockertest.Options{ContainerdStore: true}).Endpoint())
 	wantFinding(t, findings[0], pb.Finding_OK, "containerd image store")
@@ -45,8 +46,8 @@ func TestCheckDriver(t *testing.T) {
 
 func TestCheckCNI(t *testing.T) {
 	dir := t.TempDir()
-	node := Node{CNIConfDir: dir, CNIBinDirs: []string{dir}}
-	wantFinding(t, node.checkCNI(), pb.Finding_FAIL, "no CNI config")
+	config := shim.Config{CNIConfDir: dir, CNIBinDirs: []string{dir}}
+	wantFinding(t, checkCNI(config), pb.Finding_FAIL, "no CNI config")
 	for _, step := range []struct {
 		file, text string
 		level      pb.Finding_Level
@@ -60,7 +61,7 @@ func TestCheckCNI(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(dir, step.file), []byte(step.text), 0o755); err != nil {
 			t.Fatal(err)
 		}
-		wantFinding(t, node.checkCNI(), step.level, step.detail)
+		wantFinding(t, checkCNI(config), step.level, step.detail)
 	}
 }
 

@@ -16,23 +16,16 @@ import (
 	"github.com/dockshim/dockshim/internal/network"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
+	"github.com/dockshim/dockshim/shim"
 )
 
 // checkTimeout bounds each call to Docker or iptables: a hang is a finding too.
 const checkTimeout = 20 * time.Second
 
-// Node holds the settings that a node is checked against.
-type Node struct {
-	DockerEndpoint string
-	PauseImage     string
-	CNIConfDir     string
-	CNIBinDirs     []string
-}
-
-// Check looks at all that pods need. It makes connections of its own, so it needs no daemon, and disturbs none.
-func (n Node) Check(ctx context.Context) []*pb.Finding {
-	return slices.Concat(n.checkDocker(ctx), []*pb.Finding{
-		checkCgroups(), n.checkCNI(), checkForwarding(ctx), checkSwap(), checkCapabilities(),
+// Check looks at all that pods need under a config. It makes connections of its own, so it needs no daemon.
+func Check(ctx context.Context, config shim.Config) []*pb.Finding {
+	return slices.Concat(checkDocker(ctx, config), []*pb.Finding{
+		checkCgroups(), checkCNI(config), checkForwarding(ctx), checkSwap(), checkCapabilities(),
 	})
 }
 
@@ -56,9 +49,9 @@ func (c check) fail(detail, remedy string) *pb.Finding {
 	return &pb.Finding{Check: string(c), Level: pb.Finding_FAIL, Detail: detail, Remedy: remedy}
 }
 
-func (n Node) checkDocker(ctx context.Context) []*pb.Finding {
+func checkDocker(ctx context.Context, config shim.Config) []*pb.Finding {
 	const c check = "docker"
-	engine, err := docker.New(n.DockerEndpoint, checkTimeout, nil)
+	engine, err := docker.New(config.DockerEndpoint, checkTimeout, nil)
 	if err != nil {
 		return []*pb.Finding{c.fail(err.Error(), "set --docker-endpoint to an address such as unix:///var/run/docker.sock")}
 	}
@@ -67,10 +60,10 @@ func (n Node) checkDocker(ctx context.Context) []*pb.Finding {
 		return []*pb.Finding{c.fail(err.Error(), "start Docker 20.10 or later (systemctl start docker), or set --docker-endpoint")}
 	}
 	return []*pb.Finding{
-		c.ok(fmt.Sprintf("Docker %s, API %s, %s image store", daemon.Version, daemon.APIVersion, imageStore(daemon))),
+		c.ok(fmt.Sprintf("Docker %s, API %s, %s image store", daemon.Version, daemon.APIVersion, imageStore(daemon.ContainerdStore, daemon.StorageDriver))),
 		checkDriver(cgroup.Driver(daemon.CgroupDriver), cgroup.SystemdRuns()),
 		checkLiveRestore(daemon),
-		n.checkPauseImage(ctx, engine),
+		checkPauseImage(ctx, engine, config.PauseImage),
 	}
 }
 
@@ -100,14 +93,14 @@ func checkLiveRestore(daemon *docker.Daemon) *pb.Finding {
 	return c.warn("off: a restart of Docker ends every pod", `set "live-restore": true in /etc/docker/daemon.json, then systemctl reload docker`)
 }
 
-func (n Node) checkPauseImage(ctx context.Context, engine *docker.Client) *pb.Finding {
+func checkPauseImage(ctx context.Context, engine *docker.Client, image string) *pb.Finding {
 	const c check = "pause image"
-	_, err := engine.InspectImage(ctx, n.PauseImage)
+	_, err := engine.InspectImage(ctx, image)
 	switch {
 	case err == nil:
-		return c.ok(n.PauseImage)
+		return c.ok(image)
 	case errdefs.IsNotFound(err):
-		return c.warn(n.PauseImage+" is absent: the first pod must pull it", "docker pull "+n.PauseImage+", or docker load it if the node is offline")
+		return c.warn(image+" is absent: the first pod must pull it", "docker pull "+image+", or docker load it if the node is offline")
 	}
 	return c.fail(err.Error(), "set --pod-infra-container-image to a name that docker image inspect accepts")
 }
@@ -125,13 +118,13 @@ func checkCgroups() *pb.Finding {
 	return c.warn("v1, which recent kubelets refuse by default", toV2+", or set the kubelet's failCgroupV1: false")
 }
 
-func (n Node) checkCNI() *pb.Finding {
+func checkCNI(config shim.Config) *pb.Finding {
 	const c check = "CNI"
-	status := network.New(network.Options{ConfDir: n.CNIConfDir, BinDirs: n.CNIBinDirs}).Status()
+	status := network.New(network.Options{ConfDir: config.CNIConfDir, BinDirs: config.CNIBinDirs}).Status()
 	switch {
 	case !status.Ready():
 		return c.fail(status.Problem.Error(), fmt.Sprintf("install a network add-on, or put a config in %s and its plugins in %s; "+
-			"until then only host-network pods run", n.CNIConfDir, strings.Join(n.CNIBinDirs, " or ")))
+			"until then only host-network pods run", config.CNIConfDir, strings.Join(config.CNIBinDirs, " or ")))
 	case status.Problem != nil:
 		return c.warn(fmt.Sprintf("using %s, after passing over %v", status.File, status.Problem), "mend or remove what was passed over")
 	}

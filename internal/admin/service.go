@@ -9,76 +9,63 @@ import (
 	"context"
 	"time"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
 	"github.com/dockshim/dockshim/internal/cgroup"
-	"github.com/dockshim/dockshim/internal/docker"
-	"github.com/dockshim/dockshim/internal/mirror"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
+	"github.com/dockshim/dockshim/shim"
 )
 
-// Service is the admin API of a daemon. Every field must be set.
+// Service is the admin API of a daemon.
 type Service struct {
 	pb.UnimplementedAdminServer
 
-	Version string
-	Node    Node
-	Engine  *docker.Client
-	Mirror  *mirror.Mirror
-	Runtime runtimeapi.RuntimeServiceServer
-	Manager *runtimecm.Manager
-	Cgroups *cgroup.Host
+	config  shim.Config
+	shim    *shim.Shim
+	manager *runtimecm.Manager
+}
+
+// NewService reports on a Shim, made with that config, and on a Manager.
+func NewService(config shim.Config, shim *shim.Shim, manager *runtimecm.Manager) *Service {
+	return &Service{config: config, shim: shim, manager: manager}
 }
 
 // Status describes the daemon from its memory, /proc and the cgroups. It never waits for Docker.
-func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
-	status := &pb.StatusResponse{Version: s.Version, CgroupVersion: cgroupVersion(s.Cgroups), Runtime: s.runtimeInfo()}
-	if daemon := s.Engine.Daemon(); daemon != nil {
+func (s *Service) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, error) {
+	cgroups, err := cgroup.Detect()
+	if err != nil {
+		return nil, err
+	}
+	status := &pb.StatusResponse{Version: s.config.Version, CgroupVersion: 1, Runtime: runtimeInfo(s.manager.Status(), cgroups)}
+	if cgroups.V2() {
+		status.CgroupVersion = 2
+	}
+	report := s.shim.Report()
+	if report.DockerAPI != "" {
 		status.Docker = &pb.DockerInfo{
-			Version: daemon.Version, ApiVersion: daemon.APIVersion, ImageStore: imageStore(daemon), CgroupDriver: daemon.CgroupDriver,
+			Version: report.DockerVersion, ApiVersion: report.DockerAPI, CgroupDriver: report.CgroupDriver,
+			ImageStore: imageStore(report.ContainerdStore, report.StorageDriver),
 		}
 	}
-	if confirmed := s.Mirror.ConfirmedAt(); !confirmed.IsZero() {
-		status.MirrorAgeSeconds = new(time.Since(confirmed).Seconds())
+	if !report.ConfirmedAt.IsZero() {
+		status.MirrorAgeSeconds = new(time.Since(report.ConfirmedAt).Seconds())
 	}
-	var err error
-	if status.Counts, err = s.count(ctx); err != nil {
-		status.CountsError = err.Error()
+	if report.Outage != nil {
+		status.CountsError = report.Outage.Error()
+	} else {
+		status.Counts = &pb.Counts{
+			Pods: int32(report.Pods), ReadyPods: int32(report.ReadyPods),
+			Containers: int32(report.Containers), RunningContainers: int32(report.RunningContainers),
+		}
 	}
 	return status, nil
 }
 
 // Doctor checks the node.
 func (s *Service) Doctor(ctx context.Context, _ *pb.DoctorRequest) (*pb.DoctorResponse, error) {
-	return &pb.DoctorResponse{Findings: s.Node.Check(ctx)}, nil
+	return &pb.DoctorResponse{Findings: Check(ctx, s.config)}, nil
 }
 
-func (s *Service) count(ctx context.Context) (*pb.Counts, error) {
-	pods, err := s.Runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
-	if err != nil {
-		return nil, err
-	}
-	containers, err := s.Runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{})
-	if err != nil {
-		return nil, err
-	}
-	counts := &pb.Counts{Pods: int32(len(pods.GetItems())), Containers: int32(len(containers.GetContainers()))}
-	for _, pod := range pods.GetItems() {
-		if pod.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY {
-			counts.ReadyPods++
-		}
-	}
-	for _, container := range containers.GetContainers() {
-		if container.GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING {
-			counts.RunningContainers++
-		}
-	}
-	return counts, nil
-}
-
-func (s *Service) runtimeInfo() *pb.RuntimeInfo {
-	status := s.Manager.Status()
+func runtimeInfo(status runtimecm.Status, cgroups *cgroup.Host) *pb.RuntimeInfo {
 	info := &pb.RuntimeInfo{Target: status.Target, Cgroup: status.Cgroup, Notes: status.Notes}
 	for _, p := range status.Processes {
 		info.Processes = append(info.Processes,
@@ -87,7 +74,7 @@ func (s *Service) runtimeInfo() *pb.RuntimeInfo {
 	if status.Cgroup == "" {
 		return info
 	}
-	usage, err := s.Cgroups.Usage(status.Cgroup)
+	usage, err := cgroups.Usage(status.Cgroup)
 	if err != nil {
 		info.Notes = append(info.Notes, "the runtime's usage is unknown: "+err.Error())
 		return info
@@ -99,16 +86,9 @@ func (s *Service) runtimeInfo() *pb.RuntimeInfo {
 	return info
 }
 
-func cgroupVersion(host *cgroup.Host) int32 {
-	if host.V2() {
-		return 2
-	}
-	return 1
-}
-
-func imageStore(daemon *docker.Daemon) string {
-	if daemon.ContainerdStore {
+func imageStore(containerd bool, storageDriver string) string {
+	if containerd {
 		return "containerd"
 	}
-	return daemon.StorageDriver
+	return storageDriver
 }

@@ -1,0 +1,135 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/dockshim/dockshim/internal/admin"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// adminTimeout leaves the daemon's checks time to report a hang of their own.
+const adminTimeout = 90 * time.Second
+
+func newStatusCommand(o *options) *cobra.Command {
+	command := &cobra.Command{Use: "status", Short: "Show the running daemon's Docker, pods and managed processes", Args: cobra.NoArgs}
+	format := addFormatFlag(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		reply, err := ask(command.Context(), o.endpoint, pb.AdminClient.Status, &pb.StatusRequest{})
+		if err != nil {
+			return err
+		}
+		return format.print(command, reply, admin.StatusTable(reply))
+	}
+	return command
+}
+
+func newDoctorCommand(o *options) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that this node can run pods, and say how to mend it",
+		Long: "Check that this node can run pods, and say how to mend it. The exit status is 1 if it cannot.\n\n" +
+			"A running daemon makes the checks, with its own flags. If there is none, or flags for Docker,\n" +
+			"CNI or the pause image are given here, this command makes them.",
+		Args: cobra.NoArgs,
+	}
+	format := addFormatFlag(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		hasOwnFlags := slices.ContainsFunc([]string{"docker-endpoint", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir"}, command.Flags().Changed)
+		findings := diagnose(command.Context(), o, hasOwnFlags)
+		if err := format.print(command, &pb.DoctorResponse{Findings: findings}, admin.DoctorTable(findings)); err != nil {
+			return err
+		}
+		if !admin.PodsCanRun(findings) {
+			return errors.New("pods cannot run on this node")
+		}
+		return nil
+	}
+	return command
+}
+
+func diagnose(ctx context.Context, o *options, hasOwnFlags bool) []*pb.Finding {
+	if hasOwnFlags {
+		return admin.Check(ctx, o.shim)
+	}
+	reply, err := ask(ctx, o.endpoint, pb.AdminClient.Doctor, &pb.DoctorRequest{})
+	if err != nil {
+		return append(admin.Check(ctx, o.shim), &pb.Finding{
+			Check: "daemon", Level: pb.Finding_WARN, Detail: err.Error(),
+			Remedy: "systemctl start dockshim; if it runs, be root and give its --container-runtime-endpoint",
+		})
+	}
+	return append(reply.GetFindings(), &pb.Finding{Check: "daemon", Level: pb.Finding_OK, Detail: "running; these checks are its own"})
+}
+
+// ask makes one call to the daemon's admin API.
+func ask[Request, Reply any](ctx context.Context, endpoint string,
+	method func(pb.AdminClient, context.Context, *Request, ...grpc.CallOption) (*Reply, error), request *Request,
+) (*Reply, error) {
+	socket := strings.TrimPrefix(endpoint, "unix://")
+	if strings.Contains(socket, "://") {
+		return nil, fmt.Errorf("--container-runtime-endpoint=%s: give the socket's path, as in unix:///run/dockshim.sock", endpoint)
+	}
+	conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
+	defer cancel()
+	reply, err := method(pb.NewAdminClient(conn), ctx, request)
+	if err != nil {
+		return nil, fmt.Errorf("no dockshim answers at %s: %s", socket, status.Convert(err).Message())
+	}
+	return reply, nil
+}
+
+// format is the value of --output.
+type format string
+
+func addFormatFlag(command *cobra.Command) *format {
+	f := format("table")
+	command.Flags().VarP(&f, "output", "o", "table or json")
+	return &f
+}
+
+func (f *format) String() string { return string(*f) }
+
+func (*format) Type() string { return "format" }
+
+func (f *format) Set(text string) error {
+	if text != "table" && text != "json" {
+		return errors.New("want table or json")
+	}
+	*f = format(text)
+	return nil
+}
+
+func (f *format) print(command *cobra.Command, reply proto.Message, table string) error {
+	if *f == "table" {
+		_, err := fmt.Fprint(command.OutOrStdout(), table)
+		return err
+	}
+	data, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(reply)
+	if err != nil {
+		return err
+	}
+	// protojson varies its own spacing on purpose.
+	encoder := json.NewEncoder(command.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(json.RawMessage(data))
+}
