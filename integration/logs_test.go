@@ -198,7 +198,7 @@ func TestLogsSurviveRotationsOfBothKindsAndKills(t *testing.T) {
 		time.Sleep(time.Duration(random.IntN(150)) * time.Millisecond)
 		rotated := make(chan error)
 		go func() { rotated <- rotateLog(t, c) }()
-		time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
+		time.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
 		node.Shim.Kill(t)
 		t.Logf("round %d: rotation: %v", round, <-rotated)
 		node.Shim.Start(t, flag)
@@ -279,6 +279,7 @@ func TestLogsOnAFullDiskDelayNoExitAndAreFinishedLater(t *testing.T) {
 }
 
 func TestLogsWorkWhateverDockersDefaultDriver(t *testing.T) {
+	t.Cleanup(func() { testnode.Eventually(t, node.Ready) })
 	// These options are not those of the local driver, and must not reach it.
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{Config: map[string]any{
 		"log-driver": "journald",

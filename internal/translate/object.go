@@ -32,15 +32,15 @@ type Object struct {
 	Reason, Message       string
 	Pid                   int
 
-	CgroupParent          string // As Docker takes it.
-	Runtime               string
-	Hostname              string
-	HostUTS               bool
-	TTY, Stdin, StdinOnce bool
-	StopSignal            runtimeapi.Signal
-	MountLabel            string
-	UpperDir              string // The writable layer, where Docker tells.
-	JSONLogPath           string // An adopted container's log.
+	CgroupParent string // As Docker takes it.
+	Runtime      string
+	Hostname     string
+	HostUTS      bool
+	TTY, Stdin   bool
+	StopSignal   runtimeapi.Signal
+	MountLabel   string
+	UpperDir     string // The writable layer, where Docker tells.
+	JSONLogPath  string // An adopted container's log.
 }
 
 // Running is true of a paused container too.
@@ -72,7 +72,6 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 		Hostname:     config.Hostname,
 		TTY:          config.Tty,
 		Stdin:        config.OpenStdin,
-		StdinOnce:    config.StdinOnce,
 		StopSignal:   signalFromDocker(config.StopSignal),
 		MountLabel:   details.MountLabel,
 		UpperDir:     details.GraphDriver.Data["UpperDir"],
