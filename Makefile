@@ -9,10 +9,13 @@ RUN ?= .
 PKG ?= ./integration
 TESTFLAGS ?=
 
-# For install and package. Without VERSION and COMMIT, the binary tells those of the checkout.
+# For build, install and package.
+VERSION ?= $(shell packaging/version)
+COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null)
 PREFIX ?= /usr/local
+DIST ?= dist
 ARCHES ?= amd64 arm64
-STAMP = $(if $(VERSION),-X main.version=$(VERSION)) $(if $(COMMIT),-X main.commit=$(COMMIT))
+STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 
 # $(call in_node,SET-UPS,PACKAGES)
 in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
@@ -29,7 +32,7 @@ install:
 	packaging/install bin/dockshim '$(PREFIX)' '$(DESTDIR)'
 
 package: build
-	STAMP='$(STAMP)' packaging/package dist $(ARCHES)
+	VERSION='$(VERSION)' STAMP='$(STAMP)' packaging/package '$(DIST)' $(ARCHES)
 
 proto:
 	integration/tools/install protoc
@@ -60,7 +63,7 @@ conformance:
 e2e:
 	$(call in_node,$(DOCKER),./integration/e2e) -v -parallel 8
 
-test-vm: build
+test-vm:
 	integration/vm/run -test.v -test.run '$(RUN)'
 
 # BENCHFLAGS=-help lists the ways to measure less. CRI_DOCKERD=/path/to/cri-dockerd adds that peer.
