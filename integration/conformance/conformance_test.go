@@ -39,11 +39,26 @@ func (s spec) name() string {
 	return strings.Join(append(slices.Clone(s.ContainerHierarchyTexts), s.LeafNodeText), " ")
 }
 
+// message leaves out the dump of a Go value with which a failure may end.
+func (s spec) message() string {
+	lines := strings.Split(s.Failure.Message, "\n")
+	return strings.Join(lines[:min(len(lines), 6)], "\n")
+}
+
 // TestCritest wants every spec to pass but the exceptions, and those not to: the list is exact.
 func TestCritest(t *testing.T) {
 	node.Watch(t)
 	excused := slices.DeleteFunc(exceptions(t), func(e exception) bool { return !e.applies })
-	specs := runCritest(t, excused)
+	var args []string
+	for _, e := range excused {
+		if e.says == "" {
+			args = append(args, "-ginkgo.skip="+e.pattern)
+		}
+	}
+	if *focus != "" {
+		args = append(args, "-ginkgo.focus="+*focus)
+	}
+	specs := runCritest(t, args...)
 	if len(specs) != specsInSuite {
 		t.Fatalf("critest reported %d specs, want %d", len(specs), specsInSuite)
 	}
@@ -58,11 +73,11 @@ func TestCritest(t *testing.T) {
 		case i < 0 && s.State == "passed":
 			passed++
 		case i < 0:
-			t.Errorf("%s: %s\n%s", s.State, s.name(), s.Failure.Message)
+			t.Errorf("%s: %s\n%s", s.State, s.name(), s.message())
 		case s.State == "passed":
 			t.Errorf("passed, though listed as an exception: %s", s.name())
 		case !strings.Contains(s.Failure.Message, excused[i].says):
-			t.Errorf("%s, but not with %q: %s\n%s", s.State, excused[i].says, s.name(), s.Failure.Message)
+			t.Errorf("%s, but not with %q: %s\n%s", s.State, excused[i].says, s.name(), s.message())
 		}
 		if i >= 0 {
 			matched[i]++
@@ -77,23 +92,31 @@ func TestCritest(t *testing.T) {
 	}
 }
 
-func runCritest(t *testing.T, excused []exception) []spec {
-	dir := t.TempDir()
-	// Specs mostly wait, so more of them run at once than a small machine has cores.
-	args := []string{"-parallel=4", "-ginkgo.no-color", "-ginkgo.json-report=" + filepath.Join(dir, "report.json")}
-	for _, e := range excused {
-		if e.says == "" {
-			args = append(args, "-ginkgo.skip="+e.pattern)
+// critest streams over SPDY unless told otherwise.
+func TestCritestOverWebSocket(t *testing.T) {
+	node.Watch(t)
+	const streaming = "Streaming"
+	ran := 0
+	for _, s := range runCritest(t, "-ginkgo.focus="+streaming, "-websocket-exec", "-websocket-attach", "-websocket-portforward") {
+		if !strings.Contains(s.name(), streaming) {
+			continue
+		}
+		if ran++; s.State != "passed" {
+			t.Errorf("%s: %s\n%s", s.State, s.name(), s.message())
 		}
 	}
-	if *focus != "" {
-		args = append(args, "-ginkgo.focus="+*focus)
-	}
+	testnode.Equal(t, "streaming specs", ran, 5)
+}
+
+func runCritest(t *testing.T, args ...string) []spec {
+	dir := t.TempDir()
+	// Specs mostly wait, so more of them run at once than a small machine has cores.
+	args = append(args, "-parallel=4", "-ginkgo.no-color", "-ginkgo.json-report="+filepath.Join(dir, "report.json"))
 	cmd := exec.CommandContext(t.Context(), "critest", args...)
 	cmd.Dir = dir
 	// Its status says only that some spec failed. The report says which.
 	output, err := cmd.CombinedOutput()
-	testnode.WriteFile(t, "/var/log/critest.log", string(output))
+	testnode.WriteFile(t, "/var/log/"+t.Name()+".log", string(output))
 	reports, _ := filepath.Glob(filepath.Join(dir, "report.json"))
 	if len(reports) == 0 {
 		t.Fatalf("critest wrote no report: %v\n%s", err, output)
