@@ -22,6 +22,7 @@ func (s *service) Settle(before, after *translate.Object) {
 	if before == nil && after.Damage != nil {
 		klog.ErrorS(after.Damage, "Can't read a container's record; going by its name and other labels", "id", after.ID)
 	}
+	s.tellStats(before, after)
 	var err error
 	switch {
 	case after == nil && before.Container != nil:
@@ -48,6 +49,7 @@ func (s *service) Changed(before, after *translate.Object) {
 // Connected implements mirror.Observer.
 func (s *service) Connected(snapshot *mirror.Snapshot) {
 	s.logs.Prune(func(id string) bool { return s.mirror.LastKnown().Object(id) != nil })
+	s.layers.connected(s.mirror)
 	s.adoptOrphans(snapshot)
 	s.probes.strays.Store(true)
 	select {

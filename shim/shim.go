@@ -27,8 +27,10 @@ import (
 	"github.com/dockshim/dockshim/internal/logs"
 	"github.com/dockshim/dockshim/internal/mirror"
 	"github.com/dockshim/dockshim/internal/network"
+	"github.com/dockshim/dockshim/internal/state"
 	"github.com/dockshim/dockshim/internal/stream"
 	pb "github.com/dockshim/dockshim/proto"
+	"github.com/dockshim/dockshim/stats"
 )
 
 // Config holds a Shim's settings. Each is described by the flag of the same name.
@@ -75,11 +77,13 @@ type service struct {
 	logs    *logs.Copier
 	streams *stream.Server
 	cgroups *cgroup.Host
+	stats   *stats.Collector
 
 	stateLock *os.File
 	sandboxes *records[*pb.SandboxRecord]
 	resources *records[*pb.ResourcesRecord]
 	node      *records[*pb.NodeRecord]
+	layers    layerStore
 
 	locks    locks
 	events   eventHub
@@ -111,6 +115,10 @@ func New(config Config) (*Shim, error) {
 	if s.cgroups, err = cgroup.Detect(); err != nil {
 		return nil, err
 	}
+	s.layers.engine = s.engine
+	if s.stats, err = stats.NewCollector(&s.layers); err != nil {
+		return nil, err
+	}
 	if err = s.openState(); err == nil {
 		s.streams, err = stream.New(config.StreamingAddr, s.engine, s.cgroups, s)
 	}
@@ -140,7 +148,7 @@ func (s *Shim) Run(ctx context.Context) error {
 	defer s.service.stateLock.Close()
 	loops, ctx := errgroup.WithContext(ctx)
 	for _, run := range []func(context.Context) error{
-		s.service.mirror.Run, s.service.logs.Run, s.service.streams.Run, s.service.upkeep,
+		s.service.mirror.Run, s.service.logs.Run, s.service.streams.Run, s.service.stats.Run, s.service.upkeep,
 	} {
 		loops.Go(func() error { return run(ctx) })
 	}
@@ -162,6 +170,9 @@ func (s *service) openState() (err error) {
 		return err
 	}
 	if s.node, err = openRecords[*pb.NodeRecord](s.statePath("node")); err != nil {
+		return err
+	}
+	if s.layers.records, err = state.Open[*pb.LayerRecord](s.statePath("layers")); err != nil {
 		return err
 	}
 	s.logs, err = logs.New(s.statePath("logs"))

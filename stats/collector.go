@@ -15,11 +15,12 @@
 package stats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
-	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -45,15 +46,18 @@ type Container struct {
 	Process
 	Attributes *runtimeapi.ContainerAttributes
 	PodID      string
-	Resources  *runtimeapi.LinuxContainerResources // as requested
+	FinishedAt time.Time // zero unless it has exited
+	// Resources, if set, returns what is now requested for it.
+	Resources func() *runtimeapi.LinuxContainerResources
 	// LayerDir is the folder of the writable layer, if the runtime names it.
 	LayerDir string
 }
 
-// Pod describes a pod. Its Process is the sandbox, and runs while the pod is ready.
+// Pod describes a pod. Its Process is the sandbox.
 type Pod struct {
 	Process
-	Attributes *runtimeapi.PodSandboxAttributes
+	ID       string
+	Metadata *runtimeapi.PodSandboxMetadata
 	// Parent is the cgroup that holds all of the pod. Without one, the pod's
 	// usage is the sum of its containers'.
 	Parent      string
@@ -81,7 +85,7 @@ type container struct {
 
 type pod struct {
 	Pod
-	meter *meter // nil unless ready, with a cgroup of its own
+	meter *meter // nil unless running, with a cgroup of its own
 }
 
 // NewCollector returns a Collector for this machine's cgroups.
@@ -104,7 +108,10 @@ func newCollector(host *cgroup.Host, store LayerStore) *Collector {
 }
 
 // Run measures writable layers until ctx ends.
-func (c *Collector) Run(ctx context.Context) { c.layers.run(ctx) }
+func (c *Collector) Run(ctx context.Context) error {
+	c.layers.run(ctx)
+	return nil
+}
 
 // SetContainer adds a container, or replaces what is known of it. It does not block.
 func (c *Collector) SetContainer(spec Container) {
@@ -135,7 +142,7 @@ func (c *Collector) SetContainer(spec Container) {
 
 // SetPod adds a pod, or replaces what is known of it. It does not block.
 func (c *Collector) SetPod(spec Pod) {
-	id := spec.Attributes.GetId()
+	id := spec.ID
 	next := &pod{Pod: spec}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -144,7 +151,7 @@ func (c *Collector) SetPod(spec Pod) {
 	} else if old != nil {
 		old.meter.retire()
 	}
-	// Only the ready sandbox reports the pod's cgroup, which earlier ones shared.
+	// Only the running sandbox reports the pod's cgroup, which earlier ones shared.
 	if next.meter == nil && spec.Running && spec.Parent != "" && spec.Parent != "/" {
 		next.meter = &meter{host: c.host, id: id, path: spec.Parent}
 	}
@@ -199,23 +206,26 @@ func (c *Collector) findContainers(ids []string) []*container {
 	return found
 }
 
-func (c *Collector) findPods(ids []string) []podView {
+// findPod takes a pod that it does not know for one whose sandbox is gone.
+func (c *Collector) findPod(id string) podView {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	found := make([]podView, 0, len(ids))
-	for _, id := range ids {
-		if p := c.pods[id]; p != nil {
-			found = append(found, podView{p, c.members[id]})
-		}
+	if p := c.pods[id]; p != nil {
+		return podView{p, c.members[id]}
 	}
-	return found
+	return podView{&pod{}, c.members[id]}
 }
 
+// allPods puts the newest sandbox first.
 func (c *Collector) allPods() []podView {
 	c.mu.RLock()
-	ids := slices.Sorted(maps.Keys(c.pods))
-	c.mu.RUnlock()
-	return c.findPods(ids)
+	defer c.mu.RUnlock()
+	all := make([]podView, 0, len(c.pods))
+	for id, p := range c.pods {
+		all = append(all, podView{p, c.members[id]})
+	}
+	slices.SortFunc(all, func(a, b podView) int { return cmp.Or(b.StartedAt.Compare(a.StartedAt), strings.Compare(a.ID, b.ID)) })
+	return all
 }
 
 // logUnreadable reports a failed read, unless the container has merely exited.

@@ -57,7 +57,9 @@ func (s *fakeStore) Load(id string) SavedLayer {
 func (s *fakeStore) Save(id string, layer SavedLayer) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.saved[id] = layer
+	if s.saved[id] = layer; layer == (SavedLayer{}) {
+		delete(s.saved, id)
+	}
 	return nil
 }
 
@@ -102,16 +104,29 @@ func running(pod, id string) Container {
 }
 
 func exited(c Container) Container {
-	c.Running = false
+	c.Running, c.FinishedAt = false, c.StartedAt.Add(time.Millisecond)
 	return c
 }
 
 func ready(id, parent string) Pod {
 	return Pod{
-		Process:    Process{Name: "k8s_POD_" + id, Image: "pause", Running: true, StartedAt: time.Now(), Cgroup: "/sandbox/" + id},
-		Attributes: &runtimeapi.PodSandboxAttributes{Id: id, Metadata: &runtimeapi.PodSandboxMetadata{Name: "web", Namespace: "default"}},
-		Parent:     parent,
+		Process:  Process{Name: "k8s_POD_" + id, Image: "pause", Running: true, StartedAt: time.Now(), Cgroup: "/sandbox/" + id},
+		ID:       id,
+		Metadata: &runtimeapi.PodSandboxMetadata{Name: "web", Namespace: "default"},
+		Parent:   parent,
 	}
+}
+
+func (r *rig) podStats(ids ...string) []*runtimeapi.PodSandboxStats {
+	pods := make([]*runtimeapi.PodSandboxAttributes, len(ids))
+	for i, id := range ids {
+		pods[i] = &runtimeapi.PodSandboxAttributes{Id: id}
+	}
+	return r.PodStats(pods...)
+}
+
+func (r *rig) start(t *testing.T) {
+	go func() { _ = r.Run(t.Context()) }()
 }
 
 func must(t testing.TB, err error) {
@@ -215,7 +230,7 @@ func TestPodsAreCountedOnce(t *testing.T) {
 	r.SetPod(earlier)
 	for parent, totals := range map[string][2]uint64{"/p": {9e9, 500}, "": {3e9, 300}, "/missing": {3e9, 300}} {
 		r.SetPod(ready("p", parent))
-		pods := r.PodStats("p", "earlier")
+		pods := r.podStats("p", "earlier")
 		linux := pods[0].GetLinux()
 		want(t, "CPU and working set under "+parent,
 			[2]uint64{linux.GetCpu().GetUsageCoreNanoSeconds().GetValue(), linux.GetMemory().GetWorkingSetBytes().GetValue()}, totals)
@@ -225,6 +240,7 @@ func TestPodsAreCountedOnce(t *testing.T) {
 		want(t, "memory of the earlier sandbox", pods[1].GetLinux().GetMemory().GetUsageBytes().GetValue(), 0)
 		r.Remove("p")
 	}
+	want(t, "containers of a pod whose sandbox is gone", len(r.podStats("p")[0].GetLinux().GetContainers()), 3)
 }
 
 func TestRemovalLeavesNothing(t *testing.T) {
@@ -233,19 +249,20 @@ func TestRemovalLeavesNothing(t *testing.T) {
 		r.setCgroup("/p", time.Second, 100)
 		r.setCgroup("/p/c", time.Second, 100)
 		before := openDescriptors(t)
+		r.start(t)
 		var readers sync.WaitGroup
 		for range 200 {
 			r.SetPod(ready("p", "/p"))
 			r.SetContainer(running("p", "c"))
-			r.PodStats("p")
-			readers.Go(func() { r.PodStats("p") })
+			r.podStats("p")
+			readers.Go(func() { r.podStats("p") })
 			r.SetContainer(exited(running("p", "c")))
 			r.Remove("c")
 			r.Remove("p")
 		}
 		readers.Wait()
-		synctest.Wait()
-		want(t, "entries", len(r.containers)+len(r.pods)+len(r.members)+len(r.layers.queue), 0)
+		pass(time.Minute)
+		want(t, "entries", len(r.store.saved)+len(r.containers)+len(r.pods)+len(r.members)+len(r.layers.queue), 0)
 		want(t, "descriptors", openDescriptors(t) <= before, true)
 	})
 }
@@ -255,8 +272,9 @@ func TestSamplesMatchTheirDescriptors(t *testing.T) {
 	r.setCgroup("/p", 1500*time.Millisecond, 510)
 	r.setCgroup("/p/c", 1250*time.Millisecond, 110)
 	pod, twin, c := ready("p", "/p"), ready("twin", "/p"), running("p", "c")
-	pod.Attributes.Metadata.Name, twin.Attributes.Metadata.Name = "a\"\\\n\xff", "a\"\\\n\xff"
+	pod.Metadata.Name, twin.Metadata.Name = "a\"\\\n\xff", "a\"\\\n\xff"
 	c.PID = os.Getpid()
+	twin.StartedAt = time.Unix(1, 0)
 	r.SetPod(pod)
 	r.SetPod(twin)
 	r.SetContainer(c)
@@ -334,7 +352,7 @@ func BenchmarkLists(b *testing.B) {
 	}
 	for name, list := range map[string]func(){
 		"ContainerStats": func() { r.ContainerStats(containers...) },
-		"PodStats":       func() { r.PodStats(pods...) },
+		"PodStats":       func() { r.podStats(pods...) },
 		"PodMetrics":     func() { _, _ = r.PodMetrics(b.Context()) },
 	} {
 		b.Run(name, func(b *testing.B) {

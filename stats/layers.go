@@ -26,15 +26,15 @@ type LayerStore interface {
 	Size(ctx context.Context, id string) (uint64, error)
 	// Load returns what Save was last given for a container, or the zero value.
 	Load(id string) SavedLayer
-	// Save keeps a record across restarts, until the container is removed.
+	// Save keeps a record across restarts. The zero value deletes it.
 	Save(id string, layer SavedLayer) error
 }
 
 // SavedLayer is what cannot be learnt again, or not cheaply, once a container has exited.
 type SavedLayer struct {
 	Dir           string
+	FinishedAt    time.Time // the exit after which it was measured, or zero
 	Bytes, Inodes uint64
-	FinalAt       time.Time // when it was measured after the exit; zero before that
 }
 
 // The pace of the worker. A young container is measured often, at about 0, 2,
@@ -76,10 +76,10 @@ type layer struct {
 
 // layerRun is what the worker needs to know of a container.
 type layerRun struct {
-	running   bool
-	pid       int
-	startedAt time.Time
-	dir       string
+	running, removed      bool
+	pid                   int
+	startedAt, finishedAt time.Time
+	dir                   string
 }
 
 func (l *layer) usage() layerUsage {
@@ -105,29 +105,25 @@ func newLayerWorker(store LayerStore) *layerWorker {
 
 // changed puts a container that has started or exited ahead of all repeats.
 func (w *layerWorker) changed(l *layer, spec Container) {
-	if !spec.Running && spec.StartedAt.IsZero() {
-		return // it has written nothing yet
+	if spec.Running || !spec.StartedAt.IsZero() { // else it has written nothing yet
+		w.hurry(l, layerRun{running: spec.Running, pid: spec.PID, startedAt: spec.StartedAt, finishedAt: spec.FinishedAt, dir: spec.LayerDir})
 	}
+}
+
+// removed has the worker delete the layer's record, so that no save can come after that.
+func (w *layerWorker) removed(l *layer) { w.hurry(l, layerRun{removed: true}) }
+
+func (w *layerWorker) hurry(l *layer, run layerRun) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.dequeue(l)
-	l.run, l.due = layerRun{spec.Running, spec.PID, spec.StartedAt, spec.LayerDir}, time.Time{}
+	if l.version++; l.queued {
+		heap.Remove(&w.queue, l.index)
+	}
+	l.run, l.due = run, time.Time{}
 	heap.Push(&w.queue, l)
 	select {
 	case w.wake <- struct{}{}:
 	default:
-	}
-}
-
-func (w *layerWorker) removed(l *layer) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.dequeue(l)
-}
-
-func (w *layerWorker) dequeue(l *layer) {
-	if l.version++; l.queued {
-		heap.Remove(&w.queue, l.index)
 	}
 }
 
@@ -212,8 +208,12 @@ func (w *layerWorker) measure(ctx context.Context, job *layerJob) time.Duration 
 		job.saved, job.loaded = w.store.Load(job.id), true
 	}
 	saved := job.saved
-	if !job.running && saved.FinalAt.After(job.startedAt) {
-		job.measured.Store(&layerUsage{saved.FinalAt.UnixNano(), saved.Bytes, saved.Inodes})
+	if job.removed {
+		w.save(job.layer, SavedLayer{})
+		return 0
+	}
+	if !job.finishedAt.IsZero() && job.finishedAt.Equal(saved.FinishedAt) {
+		job.measured.Store(&layerUsage{time.Now().UnixNano(), saved.Bytes, saved.Inodes})
 		return 0
 	}
 	dir := job.dir
@@ -237,7 +237,7 @@ func (w *layerWorker) measure(ctx context.Context, job *layerJob) time.Duration 
 	job.measured.Store(&usage)
 	switch age := now.Sub(job.startedAt); {
 	case !job.running:
-		w.save(job.layer, SavedLayer{saved.Dir, usage.bytes, usage.inodes, now})
+		w.save(job.layer, SavedLayer{saved.Dir, job.finishedAt, usage.bytes, usage.inodes})
 		return 0
 	case usage.inodes == 0:
 		return min(max(age*3, walkPeriod), askPeriod)

@@ -22,7 +22,7 @@ func (r *rig) layerBytes(id string) uint64 {
 func TestLayerIsFollowedUntilExit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
-		go r.Run(t.Context())
+		r.start(t)
 		c := running("p", "c")
 		c.LayerDir = t.TempDir()
 		megabytes := func(what string, r *rig, n uint64) { t.Helper(); want(t, "MiB "+what, r.layerBytes("c")>>20, n) }
@@ -47,7 +47,7 @@ func TestLayerIsFollowedUntilExit(t *testing.T) {
 		megabytes("long after the exit", r, 3)
 
 		restarted := &rig{Collector: newCollector(r.host, r.store)}
-		go restarted.Run(t.Context())
+		restarted.start(t)
 		restarted.SetContainer(exited(c))
 		pass(time.Hour)
 		megabytes("from the record", restarted, 3)
@@ -68,7 +68,7 @@ func TestSlowRuntimeIsAskedOnceAndInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		r.store.delay = time.Minute
-		go r.Run(t.Context())
+		r.start(t)
 		for i := range 50 {
 			r.SetContainer(exited(running("p", fmt.Sprint(i))))
 		}
@@ -92,7 +92,7 @@ func TestRepeatsArePacedAndExitsGoFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		r.store.delay = 500 * time.Millisecond
-		go r.Run(t.Context())
+		r.start(t)
 		for i := range 100 {
 			r.SetContainer(running("p", fmt.Sprint(i)))
 		}
@@ -116,7 +116,7 @@ func TestFailedMeasurementIsRetried(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		r.store.err = errors.New("the daemon is down")
-		go r.Run(t.Context())
+		r.start(t)
 		r.SetContainer(exited(running("p", "c")))
 		pass(askPeriod / 2)
 		want(t, "bytes after a failure", r.layerBytes("c"), 0)

@@ -33,7 +33,7 @@ type Sample struct {
 	Value       float64
 }
 
-// Samples reads every ready pod and running container, and gives each value to
+// Samples reads every running pod and container, and gives each value to
 // yield. No two have the same name and labels. It fails only if ctx ends.
 func (c *Collector) Samples(ctx context.Context, yield func(Sample)) error {
 	s := c.newScrape()
@@ -69,7 +69,7 @@ func (c *Collector) PodMetrics(ctx context.Context) ([]*runtimeapi.PodSandboxMet
 		}
 		metrics = nil
 		s.pod(p, add)
-		entry := &runtimeapi.PodSandboxMetrics{PodSandboxId: p.Attributes.GetId(), Metrics: metrics}
+		entry := &runtimeapi.PodSandboxMetrics{PodSandboxId: p.ID, Metrics: metrics}
 		for _, ctr := range p.containers {
 			metrics = nil
 			if s.container(p.pod, ctr, add); metrics != nil {
@@ -125,9 +125,12 @@ func (s *scrape) pod(p podView, yield func(Sample)) {
 }
 
 func (s *scrape) container(p *pod, ctr *container, yield func(Sample)) {
-	row := subject{scrape: s, startedAt: ctr.StartedAt, resources: ctr.Resources, layer: ctr.layer.usage()}
+	row := subject{scrape: s, startedAt: ctr.StartedAt, layer: ctr.layer.usage()}
 	if !row.read(ctr.meter) {
 		return
+	}
+	if ctr.Resources != nil {
+		row.resources = ctr.Resources()
 	}
 	pids, _ := s.host.Procs(row.path) // none if it has just exited
 	for _, pid := range pids {
@@ -139,8 +142,7 @@ func (s *scrape) container(p *pod, ctr *container, yield func(Sample)) {
 
 // labels returns the values for baseLabels.
 func labels(p *pod, container, cgroupPath string, process Process) []string {
-	metadata := p.Attributes.GetMetadata()
-	values := []string{container, cgroupPath, process.Image, process.Name, metadata.GetNamespace(), metadata.GetName()}
+	values := []string{container, cgroupPath, process.Image, process.Name, p.Metadata.GetNamespace(), p.Metadata.GetName()}
 	for i, v := range values {
 		values[i] = strings.ToValidUTF8(v, "\uFFFD")
 	}

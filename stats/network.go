@@ -25,7 +25,7 @@ type netInterface struct {
 
 type traffic struct{ bytes, packets, errors, dropped uint64 }
 
-// readInterfaces returns the counters of a ready pod's own network namespace.
+// readInterfaces returns the counters of a running pod's own network namespace.
 // A pod on the host's network has none: the node's traffic is not its own.
 func readInterfaces(p *pod, buf *[]byte) []netInterface {
 	if !p.Running || p.HostNetwork || p.PID <= 0 {
@@ -33,7 +33,7 @@ func readInterfaces(p *pod, buf *[]byte) []netInterface {
 	}
 	data, err := cgroup.ReadFile("/proc/"+strconv.Itoa(p.PID)+"/net/dev", *buf)
 	if err != nil {
-		logUnreadable(err, p.Attributes.GetId())
+		logUnreadable(err, p.ID)
 		return nil
 	}
 	*buf = data

@@ -22,13 +22,13 @@ func (c *Collector) ContainerStats(ids ...string) []*runtimeapi.ContainerStats {
 	return all
 }
 
-// PodStats returns the stats of those of the pods that it knows, in order.
-func (c *Collector) PodStats(ids ...string) []*runtimeapi.PodSandboxStats {
-	pods := c.findPods(ids)
+// PodStats returns the stats of the pods, in order. One whose sandbox was
+// removed still has the containers that it left.
+func (c *Collector) PodStats(pods ...*runtimeapi.PodSandboxAttributes) []*runtimeapi.PodSandboxStats {
 	all := make([]*runtimeapi.PodSandboxStats, len(pods))
 	l := c.newListing()
 	for i, p := range pods {
-		all[i] = l.pod(p)
+		all[i] = &runtimeapi.PodSandboxStats{Attributes: p, Linux: l.pod(c.findPod(p.GetId()))}
 	}
 	return all
 }
@@ -81,7 +81,7 @@ func (l *listing) layer(size layerUsage) *runtimeapi.FilesystemUsage {
 	return &m.usage
 }
 
-func (l *listing) pod(p podView) *runtimeapi.PodSandboxStats {
+func (l *listing) pod(p podView) *runtimeapi.LinuxPodSandboxStats {
 	linux := &runtimeapi.LinuxPodSandboxStats{Containers: make([]*runtimeapi.ContainerStats, len(p.containers))}
 	sum := reading{at: l.now, Usage: cgroup.Usage{MemoryLimit: cgroup.Unlimited}}
 	var processes uint64
@@ -105,7 +105,7 @@ func (l *listing) pod(p podView) *runtimeapi.PodSandboxStats {
 	linux.Cpu, linux.Memory, linux.Io = &u.cpu, &u.memory, u.io
 	linux.Process = &runtimeapi.ProcessUsage{Timestamp: total.at, ProcessCount: &runtimeapi.UInt64Value{Value: processes}}
 	linux.Network = networkUsage(readInterfaces(p.pod, &l.buf), total.at)
-	return &runtimeapi.PodSandboxStats{Attributes: p.Attributes, Linux: linux}
+	return linux
 }
 
 func (r *reading) add(other *reading) {

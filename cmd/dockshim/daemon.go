@@ -39,17 +39,22 @@ func serve(ctx context.Context, o *options) error {
 	}
 	defer listener.Close()
 	o.shim.Version = describeVersion()
+	observer := o.monitoring.observe(&o.shim)
 	runtime, err := shim.New(o.shim)
 	if err != nil {
 		return err
 	}
-	server := cri.NewServer(nil)
+	server := cri.NewServer(observer)
 	runtime.Register(server)
 	pb.RegisterAdminServer(server, admin.NewService(o.shim, runtime, manager))
 
 	// The background work outlasts the server, as the calls that are draining rely on it.
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopBackground()
 	loops, ctx := errgroup.WithContext(ctx)
+	if err := o.monitoring.start(ctx, loops, runtime, manager); err != nil {
+		return err
+	}
 	loops.Go(func() error { return runtime.Run(background) })
 	loops.Go(func() error {
 		manager.Run(ctx)

@@ -24,6 +24,7 @@ type options struct {
 	shim       shim.Config
 	manager    runtimecm.Config
 	failSwapOn bool
+	monitoring monitoring
 	legacy     legacyOptions
 }
 
@@ -52,6 +53,9 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.manager.Cgroup, "runtime-cgroups", "", "Keep dockerd, its containerd and their helpers in this cgroup")
 	flags.StringVar(&o.manager.MemoryLimit, "runtime-cgroups-memory-limit", "", "The memory limit of that cgroup: a size such as 2GiB, or a share of RAM such as 70%")
 	flags.BoolVar(&o.failSwapOn, "fail-swap-on", false, "Refuse to start on a host with swap")
+
+	flags.StringVar(&o.monitoring.metricsAddr, "metrics-bind-addr", "", "Serve Prometheus metrics, /healthz and /readyz at this host:port, without authentication")
+	flags.StringVar(&o.monitoring.pprofAddr, "pprof-bind-addr", "", "Serve Go's profiles at this host:port, without authentication")
 
 	logging := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logging)

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
-	"github.com/dockshim/dockshim/internal/logs"
+	"github.com/dockshim/dockshim/shim"
 	"github.com/dockshim/dockshim/stats"
 )
 
@@ -96,12 +96,7 @@ func kind(err error) string {
 type Sources struct {
 	Calls   *Calls
 	Samples func(context.Context, func(stats.Sample)) error
-	// Ready returns the reason if dockshim can't serve CRI now.
-	Ready func() error
-	// MirrorConfirmedAt is the zero time until Docker has first answered.
-	MirrorConfirmedAt func() time.Time
-	MirrorResyncs     func() uint64
-	Logs              func() logs.Counters
+	Report  func() shim.Report
 	// RuntimeCgroup is the cgroup of Cgroups that holds dockerd, or "".
 	RuntimeCgroup func() string
 	Cgroups       *cgroup.Host
@@ -109,37 +104,36 @@ type Sources struct {
 
 // own returns the collectors of dockshim's own series.
 func (s Sources) own() []prometheus.Collector {
-	counter := func(name, help string, value func() uint64) prometheus.Collector {
-		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "dockshim_" + name, Help: help}, func() float64 { return float64(value()) })
-	}
-	all := []prometheus.Collector{
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "dockshim_mirror_age_seconds", Help: "Time since Docker last confirmed that the mirror is current; infinite if it never has.",
-		}, func() float64 {
-			if at := s.MirrorConfirmedAt(); !at.IsZero() {
-				return time.Since(at).Seconds()
-			}
-			return math.Inf(1)
-		}),
-		counter("mirror_resyncs_total", "Times that the mirror was rebuilt on a new connection to Docker.", s.MirrorResyncs),
-		counter("log_bytes_total", "Bytes written to CRI log files.", func() uint64 { return s.Logs().Bytes }),
-		counter("log_gaps_total", "Times that Docker deleted output before it was known to be copied.", func() uint64 { return s.Logs().Gaps }),
-		counter("log_unreadable_total", "Damaged stretches of Docker's log files that were skipped.", func() uint64 { return s.Logs().Unreadable }),
-		prometheus.CollectorFunc(s.collectRuntime),
-	}
+	all := []prometheus.Collector{prometheus.CollectorFunc(s.collectReport), prometheus.CollectorFunc(s.collectRuntime)}
 	for _, t := range []timings{s.Calls.rpc, s.Calls.docker, s.Calls.cni} {
 		all = append(all, t.seconds, t.errors)
 	}
 	return all
 }
 
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("dockshim_"+name, help, labels, nil)
+}
+
+func (s Sources) collectReport(out chan<- prometheus.Metric) {
+	r, age := s.Report(), math.Inf(1)
+	if !r.ConfirmedAt.IsZero() {
+		age = time.Since(r.ConfirmedAt).Seconds()
+	}
+	out <- metric(describe("mirror_age_seconds", "Time since Docker last answered the mirror; infinite if it never has."), prometheus.GaugeValue, age)
+	count := func(name, help string, n uint64) {
+		out <- metric(describe(name, help), prometheus.CounterValue, float64(n))
+	}
+	count("mirror_resyncs_total", "Times that the mirror was rebuilt on a new connection to Docker.", r.Resyncs)
+	count("log_bytes_total", "Bytes written to CRI log files.", r.LogBytes)
+	count("log_gaps_total", "Times that Docker deleted output before it was known to be copied.", r.LogGaps)
+	count("log_unreadable_total", "Damaged stretches of Docker's log files that were skipped.", r.LogUnreadable)
+}
+
 var (
-	runtimeCPU = prometheus.NewDesc("dockshim_runtime_cpu_usage_seconds_total",
-		"CPU time used in dockerd's cgroup.", []string{"cgroup"}, nil)
-	runtimeMemory = prometheus.NewDesc("dockshim_runtime_memory_usage_bytes",
-		"All memory charged to dockerd's cgroup, page cache included.", []string{"cgroup"}, nil)
-	runtimeWorkingSet = prometheus.NewDesc("dockshim_runtime_memory_working_set_bytes",
-		"Memory charged to dockerd's cgroup, less inactive page cache.", []string{"cgroup"}, nil)
+	runtimeCPU        = describe("runtime_cpu_usage_seconds_total", "CPU time used in dockerd's cgroup.", "cgroup")
+	runtimeMemory     = describe("runtime_memory_usage_bytes", "All memory charged to dockerd's cgroup, page cache included.", "cgroup")
+	runtimeWorkingSet = describe("runtime_memory_working_set_bytes", "Memory charged to dockerd's cgroup, less inactive page cache.", "cgroup")
 )
 
 // collectRuntime reports nothing while dockerd has no cgroup that counts its usage.

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
-	"github.com/dockshim/dockshim/internal/logs"
+	"github.com/dockshim/dockshim/shim"
 	"github.com/dockshim/dockshim/stats"
 )
 
@@ -36,12 +36,11 @@ func TestEndpoint(t *testing.T) {
 			yield(stats.Sample{Name: "container_cpu_usage_seconds_total", LabelValues: []string{"c", "/i", "", "", "n", "a\"\n\\"}, Value: 1.25})
 			return nil
 		},
-		Ready:             func() error { return errors.New("Docker is down") },
-		MirrorConfirmedAt: func() time.Time { return time.Time{} },
-		MirrorResyncs:     func() uint64 { return 2 },
-		Logs:              func() logs.Counters { return logs.Counters{Bytes: 3, Gaps: 4} },
-		RuntimeCgroup:     func() string { return "/pod" },
-		Cgroups:           host,
+		Report: func() shim.Report {
+			return shim.Report{Outage: errors.New("Docker is down"), Resyncs: 2, LogBytes: 3, LogGaps: 4}
+		},
+		RuntimeCgroup: func() string { return "/pod" },
+		Cgroups:       host,
 	})
 	for _, c := range []struct {
 		path   string

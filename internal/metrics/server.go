@@ -39,7 +39,7 @@ func Handler(s Sources) http.Handler {
 	// Health doesn't depend on Docker: restarting dockshim would not bring that back.
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := s.Ready(); err != nil {
+		if err := s.Report().Outage; err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}

@@ -17,7 +17,8 @@ const ReasonCannotRun = "ContainerCannotRun"
 // Object is a Docker container that stands for a CRI sandbox or container. It is never changed,
 // so it, and the messages that it points to, may be shared between replies.
 type Object struct {
-	ID string
+	ID   string
+	Name string // Docker's.
 	// Exactly one of these two is set.
 	Sandbox   *pb.Sandbox
 	Container *pb.Container
@@ -66,6 +67,7 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 	config, host := details.Config, details.HostConfig
 	o := &Object{
 		ID:           details.ID,
+		Name:         strings.TrimPrefix(details.Name, "/"),
 		Adopted:      host.ContainerIDFile != ownerMark,
 		CgroupParent: host.CgroupParent,
 		Runtime:      host.Runtime,

@@ -1,0 +1,62 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/cri"
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/metrics"
+	"github.com/dockshim/dockshim/runtimecm"
+	"github.com/dockshim/dockshim/shim"
+)
+
+// monitoring is the two HTTP endpoints. Each is off, and costs nothing, without its address.
+type monitoring struct {
+	metricsAddr, pprofAddr string
+	calls                  *metrics.Calls
+}
+
+// observe has a Shim time its calls, and returns the observer for the calls that it serves.
+func (m *monitoring) observe(config *shim.Config) cri.Observer {
+	if m.metricsAddr == "" {
+		return nil
+	}
+	m.calls = metrics.NewCalls()
+	config.ObserveDocker, config.ObserveCNI = m.calls.Docker, m.calls.CNI
+	return m.calls.RPC
+}
+
+// start binds the addresses at once, and serves them among loops until ctx ends.
+func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *shim.Shim, manager *runtimecm.Manager) error {
+	serve := func(flag, address string, handler http.Handler) error {
+		listener, err := net.Listen("tcp", address)
+		if err != nil {
+			return fmt.Errorf("--%s: %w", flag, err)
+		}
+		klog.InfoS("Serving HTTP", "flag", flag, "address", listener.Addr())
+		loops.Go(func() error { return metrics.Serve(ctx, listener, handler) })
+		return nil
+	}
+	if m.metricsAddr != "" {
+		cgroups, err := cgroup.Detect()
+		if err != nil {
+			return err
+		}
+		sources := metrics.Sources{Calls: m.calls, Samples: runtime.Samples, Report: runtime.Report, RuntimeCgroup: manager.Cgroup, Cgroups: cgroups}
+		if err := serve("metrics-bind-addr", m.metricsAddr, metrics.Handler(sources)); err != nil {
+			return err
+		}
+	}
+	if m.pprofAddr != "" {
+		return serve("pprof-bind-addr", m.pprofAddr, metrics.Profiles())
+	}
+	return nil
+}
