@@ -95,8 +95,8 @@ func TestStatsMatchKnownWork(t *testing.T) {
 	testnode.Must(t, between("the working set after a release", statsOf(t, holder.ID).GetMemory().GetWorkingSetBytes(), 0, 10*mebibyte))
 }
 
+// Not parallel: the burner must get its half of a core.
 func TestCPURateOfHalfACore(t *testing.T) {
-	t.Parallel()
 	pod := node.RunPod(t, podWithCgroup(t))
 	config := testnode.ContainerConfig("burner", "while :; do :; done")
 	config.Linux.Resources = &runtimeapi.LinuxContainerResources{CpuQuota: 50_000, CpuPeriod: 100_000, CpuShares: 10_000}
