@@ -52,6 +52,8 @@ func checkMount(field string, m *runtimeapi.Mount) error {
 		return checkAbsolute(field+".host_path", m.GetHostPath())
 	case m.GetHostPath() != "":
 		return invalid(field+".host_path", "can't be given with an image")
+	case !m.GetReadonly():
+		return invalid(field+".readonly", "must be true for an image")
 	case !private:
 		return invalid(field+".propagation", "must be private for an image")
 	case m.GetImageSubPath() != "" && !isInside(m.GetImageSubPath()):
