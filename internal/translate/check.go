@@ -85,6 +85,8 @@ func CheckContainer(config *runtimeapi.ContainerConfig, pod *runtimeapi.PodSandb
 	switch named := security.GetRunAsUsername() != ""; {
 	case named && security.GetRunAsUser() != nil:
 		errs = append(errs, invalid(securityField+".run_as_username", "can't be given with run_as_user"))
+	case strings.Contains(security.GetRunAsUsername(), ":"):
+		errs = append(errs, invalid(securityField+".run_as_username", "holds a colon"))
 	case !named && security.GetRunAsUser() == nil && security.GetRunAsGroup() != nil:
 		errs = append(errs, invalid(securityField+".run_as_group", "needs run_as_user or run_as_username"))
 	}

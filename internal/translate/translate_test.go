@@ -1,0 +1,103 @@
+package translate
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+var (
+	capableNode = Node{
+		Seccomp: true, AppArmor: true, SELinuxInKernel: true, SELinuxInDocker: true, SwapLimit: true, CDI: true,
+		ImageMounts: true, ReadOnlyModes: true, RecursiveReadOnly: true, SystemdProperties: true, MinOOMScore: -1000,
+	}
+	testAccounts = Accounts{
+		Passwd: []byte("root:x:0:0::/root:/bin/sh\nweb:x:33:34::/var/www:/bin/false\n"),
+		Group:  []byte("root:x:0:\nwheel:x:10:root\nweb:x:34:\nlogs:x:500:web\n"),
+	}
+	testImage   = &Image{ID: "sha256:" + strings.Repeat("1", 64)}
+	testProfile = []byte(`{"defaultAction": "SCMP_ACT_ALLOW"}`)
+)
+
+// parsed lays fragments in protobuf's text format over a message.
+func parsed[T proto.Message](t testing.TB, message T, fragments ...string) T {
+	t.Helper()
+	for _, fragment := range fragments {
+		layer := message.ProtoReflect().New().Interface()
+		if err := prototext.Unmarshal([]byte(fragment), layer); err != nil {
+			t.Fatalf("%s: %v", fragment, err)
+		}
+		proto.Merge(message, layer)
+	}
+	return message
+}
+
+func podConfig(t testing.TB, fragments ...string) *runtimeapi.PodSandboxConfig {
+	t.Helper()
+	base := &runtimeapi.PodSandboxConfig{Metadata: &runtimeapi.PodSandboxMetadata{Name: "web", Namespace: "shop", Uid: "u1"}}
+	return parsed(t, base, fragments...)
+}
+
+func containerConfig(t testing.TB, fragments ...string) *runtimeapi.ContainerConfig {
+	t.Helper()
+	base := &runtimeapi.ContainerConfig{Metadata: &runtimeapi.ContainerMetadata{Name: "app"}, Image: &runtimeapi.ImageSpec{Image: "app:1"}}
+	return parsed(t, base, fragments...)
+}
+
+func sandboxSpec(config *runtimeapi.PodSandboxConfig, node Node) (Spec, error) {
+	if err := CheckSandbox(config); err != nil {
+		return Spec{}, err
+	}
+	return SandboxSpec(SandboxInput{
+		Config: config, PauseImage: "pause", CgroupParent: config.GetLinux().GetCgroupParent(), Seccomp: testProfile, CreatedAt: 1, Node: node,
+	})
+}
+
+// containerSpec looks things up as the shim does, in a privileged pod.
+func containerSpec(t testing.TB, config *runtimeapi.ContainerConfig, node Node) (Spec, error) {
+	t.Helper()
+	if err := CheckContainer(config, nil); err != nil {
+		return Spec{}, err
+	}
+	pod, err := sandboxSpec(podConfig(t, "linux{security_context{privileged:true}}"), capableNode)
+	if err != nil {
+		t.Fatal(err)
+	}
+	security := config.GetLinux().GetSecurityContext()
+	in := ContainerInput{
+		Config: config, Pause: FromInspect(inspected(t, pod), nil), LogDirectory: "/logs", Image: testImage, Volumes: map[string]*Image{},
+		TargetID: security.GetNamespaceOptions().GetTargetId(), Seccomp: testProfile, CreatedAt: 2, Node: node,
+	}
+	for _, m := range config.GetMounts() {
+		if ref := m.GetImage().GetImage(); ref != "" {
+			in.Volumes[ref] = &Image{ID: "id-of-" + ref}
+		}
+	}
+	if in.User, err = ResolveUser(security, testImage, testAccounts); err != nil {
+		return Spec{}, err
+	}
+	return ContainerSpec(in)
+}
+
+// inspected is what Docker would say of a spec that it has created, after a trip through JSON.
+func inspected(t testing.TB, spec Spec) (details container.InspectResponse) {
+	t.Helper()
+	text, err := json.Marshal(container.InspectResponse{
+		ContainerJSONBase: &container.ContainerJSONBase{
+			ID: strings.Repeat("a", 64), Name: "/" + spec.Name, HostConfig: spec.Host, State: &container.State{Status: container.StateCreated},
+		},
+		Config: spec.Config,
+	})
+	if err == nil {
+		err = json.Unmarshal(text, &details)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return details
+}
