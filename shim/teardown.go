@@ -41,19 +41,21 @@ func (s *service) stopSandbox(ctx context.Context, id string) error {
 	if err := forEach(snapshot.ContainersOf(id), kill); err != nil {
 		return err
 	}
-	// The namespace is pinned, so neither of these two needs to wait for the other.
-	var pauseErr error
-	var pauseKilled sync.WaitGroup
-	if pause := snapshot.Object(id); pause != nil {
-		pauseKilled.Go(func() { pauseErr = kill(pause) })
-	}
-	networkErr := s.detach(ctx, id)
-	pauseKilled.Wait()
-	return errors.Join(pauseErr, networkErr)
+	// The namespace is pinned, so the network need not wait for the pause to end.
+	killPause := sync.OnceValue(func() error {
+		if pause := snapshot.Object(id); pause != nil {
+			return kill(pause)
+		}
+		return nil
+	})
+	go func() { _ = killPause() }()
+	networkErr := s.detach(ctx, id, killPause)
+	return errors.Join(killPause(), networkErr)
 }
 
-// detach first forgets the address, durably, so that it is never reported once another pod can have it.
-func (s *service) detach(ctx context.Context, id string) error {
+// detach first voids the address, durably, so that it is never reported once another pod can have it.
+// It needs no room on the disk, since evicting pods is how a node makes room.
+func (s *service) detach(ctx context.Context, id string, killPause func() error) error {
 	record := s.sandboxes.get(id)
 	if record.GetAttachment() == nil {
 		return nil
@@ -61,7 +63,8 @@ func (s *service) detach(ctx context.Context, id string) error {
 	if record.GetAttachment().GetResult() != nil {
 		record = proto.CloneOf(record)
 		record.Attachment.Result = nil
-		if err := s.saveSandbox(id, record); err != nil {
+		// A result holds for one run of the pause, so the end of that run voids it just as well.
+		if err := s.saveSandbox(id, record); err != nil && killPause() != nil {
 			return err
 		}
 	}
@@ -70,7 +73,11 @@ func (s *service) detach(ctx context.Context, id string) error {
 	}
 	record = proto.CloneOf(record)
 	record.Attachment = nil
-	return s.saveSandbox(id, record)
+	if err := s.saveSandbox(id, record); err != nil {
+		klog.ErrorS(err, "Can't record that a sandbox's address is free; at worst DEL will be repeated", "id", id)
+		s.sandboxes.remember(id, record)
+	}
+	return nil
 }
 
 // removeSandbox needs the pod's exclusive lock. The record goes last: while it stands, the pod is

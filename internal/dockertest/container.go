@@ -174,7 +174,7 @@ func (e *Engine) create(c Container) (*Container, error) {
 	if holder, taken := e.names[c.Name]; taken {
 		return nil, refuse(http.StatusConflict, "Conflict. The container name %q is held by %s", "/"+c.Name, holder)
 	}
-	if err := os.MkdirAll(e.upperDir(&c), 0o700); err != nil {
+	if err := errors.Join(os.MkdirAll(e.upperDir(&c), 0o700), os.MkdirAll(e.containerDir(&c), 0o700)); err != nil {
 		return nil, err
 	}
 	labels := map[string]string{}
