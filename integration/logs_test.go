@@ -150,6 +150,9 @@ func TestLogsAreFollowedThroughRotations(t *testing.T) {
 	follow := exec.CommandContext(t.Context(), "crictl", "logs", "-f", c.ID)
 	follow.Stdout = out
 	testnode.Must(t, follow.Start())
+	testnode.Eventually(t, func() error { // it misses a rotation that comes before its watch
+		return exec.Command("grep", "-rqs", "^inotify wd", fmt.Sprintf("/proc/%d/fdinfo", follow.Process.Pid)).Run()
+	})
 
 	want := ""
 	for _, digit := range []string{"1", "2", "3", "4"} {

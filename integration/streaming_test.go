@@ -300,22 +300,23 @@ func TestPortForward(t *testing.T) {
 		wantSameText(t, "the IPv4 page", httpGet(t, "http://"+tr.forward(t, pod, 8004)), "four\n")
 		wantSameText(t, "the IPv6 page", httpGet(t, "http://"+tr.forward(t, pod, 8006)), "six\n")
 
-		dial := func(port int) *net.TCPConn {
+		dial := func(t *testing.T, port int) *net.TCPConn {
 			conn, err := net.Dial("tcp", tr.forward(t, pod, port))
 			testnode.Must(t, err)
 			t.Cleanup(func() { _ = conn.Close() })
 			testnode.Must(t, conn.SetDeadline(time.Now().Add(testnode.Patience)))
 			return conn.(*net.TCPConn)
 		}
-		conn := dial(8007)
+		conn := dial(t, 8007)
 		_, err := conn.Write(make([]byte, 3_000_000))
 		testnode.Must(t, errors.Join(err, conn.CloseWrite()))
 		reply, _ := io.ReadAll(conn)
 		wantSameText(t, "the reply after a half-close", string(reply), "3000000\nlate\n")
 
-		conn = dial(8008)
-		_, err = io.CopyN(io.Discard, conn, 1000)
-		testnode.Must(t, errors.Join(err, conn.Close()))
+		t.Run("the client disconnects", func(t *testing.T) {
+			_, err := io.CopyN(io.Discard, dial(t, 8008), 1000)
+			testnode.Must(t, err)
+		})
 		testnode.Eventually(t, func() error {
 			if live := liveCommands(t, c); regexp.MustCompile(`(?m)^\d+ +yes`).MatchString(live) {
 				return fmt.Errorf("an abandoned download goes on:\n%s", live)
@@ -323,7 +324,7 @@ func TestPortForward(t *testing.T) {
 			return nil
 		})
 
-		if reply, err := io.ReadAll(dial(8009)); len(reply) > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
+		if reply, err := io.ReadAll(dial(t, 8009)); len(reply) > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("a port with no listener: %q, %v", reply, err)
 		}
 
