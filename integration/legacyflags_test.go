@@ -73,7 +73,7 @@ func TestNetworkModesThatAreNotOfferedAreRefused(t *testing.T) {
 		if err == nil {
 			t.Errorf("%s was accepted", flag)
 		}
-		testnode.Contains(t, "the refusal of "+flag, string(output), "--network-plugin", "CNI", "bridge")
+		testnode.Contains(t, "the refusal of "+flag, string(output), "--network-plugin=cni", "bridge")
 	}
 }
 

@@ -156,7 +156,7 @@ func TestExecStreams(t *testing.T) {
 }
 
 func TestTerminalsAreResized(t *testing.T) {
-	const script = `while sleep 0.1; do stty size; done 2>/dev/null & read line; kill $!; echo "got $(echo $line | od -An -tx1)"`
+	const script = `while sleep 0.1; do stty size </dev/tty; done & read line; kill $!; echo "got $(echo $line | od -An -tx1)"`
 	overEachTransport(t, func(t *testing.T, tr transport) {
 		config := testnode.ContainerConfig("app", script)
 		config.Tty, config.Stdin = true, true

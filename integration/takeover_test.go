@@ -204,6 +204,7 @@ func TestTakeoverKeepsPodsAsTheyAre(t *testing.T) {
 			testnode.Equal(t, "the container's status", fmt.Sprint(got.Metadata, got.Labels, got.Annotations, got.Mounts, got.LogPath), fmt.Sprint(want.Metadata, want.Labels, want.Annotations, want.Mounts, c.LogPath))
 			testnode.Equal(t, "the image id", got.ImageId, node.Image(t, testnode.Busybox).GetId())
 			testnode.Equal(t, "the image's name", got.GetImage().GetImage(), testnode.Busybox)
+			testnode.Equal(t, "the image's reference", got.ImageRef, "docker-pullable://"+node.Image(t, testnode.Busybox).GetRepoDigests()[0])
 		}
 		testnode.Equal(t, "the pod's containers", len(strings.Fields(testnode.Crictl(t, "ps", "-aq", "--pod", web.ID))), 3)
 		node.Shim.Restart(t)

@@ -3,6 +3,7 @@ package shim
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -156,7 +157,8 @@ func (s *service) StartContainer(ctx context.Context, r *runtimeapi.StartContain
 		if c, err = s.start(ctx, c.ID); err != nil {
 			return err
 		}
-		if err := s.applyExtraLimits(ctx, c); err != nil {
+		// Only now has Docker named an adopted container's log, and it may have exited already.
+		if err := errors.Join(linkLegacyLog(c), s.applyExtraLimits(ctx, c)); err != nil {
 			s.undo(ctx, c.ID, func(ctx context.Context, _ string) error { return s.stop(ctx, c, 0) })
 			return err
 		}

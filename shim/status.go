@@ -37,6 +37,9 @@ func (s *service) ContainerStatus(_ context.Context, r *runtimeapi.ContainerStat
 		return nil, err
 	}
 	reply := &runtimeapi.ContainerStatusResponse{Status: translate.ContainerStatus(c, s.resourcesOf(c))}
+	if c.Adopted {
+		translate.NameLegacyImage(reply.Status, s.mirror.LastKnown().Image(c.Container.GetImageId()))
+	}
 	if r.GetVerbose() {
 		reply.Info, err = verbose("info", containerInfo{SandboxID: c.Container.GetSandboxId(), dockerInfo: s.dockerInfoOf(c)})
 	}

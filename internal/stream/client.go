@@ -58,6 +58,7 @@ func (c *client) Read(p []byte) (int, error) {
 	n, err := c.tcp.Read(p)
 	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		c.gone(errGone)
+		err = io.EOF // however it went, it is nothing for the library to log
 	}
 	return n, err
 }

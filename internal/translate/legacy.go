@@ -107,6 +107,18 @@ func legacyMounts(points []container.MountPoint) []*runtimeapi.Mount {
 	return mounts
 }
 
+// NameLegacyImage spells an adopted container's image as cri-dockerd did, so that the pod's status
+// doesn't change. The container holds only the image's id; image is nil if that is gone.
+func NameLegacyImage(status *runtimeapi.ContainerStatus, image *Image) {
+	status.ImageRef = "docker://" + status.GetImageId()
+	if image != nil && len(image.Digests) > 0 {
+		status.ImageRef = "docker-pullable://" + image.Digests[0]
+	}
+	if image != nil && len(image.Tags) > 0 {
+		status.Image = &runtimeapi.ImageSpec{Image: image.Tags[0]}
+	}
+}
+
 // Checkpoint is the file that cri-dockerd keeps for each sandbox until its network is torn down.
 type Checkpoint struct {
 	Name, Namespace string
