@@ -3,11 +3,13 @@ package shim
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/containerd/errdefs"
 	"github.com/opencontainers/go-digest"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -101,10 +103,28 @@ func (s *service) ensurePauseImage(ctx context.Context) error {
 	}
 	defer release()
 	if _, err = s.mirror.RefreshImage(ctx, s.config.PauseImage); errdefs.IsNotFound(err) {
-		_, err = s.pull(ctx, s.config.PauseImage, nil)
+		_, err = s.pull(ctx, s.config.PauseImage, nodeCredentials(s.config.PauseImage))
 	}
 	if err != nil {
 		return fmt.Errorf("pause image %s: %w", s.config.PauseImage, err)
+	}
+	return nil
+}
+
+// nodeCredentials are for the pause image, which the kubelet doesn't pull and so sends none for.
+// They come from the files that it would read.
+func nodeCredentials(ref string) *runtimeapi.AuthConfig {
+	for _, path := range []string{"/var/lib/kubelet/config.json", "/root/.docker/config.json"} {
+		file, err := os.ReadFile(path)
+		if err != nil {
+			continue
+		}
+		auth, err := translate.AuthFromDockerConfig(file, ref)
+		if auth != nil {
+			return auth
+		} else if err != nil {
+			klog.ErrorS(err, "Can't read registry credentials", "path", path)
+		}
 	}
 	return nil
 }
