@@ -41,6 +41,7 @@ const (
 	restDaemonCPU      = "CPU of the CRI daemon, kubelet at rest"
 	idleCPU            = "CPU of Docker with no caller"
 	rss                = "RSS of the CRI daemon"
+	anonymousRSS       = "The part of that which is not its binary"
 	descriptors        = "Open descriptors"
 	dockerRequests     = "Docker requests caused by reads"
 	logCPU             = "Log copying"

@@ -158,8 +158,9 @@ func (b *bench) rest() {
 }
 
 func (b *bench) footprint(prefix string) {
-	kilobytes := b.numberAfter(fmt.Sprintf("/proc/%d/status", b.daemon.PID()), "VmRSS:")
-	b.saveValue(prefix+rss, float64(kilobytes)/1024, "MiB")
+	status := fmt.Sprintf("/proc/%d/status", b.daemon.PID())
+	b.saveValue(prefix+rss, float64(b.numberAfter(status, "VmRSS:"))/1024, "MiB")
+	b.saveValue(prefix+anonymousRSS, float64(b.numberAfter(status, "RssAnon:"))/1024, "MiB")
 	b.saveValue(prefix+descriptors, float64(len(b.openFiles())), "")
 }
 
