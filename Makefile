@@ -21,7 +21,7 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit integration test conformance e2e test-vm demo
+.PHONY: build install package proto proto-check lint unit integration test conformance e2e test-install test-vm demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/dockshim ./cmd/dockshim
@@ -62,6 +62,9 @@ conformance:
 
 e2e:
 	$(call in_node,$(DOCKER),./integration/e2e) -v -parallel 8
+
+test-install:
+	integration/install/check
 
 test-vm:
 	integration/vm/run -test.v -test.run '$(RUN)'

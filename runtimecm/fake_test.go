@@ -72,11 +72,11 @@ func answer(listener net.Listener) {
 
 // stage is a folder of fake programs and their sockets.
 type stage struct {
-	*testing.T
+	testing.TB
 	dir string
 }
 
-func newStage(t *testing.T) stage {
+func newStage(t testing.TB) stage {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "cm") // short, for the sockets' sake
 	must(t, err)
@@ -108,17 +108,17 @@ func (s stage) start(cmd *exec.Cmd, children ...string) (pids []int, stop func()
 	}
 	cmd.Env, cmd.Stderr = append(cmd.Env, envChildren+"="+strings.Join(chain, ":")), os.Stderr
 	stdin, err := cmd.StdinPipe()
-	must(s.T, err)
+	must(s.TB, err)
 	stdout, err := cmd.StdoutPipe()
-	must(s.T, err)
-	must(s.T, cmd.Start())
+	must(s.TB, err)
+	must(s.TB, cmd.Start())
 	stop = func() { stdin.Close(); _ = cmd.Wait() }
 	s.Cleanup(stop)
 	pids = make([]int, 1+len(children))
 	out := bufio.NewReader(stdout)
 	for i := range pids {
 		_, err := fmt.Fscan(out, &pids[i])
-		must(s.T, err)
+		must(s.TB, err)
 	}
 	return pids, stop
 }
@@ -135,7 +135,7 @@ func (s stage) shim(namespace, socket string) *exec.Cmd {
 func (s stage) manager() (*Manager, *fakePlacement) {
 	s.Helper()
 	m, err := New(Config{DockerEndpoint: "unix://" + s.path("docker.sock")})
-	must(s.T, err)
+	must(s.TB, err)
 	target := &fakePlacement{held: map[int]bool{}}
 	m.target = target
 	return m, target
@@ -160,7 +160,7 @@ func (f *fakePlacement) Add(pid int) error {
 	return nil
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

@@ -30,7 +30,7 @@ import (
 const (
 	passInterval   = 2 * time.Second
 	passTimeout    = 30 * time.Second
-	sweepInterval  = 2 * time.Minute // finds a helper that someone else has moved
+	sweepInterval  = 5 * time.Minute // finds a helper that someone else has moved
 	daemonOOMScore = -999
 )
 

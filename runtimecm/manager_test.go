@@ -115,10 +115,10 @@ func TestOneFailureIsLoggedOnceAndStopsNothing(t *testing.T) {
 func TestFindDockerd(t *testing.T) {
 	activated := func(s stage, silent string) int {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: s.path("docker.sock")})
-		must(s.T, err)
+		must(s.TB, err)
 		s.Cleanup(func() { listener.Close() })
 		file, err := listener.File()
-		must(s.T, err)
+		must(s.TB, err)
 		defer file.Close()
 		cmd := s.command("dockerd", "fd")
 		cmd.ExtraFiles, cmd.Env = []*os.File{file}, append(cmd.Env, envSilent+"="+silent)
@@ -126,7 +126,7 @@ func TestFindDockerd(t *testing.T) {
 		return pids[0]
 	}
 	writePID := func(s stage, pid int) int {
-		must(s.T, os.WriteFile(s.path("docker.pid"), []byte(strconv.Itoa(pid)+"\n"), 0o644))
+		must(s.TB, os.WriteFile(s.path("docker.pid"), []byte(strconv.Itoa(pid)+"\n"), 0o644))
 		return pid
 	}
 	for name, start := range map[string]func(stage) int{

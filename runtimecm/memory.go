@@ -58,7 +58,7 @@ func CheckSwapOff() error {
 		return fmt.Errorf("look for swap: %w", err)
 	}
 	if devices := parseSwaps(string(table)); len(devices) > 0 {
-		return fmt.Errorf("swap is on: %s: %w", strings.Join(devices, ", "), errdefs.ErrFailedPrecondition)
+		return errors.New("swap is on: " + strings.Join(devices, ", "))
 	}
 	return nil
 }

@@ -1,0 +1,166 @@
+//go:build integration
+
+// Package vm tests what needs systemd, cgroup v2, AppArmor or swap. `make test-vm` runs it in a guest, where
+// it installs the deb and uses the system's Docker. Emulation makes each container and restart dear.
+package vm
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+	"github.com/dockshim/dockshim/proto"
+)
+
+const tools = "/usr/local/tools"
+
+var cri *testnode.CRI
+
+// TestGuest holds every test, since they share one installation.
+func TestGuest(t *testing.T) {
+	if source, _ := testnode.Output(exec.Command("findmnt", "-no", "FSTYPE,SOURCE", "/run/job")); strings.Join(strings.Fields(source), " ") != "9p job" {
+		t.Fatal("this test reconfigures the machine that it runs on: use make test-vm")
+	}
+	sh(t, "[ -d "+tools+" ] || { mkdir "+tools+"; tar -C "+tools+" -xf tools.tar; }")
+	t.Setenv("DOCKSHIM_TOOLS", tools)
+	t.Setenv("PATH", os.Getenv("PATH")+":"+tools+"/crictl/bin:"+tools+"/critest/bin")
+	t.Log(sh(t, `echo Linux $(uname -r), $(systemctl --version | head -n 1), $(dockerd --version)`))
+
+	registry := testnode.StartRegistry(t)
+	t.Cleanup(func() { registry.Stop(t) })
+	testnode.WriteFile(t, testnode.CNIConfigFile, testnode.CNIConfig)
+	sh(t, "dpkg --install dockshim_*_amd64.deb && systemctl start dockshim.socket")
+	cri = testnode.Connect(t, testnode.Socket)
+
+	run := func(name string, test func(*testing.T)) {
+		t.Run(name, func(t *testing.T) {
+			test(t)
+			if t.Failed() {
+				t.Log(sh(t, "journalctl -t dockshim -n 30 -o cat"))
+			}
+		})
+	}
+	run("Package", testPackage)
+	run("Pods", testPods)
+	run("AppArmor", testAppArmor)
+	run("ManagerOff", testManagerOff)
+	run("ManagerJoinsUnit", testManagerJoinsUnit)
+	run("ManagerMakesCgroup", testManagerMakesCgroup)
+	run("ManagerMakesScope", testManagerMakesScope)
+	run("Swap", testSwap)
+	run("Node", testNode)
+	run("Removal", testRemoval)
+}
+
+func sh(t *testing.T, script string) string {
+	t.Helper()
+	return testnode.Command(t, "bash", "-eo", "pipefail", "-c", script)
+}
+
+func want(t *testing.T, what, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s is %q, want %q", what, got, want)
+	}
+}
+
+func read(t *testing.T, path ...string) string {
+	t.Helper()
+	return strings.TrimSpace(testnode.ReadFile(t, filepath.Join(path...)))
+}
+
+func cgroupOf(pid string) string {
+	data, _ := os.ReadFile("/proc/" + pid + "/cgroup") // a process that has ended is in none
+	return strings.TrimPrefix(strings.TrimSpace(string(data)), "0::")
+}
+
+func mainPID(t *testing.T, unit string) string {
+	t.Helper()
+	return testnode.Command(t, "systemctl", "show", "--value", "--property=MainPID", unit)
+}
+
+func status(t *testing.T) *proto.StatusResponse {
+	t.Helper()
+	var status proto.StatusResponse
+	testnode.Must(t, protojson.Unmarshal([]byte(sh(t, "dockshim status -o json")), &status))
+	return &status
+}
+
+// useFlags restarts dockshim as an operator would.
+func useFlags(t *testing.T, flags string) {
+	t.Helper()
+	testnode.WriteFile(t, "/etc/default/dockshim", fmt.Sprintf("DOCKSHIM_FLAGS=%q\n", flags))
+	sh(t, "systemctl restart dockshim")
+	testnode.Eventually(t, cri.Ready)
+}
+
+func testPackage(t *testing.T) {
+	want(t, "the socket's mode", sh(t, "stat -c %U:%a "+testnode.Socket), "root:600")
+	want(t, "the service, before any call,", sh(t, "systemctl show --value -p ActiveState dockshim"), "inactive")
+	testnode.Eventually(t, cri.Ready)
+	// This returns only once the service has notified its readiness.
+	sh(t, "systemctl enable --now dockshim && systemctl is-enabled dockshim.socket")
+	want(t, "the OOM score", read(t, "/proc", mainPID(t, "dockshim"), "oom_score_adj"), "-999")
+	t.Log(sh(t, "dockshim --version; dockshim doctor"))
+
+	pod := cri.NewPod(t)
+	c := pod.Run(t, "web", "echo started; exec httpd -f -h /var/www")
+	before := c.PID(t)
+	for _, event := range []string{"systemctl kill --signal=KILL dockshim", "dpkg --install dockshim_*_amd64.deb"} {
+		old := mainPID(t, "dockshim")
+		sh(t, event)
+		testnode.Eventually(t, func() error {
+			if pid := mainPID(t, "dockshim"); pid == old || pid == "0" {
+				return fmt.Errorf("after %s, dockshim has not restarted", event)
+			}
+			return cri.Ready()
+		})
+	}
+	want(t, "the container's process", c.PID(t), before)
+	want(t, "the pod's page", sh(t, "curl -sS --retry 5 --retry-connrefused "+pod.IP(t)), "hello")
+	want(t, "the log", sh(t, "crictl -r unix://"+testnode.Socket+" -t 2m logs "+c.ID), "started")
+}
+
+func testRemoval(t *testing.T) {
+	sh(t, "dpkg --purge dockshim")
+	want(t, "what is left", sh(t, "systemctl list-units --state=active --no-legend 'dockshim.*'; find /etc /usr/bin -name 'dockshim*'"), "")
+}
+
+func testSwap(t *testing.T) {
+	_, err := testnode.Output(exec.Command("timeout", "60", "dockshim", "--fail-swap-on",
+		"--container-runtime-endpoint=unix:///run/other.sock", "--state-dir="+t.TempDir()))
+	if err == nil || !strings.Contains(err.Error(), "swap is on: /swap") {
+		t.Errorf("--fail-swap-on: %v", err)
+	}
+	sh(t, "dockshim doctor | grep 'WARN.*/swap'")
+}
+
+func testAppArmor(t *testing.T) {
+	out, err := exec.Command("critest", "-runtime-endpoint=unix://"+testnode.Socket, "-ginkgo.no-color", "-ginkgo.focus=AppArmor").CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "9 Passed | 0 Failed") {
+		t.Errorf("critest: %v\n%s", err, out)
+	}
+}
+
+// testNode is a newcomer's first steps, on the kind of host that they have. It also covers the cgroupfs driver on v2.
+func testNode(t *testing.T) {
+	t.Setenv("DOCKSHIM_BIN", "/usr/bin/dockshim")
+	t.Setenv("DOCKSHIM_DOCKER", "distro")
+	// The guest has the distribution's Docker already.
+	sh(t, "cd "+tools+"; mkdir -p distro-docker/bin; ln -sf $(which dockerd docker-proxy containerd containerd-shim-runc-v2 runc) distro-docker/bin")
+	demo := sh(t, "./demo")
+	t.Log(demo)
+	if !strings.Contains(demo, "0::/runtime") {
+		t.Error("the demo's dockerd is not in its cgroup")
+	}
+	if out := sh(t, "./integration.test -test.v -test.run 'ManagerMovesOnly|NeverReportsTheRoot' | tee /dev/stderr"); strings.Count(out, "--- PASS") != 2 {
+		t.Errorf("want two tests to pass:\n%s", out)
+	}
+	want(t, "what the nodes left", sh(t, "find /sys/fs/cgroup /var/tmp -maxdepth 3 -name 'dockshim-node-*'"), "")
+}

@@ -1,0 +1,48 @@
+package runtimecm
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+)
+
+// settled reads what a real placement reads, and finds everything in place.
+type settled struct {
+	fakePlacement
+	target *cgroup.Placement
+}
+
+func (s *settled) Holds(pid int) bool {
+	s.target.Holds(pid)
+	return true
+}
+
+// BenchmarkIdle gives the share of a core that the manager takes on a full node. It is an
+// upper bound: these shims are in no cgroup of their own, so a sweep can skip none.
+func BenchmarkIdle(b *testing.B) {
+	s := newStage(b)
+	s.start(s.dockerd())
+	s.start(s.command("containerd", s.path("containerd.sock")))
+	for range 330 {
+		s.start(s.shim("moby", "containerd.sock"), "workload")
+	}
+	m, _ := s.manager()
+	target, err := m.cgroups.NewPlacement("/no-such-cgroup", 0)
+	must(b, err)
+	m.target = &settled{target: target}
+	cpu := func() float64 {
+		var usage syscall.Rusage
+		must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return float64(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	before := cpu()
+	for b.Loop() {
+		m.nextSweep = time.Time{}
+		for range sweepInterval / passInterval {
+			m.pass(b.Context())
+		}
+	}
+	b.ReportMetric(100*(cpu()-before)/float64(b.N)/float64(sweepInterval), "%core")
+}
