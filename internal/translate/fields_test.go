@@ -83,7 +83,7 @@ var sandboxFates = map[string]fate{
 
 const (
 	bind        = `container_path:"/in" host_path:"/out" `
-	imageVolume = `container_path:"/in" image{image:"data:1" `
+	imageVolume = `container_path:"/in" readonly:true image{image:"data:1" `
 	device      = `container_path:"/dev/in" host_path:"/dev/out" `
 	limited     = "memory_limit_in_bytes:100000000"
 )
@@ -116,7 +116,7 @@ var containerFates = map[string]fate{
 	"mounts.uidMappings":                {refusal, "", "mounts{" + bind + "uidMappings{length:1}}"},
 	"mounts.gidMappings":                {refusal, "", "mounts{" + bind + "gidMappings{length:1}}"},
 	"mounts.mount_options":              {refusal, "", "mounts{" + bind + `mount_options:"noexec"}`},
-	"mounts.image.image":                {toDocker, "mounts{" + imageVolume + "}}", `mounts{container_path:"/in" image{image:"data:2"}}`},
+	"mounts.image.image":                {toDocker, "mounts{" + imageVolume + "}}", `mounts{container_path:"/in" readonly:true image{image:"data:2"}}`},
 	"mounts.image.user_specified_image": {toRecord, "mounts{" + imageVolume + "}}", "mounts{" + imageVolume + `user_specified_image:"x"}}`},
 	"mounts.image.runtime_handler":      {toRecord, "mounts{" + imageVolume + "}}", "mounts{" + imageVolume + `runtime_handler:"runc"}}`},
 	"mounts.image.annotations":          {toRecord, "mounts{" + imageVolume + "}}", "mounts{" + imageVolume + `annotations{key:"a" value:"b"}}}`},
