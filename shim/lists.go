@@ -19,8 +19,14 @@ const batchBytes = 1 << 20
 // list would tell the kubelet that every pod has died.
 func (s *service) ListPodSandbox(_ context.Context, r *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
 	pods, err := s.selectPods(r.GetFilter())
-	items := mapped(pods, func(p pod) *runtimeapi.PodSandbox { return translate.SandboxEntry(p.id, p.sandbox, p.state()) })
-	return &runtimeapi.ListPodSandboxResponse{Items: items}, err
+	return &runtimeapi.ListPodSandboxResponse{Items: mapped(pods, pod.row)}, err
+}
+
+func (p pod) row() *runtimeapi.PodSandbox {
+	if p.pause != nil {
+		return p.pause.SandboxRow(p.state())
+	}
+	return translate.SandboxEntry(p.id, p.sandbox, p.state())
 }
 
 func (s *service) StreamPodSandboxes(r *runtimeapi.StreamPodSandboxesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxesResponse]) error {
@@ -32,7 +38,7 @@ func (s *service) StreamPodSandboxes(r *runtimeapi.StreamPodSandboxesRequest, ou
 
 func (s *service) ListContainers(_ context.Context, r *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
 	containers, err := s.selectContainers(r.GetFilter())
-	return &runtimeapi.ListContainersResponse{Containers: mapped(containers, translate.ContainerEntry)}, err
+	return &runtimeapi.ListContainersResponse{Containers: mapped(containers, (*translate.Object).ContainerRow)}, err
 }
 
 func (s *service) StreamContainers(r *runtimeapi.StreamContainersRequest, out grpc.ServerStreamingServer[runtimeapi.StreamContainersResponse]) error {

@@ -70,6 +70,9 @@ func (s *service) StreamPodSandboxStats(r *runtimeapi.StreamPodSandboxStatsReque
 }
 
 func (p pod) attributes() *runtimeapi.PodSandboxAttributes {
+	if p.pause != nil {
+		return p.pause.SandboxAttributes()
+	}
 	return &runtimeapi.PodSandboxAttributes{Id: p.id, Metadata: p.sandbox.GetMetadata(), Labels: p.sandbox.GetLabels(), Annotations: p.sandbox.GetAnnotations()}
 }
 
@@ -108,7 +111,7 @@ func (s *service) tellStats(before, o *translate.Object) {
 	process.Image = cmp.Or(c.GetImage().GetUserSpecifiedImage(), c.GetImage().GetImage())
 	s.stats.SetContainer(stats.Container{
 		Process:    process,
-		Attributes: &runtimeapi.ContainerAttributes{Id: o.ID, Metadata: c.GetMetadata(), Labels: c.GetLabels(), Annotations: c.GetAnnotations()},
+		Attributes: o.ContainerAttributes(),
 		PodID:      c.GetSandboxId(),
 		FinishedAt: timeOf(o.FinishedAt),
 		LayerDir:   o.UpperDir,

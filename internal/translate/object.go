@@ -42,6 +42,8 @@ type Object struct {
 	MountLabel   string
 	UpperDir     string // The writable layer, where Docker tells.
 	JSONLogPath  string // An adopted container's log.
+
+	maps *encodedMaps
 }
 
 // Running is true of a paused container too.
@@ -84,7 +86,7 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 	o.HostUTS = host.UTSMode.IsHost() || o.Adopted && host.NetworkMode.IsHost()
 
 	if known != nil && known.State != runtimeapi.ContainerState_CONTAINER_UNKNOWN {
-		o.Sandbox, o.Container, o.Damage = known.Sandbox, known.Container, known.Damage
+		o.Sandbox, o.Container, o.Damage, o.maps = known.Sandbox, known.Container, known.Damage, known.maps
 	} else {
 		var record *pb.Label
 		if !o.Adopted {
@@ -97,6 +99,7 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 			return nil
 		}
 		o.Sandbox, o.Container = record.GetSandbox(), record.GetContainer()
+		o.maps = encodeMaps(o)
 	}
 	o.setState(details.State)
 	return o
