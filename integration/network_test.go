@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -24,7 +25,8 @@ func servePage(t *testing.T, pod *testnode.Pod, text string) {
 
 func wantPage(t *testing.T, address, text string) {
 	t.Helper()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: testnode.Patience}
+	// A connection tried before a new bridge's IPv6 address is confirmed never gets through, so try afresh.
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 2 * time.Second}
 	testnode.Eventually(t, func() error {
 		resp, err := client.Get("http://" + address)
 		if err != nil {

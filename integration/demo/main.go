@@ -22,9 +22,14 @@ func demo(t testnode.T) {
 	config := testnode.PodConfig(t)
 	config.Metadata.Name = "demo"
 	pod := node.RunPod(t, config)
-	job := pod.Run(t, "job", "dd if=/dev/zero of=/result bs=1M count=5")
+	run := func(name, script string) *testnode.Container {
+		container := testnode.ContainerConfig(name, script)
+		container.Labels = map[string]string{"io.kubernetes.pod.name": "demo", "io.kubernetes.pod.namespace": "default"}
+		return pod.Start(t, container)
+	}
+	job := run("job", "dd if=/dev/zero of=/result bs=1M count=5")
 	// dd holds its 20 MiB buffer for as long as nobody reads the pipe.
-	server := pod.Run(t, "server", "dd if=/dev/zero of=/cache bs=1M count=1; dd if=/dev/zero bs=20M count=1 | sleep 86400")
+	server := run("server", "dd if=/dev/zero of=/cache bs=1M count=1; dd if=/dev/zero bs=20M count=1 | sleep 86400")
 	job.Wait(t)
 	for _, c := range []*testnode.Container{job, server} {
 		testnode.Eventually(t, func() error { return measured(t, c) })

@@ -83,7 +83,8 @@ func TestTakeoverFromCRIDockerd(t *testing.T) {
 	if binary == "" {
 		t.Skip("optional: set CRI_DOCKERD to the absolute path of a cri-dockerd binary")
 	}
-	flags := []string{"--container-runtime-endpoint=unix://" + testnode.Socket, "--network-plugin=cni", "--pod-infra-container-image=" + testnode.Pause}
+	flags := []string{"--container-runtime-endpoint=unix://" + testnode.Socket, "--network-plugin=cni",
+		"--pod-infra-container-image=" + testnode.Pause, "--streaming-bind-addr=127.0.0.1"}
 	node.Shim.Stop(t)
 	testnode.ShowLogOnFailure(t, "cri-dockerd")
 	old := testnode.StartProcess(t, "cri-dockerd", exec.Command(binary, flags...))
