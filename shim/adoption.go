@@ -27,7 +27,7 @@ import (
 // adopt runs before the sandbox is first listed: the kubelet replaces a pod that it sees without
 // its address, however briefly.
 func (s *service) adopt(pause *translate.Object) error {
-	if pause.NeverStarted() || s.sandboxes.get(pause.ID) != nil || errdefs.IsFailedPrecondition(s.sandboxes.problems()[pause.ID]) {
+	if pause.NeverStarted() || pause.Unconfirmed || s.sandboxes.get(pause.ID) != nil || errdefs.IsFailedPrecondition(s.sandboxes.problems()[pause.ID]) {
 		return nil
 	}
 	record := &pb.SandboxRecord{Sandbox: pause.Sandbox}

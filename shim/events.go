@@ -60,7 +60,7 @@ func (s *service) announceChange(before, after *translate.Object) {
 		send(runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT)
 		before = &translate.Object{}
 	}
-	newRun := after != nil && after.StartedAt != before.StartedAt
+	newRun := after != nil && after.StartedAt != before.StartedAt && (!before.Unconfirmed || !before.Running())
 	if before.Running() && (newRun || after == nil || after.Exited()) {
 		send(runtimeapi.ContainerEventType_CONTAINER_STOPPED_EVENT)
 	}

@@ -29,7 +29,8 @@ func (p pod) ready() bool {
 		return false
 	}
 	result := p.record.GetAttachment().GetResult()
-	return translate.HostNetwork(p.sandbox) || result != nil && result.GetPauseStartedAt() == p.pause.StartedAt
+	return translate.HostNetwork(p.sandbox) ||
+		result != nil && (result.GetPauseStartedAt() == p.pause.StartedAt || p.pause.Unconfirmed)
 }
 
 func (p pod) requireReady() error {

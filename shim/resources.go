@@ -82,5 +82,11 @@ func (s *service) writeExtraLimits(ctx context.Context, c *translate.Object, r *
 }
 
 func (s *service) cgroupOf(o *translate.Object) string {
+	// Without a parent from the kubelet, the choice was dockerd's.
+	if o.CgroupParent == "" && o.Running() {
+		if path, found := s.cgroups.Locate(o.ID, o.Pid); found {
+			return path
+		}
+	}
 	return cgroup.ContainerPath(s.cgroupDriver(), o.CgroupParent, o.ID)
 }

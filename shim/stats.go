@@ -22,13 +22,10 @@ func (s *service) ContainerStats(_ context.Context, r *runtimeapi.ContainerStats
 		return nil, err
 	}
 	found := s.stats.ContainerStats(c.ID)
-	switch {
-	case len(found) > 0:
-		return &runtimeapi.ContainerStatsResponse{Stats: found[0]}, nil
-	case c.State == runtimeapi.ContainerState_CONTAINER_UNKNOWN:
-		return nil, fmt.Errorf("container %s: %s: %w", c.ID, c.Message, errdefs.ErrUnavailable)
+	if len(found) == 0 {
+		return nil, fmt.Errorf("container %s was removed meanwhile: %w", c.ID, errdefs.ErrNotFound)
 	}
-	return nil, fmt.Errorf("container %s was removed meanwhile: %w", c.ID, errdefs.ErrNotFound)
+	return &runtimeapi.ContainerStatsResponse{Stats: found[0]}, nil
 }
 
 // ListContainerStats lists created and exited containers too: the kubelet does its own filtering.

@@ -3,7 +3,6 @@ package stats
 import (
 	"errors"
 	"io/fs"
-	"strings"
 	"sync"
 	"time"
 
@@ -75,22 +74,13 @@ func (m *meter) read(r *reading, withPressures bool) (err error) {
 	return nil
 }
 
-// relocate follows the process to a cgroup that is not where it was expected,
-// as when dockerd has a --cgroup-parent. The ID guards against a reused PID.
+// relocate follows the process to a cgroup that is not where it was expected.
 func (m *meter) relocate() bool {
-	if m.pid <= 0 {
-		return false
+	path, found := m.host.Locate(m.id, m.pid)
+	if found {
+		m.path, m.reader = path, m.host.Reader(path)
 	}
-	path, err := m.host.PathOf(m.pid)
-	at := strings.Index(path, m.id)
-	if err != nil || at < 0 {
-		return false
-	}
-	if below := strings.IndexByte(path[at:], '/'); below >= 0 {
-		path = path[:at+below] // the container has moved its process to a child
-	}
-	m.path, m.reader = path, m.host.Reader(path)
-	return true
+	return found
 }
 
 func (m *meter) rate(now cpuSample) (nanoCores uint64, ok bool) {

@@ -162,6 +162,20 @@ func (h *Host) PathOf(pid int) (string, error) {
 	return filepath.Join("/", below), nil
 }
 
+// Locate finds a container's cgroup by its process, for when dockerd has a
+// --cgroup-parent of its own. The ID in the path guards against a reused PID.
+func (h *Host) Locate(id string, pid int) (path string, found bool) {
+	path, err := h.PathOf(pid)
+	at := strings.Index(path, id)
+	if err != nil || at < 0 {
+		return "", false
+	}
+	if below := strings.IndexByte(path[at:], '/'); below >= 0 {
+		path = path[:at+below] // the container has moved its process to a child
+	}
+	return path, true
+}
+
 func exists(file string) bool {
 	_, err := os.Stat(file)
 	return !errors.Is(err, fs.ErrNotExist)

@@ -23,8 +23,8 @@ const (
 	inspectTimeout     = 10 * time.Second
 	// After slowInspect, an inspect is taken to be stuck and stops counting against the others.
 	slowInspect = 500 * time.Millisecond
-	// resyncPatience is how long a connection waits for a container; it outlasts the observer's Settle.
-	resyncPatience = 3 * time.Second
+	// resyncPatience is how long a connection, and with it every caller, waits for one container.
+	resyncPatience = 2 * time.Second
 	resyncWorkers  = 32
 )
 
@@ -32,12 +32,17 @@ const (
 type pass struct {
 	done chan struct{}
 	err  error
+	// listed is set by a resync. It stands in for a failed inspect of an id that the mirror lacks.
+	listed *container.Summary
 }
 
 // Refresh returns once the mirror shows an id as it was at some moment after the call, and
 // returns that, or nil if it is gone. The refresh goes on even if ctx ends.
 func (m *Mirror) Refresh(ctx context.Context, id string) (*translate.Object, error) {
-	p := m.mark(id)
+	return m.await(ctx, id, m.mark(id, nil))
+}
+
+func (m *Mirror) await(ctx context.Context, id string, p *pass) (*translate.Object, error) {
 	select {
 	case <-p.done:
 		return m.snapshot.Load().Object(id), p.err
@@ -47,7 +52,7 @@ func (m *Mirror) Refresh(ctx context.Context, id string) (*translate.Object, err
 }
 
 // mark returns a pass that has not yet begun. It never blocks.
-func (m *Mirror) mark(id string) *pass {
+func (m *Mirror) mark(id string, listed *container.Summary) *pass {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p, hasWorker := m.queued[id]
@@ -55,6 +60,7 @@ func (m *Mirror) mark(id string) *pass {
 		p = &pass{done: make(chan struct{})}
 		m.queued[id] = p
 	}
+	p.listed = cmp.Or(listed, p.listed)
 	if !hasWorker {
 		go m.work(id)
 	}
@@ -63,7 +69,7 @@ func (m *Mirror) mark(id string) *pass {
 
 func (m *Mirror) work(id string) {
 	for p := m.next(id); p != nil; p = m.next(id) {
-		p.err = m.inspect(id)
+		p.err = m.update(id, p.listed)
 		m.mu.Lock()
 		failedBefore := m.failed[id]
 		if delete(m.failed, id); p.err != nil {
@@ -93,35 +99,43 @@ func (m *Mirror) retryFailed() {
 	ids := slices.Collect(maps.Keys(m.failed))
 	m.mu.Unlock()
 	for _, id := range ids {
-		m.mark(id)
+		m.mark(id, nil)
 	}
 }
 
-func (m *Mirror) inspect(id string) error {
+// update brings one id up to date. Only its worker calls it.
+func (m *Mirror) update(id string, listed *container.Summary) error {
+	timeout := inspectTimeout
+	if listed != nil {
+		timeout = resyncPatience
+	}
+	details, err := m.inspect(id, timeout)
+	before := m.snapshot.Load().Object(id)
+	after := before
+	switch {
+	case err == nil:
+		after = translate.FromInspect(details, before)
+	case errdefs.IsNotFound(err):
+		after, err = nil, nil
+	case before == nil && listed != nil && !errdefs.IsUnavailable(err):
+		after = translate.FromSummary(*listed)
+	}
+	if before != after && (before == nil || after == nil || *before != *after) {
+		m.observer.Settle(before, after)
+		m.publish(func(s *Snapshot) { s.put(id, cmp.Or(after, before), after) })
+		m.observer.Changed(before, after)
+	}
+	return err
+}
+
+func (m *Mirror) inspect(id string, timeout time.Duration) (container.InspectResponse, error) {
 	m.inspectSlots <- struct{}{}
 	release := sync.OnceFunc(func() { <-m.inspectSlots })
-	slow := time.AfterFunc(slowInspect, release)
-	ctx, cancel := context.WithTimeout(context.Background(), inspectTimeout)
-	details, err := m.engine.InspectContainer(ctx, id)
-	cancel()
-	slow.Stop()
-	release()
-	if err != nil && !errdefs.IsNotFound(err) {
-		return err
-	}
-
-	before := m.snapshot.Load().Object(id)
-	var after *translate.Object
-	if err == nil {
-		after = translate.FromInspect(details, before)
-	}
-	if before == after || before != nil && after != nil && *before == *after {
-		return nil
-	}
-	m.observer.Settle(before, after)
-	m.publish(func(s *Snapshot) { s.put(id, cmp.Or(after, before), after) })
-	m.observer.Changed(before, after)
-	return nil
+	defer release()
+	defer time.AfterFunc(slowInspect, release).Stop()
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return m.engine.InspectContainer(ctx, id)
 }
 
 // put stores o, or removes id when o is nil, in the list that holds objects such as like.
@@ -160,19 +174,8 @@ func (m *Mirror) resync(ctx context.Context) error {
 	workers.SetLimit(resyncWorkers)
 	for id, summary := range summaries {
 		workers.Go(func() error {
-			patience, cancel := context.WithTimeout(ctx, resyncPatience)
-			defer cancel()
-			_, err := m.Refresh(patience, id)
-			if err == nil || ctx.Err() != nil || errdefs.IsUnavailable(err) {
+			if _, err := m.await(ctx, id, m.mark(id, summary)); ctx.Err() != nil || errdefs.IsUnavailable(err) {
 				return err
-			}
-			if standIn := translate.FromSummary(*summary); standIn != nil {
-				m.publish(func(s *Snapshot) {
-					if s.Object(id) == nil {
-						s.put(id, standIn, standIn)
-					}
-				})
-				m.mark(id) // The answer may have been "gone" a moment ago.
 			}
 			return nil
 		})
@@ -195,7 +198,7 @@ func (m *Mirror) relistContainersLoop(ctx context.Context) {
 		snapshot = m.snapshot.Load()
 		for id, summary := range summaries {
 			if !agrees(snapshot.Object(id), summary) {
-				m.mark(id)
+				m.mark(id, nil)
 			}
 		}
 	}

@@ -170,7 +170,7 @@ func (m *Mirror) hint(event events.Message) {
 	if event.Type == events.ImageEventType {
 		m.markImages()
 	} else if _, inPod := event.Actor.Attributes[translate.TypeLabel]; inPod || m.snapshot.Load().Object(event.Actor.ID) != nil {
-		m.mark(event.Actor.ID)
+		m.mark(event.Actor.ID, nil)
 	}
 }
 

@@ -66,8 +66,8 @@ func (m *model) must(err error) {
 	}
 }
 
-func (*model) Settle(_, _ *translate.Object)               {}
-func (*model) Connected(*mirror.Snapshot) {}
+func (*model) Settle(_, _ *translate.Object) {}
+func (*model) Connected(*mirror.Snapshot)    {}
 
 // Changed checks that no answer overwrites a newer one, and that nothing comes back from the dead.
 func (m *model) Changed(before, after *translate.Object) {

@@ -26,6 +26,8 @@ type Object struct {
 	Adopted bool
 	// Damage says why its record was unreadable, and cri-dockerd's labels stood in.
 	Damage error
+	// Unconfirmed means that only Docker's list has told of it, so its Pid and start are unknown.
+	Unconfirmed bool
 
 	State                 runtimeapi.ContainerState
 	StartedAt, FinishedAt int64 // Nanoseconds since the epoch, or 0.
@@ -85,7 +87,7 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 	}
 	o.HostUTS = host.UTSMode.IsHost() || o.Adopted && host.NetworkMode.IsHost()
 
-	if known != nil && known.State != runtimeapi.ContainerState_CONTAINER_UNKNOWN {
+	if known != nil && !known.Unconfirmed {
 		o.Sandbox, o.Container, o.Damage, o.maps = known.Sandbox, known.Container, known.Damage, known.maps
 	} else {
 		var record *pb.Label
@@ -106,7 +108,8 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 }
 
 // FromSummary stands in for FromInspect when Docker lists a container but won't inspect it.
-// Leaving it out would tell the kubelet that it is gone. Its state is UNKNOWN.
+// Leaving it out would tell the kubelet that it is gone. It is running or, with no exit code to
+// report, UNKNOWN.
 func FromSummary(summary container.Summary) *Object {
 	// A summary doesn't show ownerMark, but an image can't supply a name either.
 	if len(summary.Names) == 0 || !strings.HasPrefix(summary.Names[0], "/"+namePrefix) {
@@ -116,17 +119,21 @@ func FromSummary(summary container.Summary) *Object {
 	if _, ours := summary.Labels[recordLabel]; ours {
 		host.ContainerIDFile = ownerMark
 	}
-	return FromInspect(container.InspectResponse{
+	o := FromInspect(container.InspectResponse{
 		ContainerJSONBase: &container.ContainerJSONBase{
 			ID:         summary.ID,
 			Name:       summary.Names[0],
 			Created:    time.Unix(summary.Created, 0).Format(time.RFC3339),
 			Image:      summary.ImageID,
-			State:      &container.State{},
+			State:      &container.State{Running: summary.State == container.StateRunning || summary.State == container.StatePaused},
 			HostConfig: host,
 		},
 		Config: &container.Config{Image: summary.Image, Labels: summary.Labels},
 	}, nil)
+	if o != nil {
+		o.Unconfirmed = true
+	}
+	return o
 }
 
 func (o *Object) setState(state *container.State) {
