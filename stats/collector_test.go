@@ -194,6 +194,19 @@ func TestEveryStateHasStats(t *testing.T) {
 	}
 }
 
+func TestLongListsKeepTheirOrder(t *testing.T) {
+	r := newRig(t)
+	ids := make([]string, 3*entriesPerReader)
+	for i := range ids {
+		ids[i] = fmt.Sprint(i)
+		r.setCgroup("/p/"+ids[i], time.Second, i)
+		r.SetContainer(running("p", ids[i]))
+	}
+	for i, s := range r.ContainerStats(ids...) {
+		want(t, "memory of "+ids[i], s.GetMemory().GetUsageBytes().GetValue(), uint64(i))
+	}
+}
+
 func TestCPURate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)

@@ -2,7 +2,12 @@ package stats
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -14,11 +19,10 @@ import (
 func (c *Collector) ContainerStats(ids ...string) []*runtimeapi.ContainerStats {
 	containers := c.findContainers(ids)
 	all := make([]*runtimeapi.ContainerStats, len(containers))
-	l := c.newListing()
-	for i, ctr := range containers {
+	c.list(len(all), func(l *listing, i int) {
 		var r reading
-		all[i] = l.container(ctr, &r)
-	}
+		all[i] = l.container(containers[i], &r)
+	})
 	return all
 }
 
@@ -26,14 +30,49 @@ func (c *Collector) ContainerStats(ids ...string) []*runtimeapi.ContainerStats {
 // removed still has the containers that it left.
 func (c *Collector) PodStats(pods ...*runtimeapi.PodSandboxAttributes) []*runtimeapi.PodSandboxStats {
 	all := make([]*runtimeapi.PodSandboxStats, len(pods))
-	l := c.newListing()
-	for i, p := range pods {
-		all[i] = &runtimeapi.PodSandboxStats{Attributes: p, Linux: l.pod(c.findPod(p.GetId()))}
-	}
+	c.list(len(all), func(l *listing, i int) {
+		all[i] = &runtimeapi.PodSandboxStats{Attributes: pods[i], Linux: l.pod(c.findPod(pods[i].GetId()))}
+	})
 	return all
 }
 
-// A listing holds what the entries of one reply share.
+// Most of a list's time is the kernel's, in rendering the files, so a long list
+// is shared among a few cores.
+const (
+	entriesPerReader = 50
+	maxReaders       = 4
+)
+
+// list has each of n entries filled once. A panic in any reader is the caller's.
+func (c *Collector) list(n int, fill func(l *listing, i int)) {
+	var (
+		taken    atomic.Int64
+		helpers  sync.WaitGroup
+		panicked atomic.Value
+	)
+	read := func() {
+		l := c.newListing()
+		for i := int(taken.Add(1)); i <= n; i = int(taken.Add(1)) {
+			fill(l, i-1)
+		}
+	}
+	for range min(n/entriesPerReader, runtime.GOMAXPROCS(0), maxReaders) - 1 {
+		helpers.Go(func() {
+			defer func() {
+				if cause := recover(); cause != nil {
+					panicked.Store(fmt.Sprintf("%v\n%s", cause, debug.Stack()))
+				}
+			}()
+			read()
+		})
+	}
+	read()
+	if helpers.Wait(); panicked.Load() != nil {
+		panic(panicked.Load())
+	}
+}
+
+// A listing holds what one reader shares among its entries of a reply.
 type listing struct {
 	host    *cgroup.Host
 	now     int64

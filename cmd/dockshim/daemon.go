@@ -23,6 +23,7 @@ const startPatience = 4 * time.Second
 
 // serve runs the daemon until ctx ends.
 func serve(ctx context.Context, o *options) error {
+	keepMemorySmall(o.monitoring.pprofAddr != "")
 	if o.failSwapOn {
 		if err := runtimecm.CheckSwapOff(); err != nil {
 			return err
