@@ -11,9 +11,14 @@ import (
 	"time"
 )
 
-// lingerTimeout is how long a client has to read what is still in the kernel's
-// buffers when its stream has ended.
-const lingerTimeout = 5 * time.Minute
+const (
+	// lingerTimeout is how long a client has to read what is still in the
+	// kernel's buffers when its stream has ended.
+	lingerTimeout = 5 * time.Minute
+	// sendBuffer would grow to megabytes. A slow client's pings would be
+	// answered behind all that, and it gives up on them after a minute.
+	sendBuffer = 128 << 10
+)
 
 var (
 	errGone    = errors.New("the client has disconnected")
@@ -47,6 +52,7 @@ func (l clientListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = tcp.SetWriteBuffer(sendBuffer)
 	c := &client{Conn: tcp, tcp: tcp, stallTimeout: l.stallTimeout}
 	c.present, c.gone = context.WithCancelCause(l.ctx)
 	c.reading, c.stalled = context.WithCancelCause(c.present)
