@@ -111,12 +111,11 @@ func (p pod) restart(t *testing.T) {
 	p.await(t, ".status.containerStatuses[0].ready", "true")
 }
 
-// resize resizes the container named app in place, and waits until the status says so.
+// resize changes the limits of the container named app in place, and waits until the status says so.
 func (p pod) resize(t *testing.T, cpu, memory string) {
 	t.Helper()
-	size := `{"cpu": "` + cpu + `", "memory": "` + memory + `"}`
 	kubectl(t, "patch", p.object(), "--subresource=resize", "--patch",
-		`{"spec": {"containers": [{"name": "app", "resources": {"limits": `+size+`, "requests": `+size+`}}]}}`)
+		`{"spec": {"containers": [{"name": "app", "resources": {"limits": {"cpu": "`+cpu+`", "memory": "`+memory+`"}}}]}}`)
 	p.await(t, ".status.containerStatuses[0].resources.limits.memory", memory)
 	p.await(t, ".status.containerStatuses[0].resources.limits.cpu", cpu)
 }

@@ -28,7 +28,7 @@ containers:
 - name: app
   image: $BUSYBOX
   command: [sh, -c, "httpd -p %d -h /var/www; for i in $(seq 9999); do echo $i; sleep 0.2; done"]
-  resources: {limits: {cpu: 200m, memory: 64Mi}}
+  resources: {requests: {cpu: 50m, memory: 32Mi}, limits: {cpu: 200m, memory: 64Mi}}
   ports: [{containerPort: %[1]d, hostPort: %d}]`
 	w := witnesses{pods: []pod{
 		createPod(t, "witness", fmt.Sprintf(container, 80, witnessPort)),

@@ -114,7 +114,7 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "dd if=/dev/zero bs=
 	burner := createPod(t, "burner", `
 containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "while :; do :; done"], resources: {limits: {cpu: 500m}}}]`)
 	writer := createPod(t, "writer", `
-containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "dd if=/dev/zero of=/big bs=1M count=200 conv=fsync; echo written; sleep 86400"]}]`)
+containers: [{name: app, image: $BUSYBOX, command: $IDLE}]`)
 	sink := runPod(t, "sink", `
 containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l -p 9000 >/dev/null"]}]`)
 	var conn net.Conn
@@ -125,7 +125,7 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 	defer conn.Close()
 	_, err := conn.Write(make([]byte, 10e6))
 	testnode.Must(t, err)
-	writer.awaitLog(t, "written")
+	writer.awaitReady(t)
 
 	checkSummary := func(t *testing.T) {
 		holder.awaitUsage(t, func(whole podUsage, c usage) error {
@@ -138,6 +138,10 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 				between("the pod's nanocores", whole.CPU.UsageNanoCores, 0.45e9, 0.55e9))
 		})
 		writer.awaitUsage(t, func(_ podUsage, c usage) error {
+			// Not once and for all, as the host may drop its caches at any time.
+			if c.Memory.UsageBytes < 200*mib {
+				writer.exec(t, "dd if=/dev/zero of=/big bs=1M count=200 conv=fsync")
+			}
 			return errors.Join(between("usage, with the file's cache", c.Memory.UsageBytes, 200*mib, 230*mib),
 				between("working set", c.Memory.WorkingSetBytes, 1, 20*mib),
 				between("writable layer", c.Rootfs.UsedBytes, 200*mib, 201*mib))

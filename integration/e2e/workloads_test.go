@@ -175,7 +175,7 @@ containers:
 func TestResizeInPlace(t *testing.T) {
 	t.Parallel()
 	p := runPod(t, "resized", `
-containers: [{name: app, image: $BUSYBOX, command: $IDLE, resources: {limits: {cpu: 200m, memory: 128Mi}}}]`)
+containers: [{name: app, image: $BUSYBOX, command: $IDLE, resources: {requests: {cpu: 50m, memory: 32Mi}, limits: {cpu: 200m, memory: 128Mi}}}]`)
 	resize := func(cpu, memory, inKernel string) {
 		t.Helper()
 		id := p.containerID(t)
