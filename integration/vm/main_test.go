@@ -42,7 +42,7 @@ func TestGuest(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			test(t)
 			if t.Failed() {
-				t.Log(sh(t, "journalctl -t dockshim -n 30 -o cat"))
+				t.Log(sh(t, "journalctl -t dockshim -n 15 -o cat"))
 			}
 		})
 	}
@@ -142,6 +142,8 @@ func testSwap(t *testing.T) {
 }
 
 func testAppArmor(t *testing.T) {
+	// critest loads its profiles through sudo even as root, and the guest has none.
+	testnode.Must(t, os.WriteFile(tools+"/critest/bin/sudo", []byte("#!/bin/sh\nexec \"$@\"\n"), 0o755))
 	out, err := exec.Command("critest", "-runtime-endpoint=unix://"+testnode.Socket, "-ginkgo.no-color", "-ginkgo.focus=AppArmor").CombinedOutput()
 	if err != nil || !strings.Contains(string(out), "9 Passed | 0 Failed") {
 		t.Errorf("critest: %v\n%s", err, out)
