@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/containerd/errdefs"
 	"google.golang.org/protobuf/proto"
@@ -23,6 +24,10 @@ const tempPrefix = "."
 // Store is a folder of records of one type.
 type Store[T proto.Message] struct {
 	dir string
+
+	mu sync.Mutex
+	// unwanted holds the paths that Remove failed on, whose owners may be gone and never ask again.
+	unwanted map[string]bool
 }
 
 // Open makes the folder if need be, and clears away the writes that a crash cut short.
@@ -39,7 +44,7 @@ func Open[T proto.Message](dir string) (*Store[T], error) {
 			_ = os.Remove(filepath.Join(dir, entry.Name())) // A read-only folder can still be read.
 		}
 	}
-	return &Store[T]{dir: dir}, nil
+	return &Store[T]{dir: dir, unwanted: map[string]bool{}}, nil
 }
 
 // IDs lists the records, readable or not.
@@ -87,16 +92,32 @@ func (s *Store[T]) SaveLazily(id string, record T) error {
 	return s.save(id, record, func(*os.File) error { return nil })
 }
 
-// Remove deletes a record, if there is one.
+// Remove deletes a record, if there is one. If it fails, as on a read-only disk, each later save tries again.
 func (s *Store[T]) Remove(id string) error {
 	path, exists, err := s.writable(id)
 	if err != nil || !exists {
 		return err
 	}
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.unwanted[path] = true
 		return fmt.Errorf("remove record: %w", err)
 	}
 	return nil
+}
+
+// removeUnwanted spares one path, which is wanted again.
+func (s *Store[T]) removeUnwanted(spared string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.unwanted, spared)
+	for path := range s.unwanted {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return
+		}
+		delete(s.unwanted, path)
+	}
 }
 
 func (s *Store[T]) save(id string, record T, flush func(*os.File) error) error {
@@ -104,6 +125,7 @@ func (s *Store[T]) save(id string, record T, flush func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
+	s.removeUnwanted(path)
 	data, err := encode(record)
 	if err == nil {
 		err = replace(path, data, flush)
