@@ -154,7 +154,12 @@ func (s *service) StartContainer(ctx context.Context, r *runtimeapi.StartContain
 		if err := s.followLog(c); err != nil {
 			return err
 		}
-		if c, err = s.start(ctx, c.ID); err != nil {
+		id := c.ID
+		s.starting.Store(id, true)
+		c, err = s.start(ctx, id)
+		s.starting.Delete(id)
+		if err != nil {
+			s.wakeUpkeep() // It may be running all the same.
 			return err
 		}
 		// Only now has Docker named an adopted container's log, and it may have exited already.

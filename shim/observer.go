@@ -44,6 +44,13 @@ func (s *service) Settle(before, after *translate.Object) {
 // Changed implements mirror.Observer.
 func (s *service) Changed(before, after *translate.Object) {
 	s.announceChange(before, after)
+	if before == nil || after == nil || after.Container == nil || !after.Running() || after.StartedAt == before.StartedAt {
+		return
+	}
+	// A start by hand, or one that Docker finished after its caller gave up, has no extra limits yet.
+	if _, awaited := s.starting.Load(after.ID); !awaited {
+		s.wakeUpkeep()
+	}
 }
 
 // Connected implements mirror.Observer.
@@ -51,9 +58,13 @@ func (s *service) Connected(snapshot *mirror.Snapshot) {
 	s.logs.Prune(func(id string) bool { return s.mirror.LastKnown().Object(id) != nil })
 	s.layers.connected(s.mirror)
 	s.adoptOrphans(snapshot)
-	s.probes.strays.Store(true)
+	s.probes.expectStrays(upkeepInterval / 2)
+	s.wakeUpkeep()
+}
+
+func (s *service) wakeUpkeep() {
 	select {
-	case s.reconnected <- struct{}{}:
+	case s.upkeepDue <- struct{}{}:
 	default:
 	}
 }
@@ -71,8 +82,8 @@ func (s *service) upkeep(ctx context.Context) error {
 			if _, err := s.mirror.Snapshot(); err != nil {
 				continue
 			}
-		case <-s.reconnected:
-			// A crash may have come between a start and these.
+		case <-s.upkeepDue:
+			// A crash or a failure may have come between a start and these.
 			for _, c := range s.mirror.LastKnown().Containers {
 				if c.Running() {
 					errs = append(errs, s.applyExtraLimits(ctx, c))

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -17,8 +18,19 @@ const maxAccountsFile = 4 << 20
 // probes tracks the containers that are made only to look into an image.
 type probes struct {
 	inUse sync.Map // By name.
-	// strays is set while one may have been left behind.
-	strays atomic.Bool
+	// straysUntil is the last moment at which one may yet be left behind, or nil after a later sweep.
+	straysUntil atomic.Pointer[time.Time]
+}
+
+// expectStrays keeps up the sweeps for a while: Docker finishes a create that its caller gave up on.
+func (p *probes) expectStrays(period time.Duration) {
+	until := time.Now().Add(period)
+	for {
+		old := p.straysUntil.Load()
+		if old != nil && old.After(until) || p.straysUntil.CompareAndSwap(old, &until) {
+			return
+		}
+	}
 }
 
 // accountCache holds translate.Accounts by image id, so an image is probed once.
@@ -33,13 +45,15 @@ func (s *service) withProbe(ctx context.Context, imageID string, look func(probe
 
 	id, err := s.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host)
 	if err != nil {
-		s.probes.strays.Store(true) // The create may yet happen.
+		s.probes.expectStrays(s.config.DockerTimeout)
 	} else {
 		err = look(id)
 	}
 	s.undo(ctx, spec.Name, func(ctx context.Context, name string) error {
 		err := s.engine.RemoveContainer(ctx, name)
-		s.probes.strays.CompareAndSwap(false, err != nil)
+		if err != nil {
+			s.probes.expectStrays(s.config.DockerTimeout)
+		}
 		return err
 	})
 	return err
@@ -47,7 +61,8 @@ func (s *service) withProbe(ctx context.Context, imageID string, look func(probe
 
 // sweepProbes removes those that a crash or a failed call left behind.
 func (s *service) sweepProbes(ctx context.Context) error {
-	if !s.probes.strays.Swap(false) {
+	until, began := s.probes.straysUntil.Load(), time.Now()
+	if until == nil {
 		return nil
 	}
 	summaries, err := s.engine.ListContainers(ctx, translate.ProbeLabel)
@@ -57,7 +72,9 @@ func (s *service) sweepProbes(ctx context.Context) error {
 			err = errors.Join(err, s.engine.RemoveContainer(ctx, summary.ID))
 		}
 	}
-	s.probes.strays.CompareAndSwap(false, err != nil)
+	if err == nil && began.After(*until) {
+		s.probes.straysUntil.CompareAndSwap(until, nil)
+	}
 	return err
 }
 

@@ -89,8 +89,10 @@ type service struct {
 	events   eventHub
 	accounts accountCache
 	probes   probes
-	// reconnected wakes the upkeep that follows each connection to Docker.
-	reconnected chan struct{}
+	// starting holds the ids of the containers that a StartContainer is waiting for.
+	starting sync.Map
+	// upkeepDue wakes the upkeep that follows a connection to Docker, or a start that no call saw through.
+	upkeepDue chan struct{}
 
 	warnOOMScore, warnSELinux sync.Once
 }
@@ -98,7 +100,7 @@ type service struct {
 // New opens the state folder, which no other Shim may be using, and the streaming port.
 // It doesn't need Docker to be up.
 func New(config Config) (*Shim, error) {
-	s := &service{config: config, reconnected: make(chan struct{}, 1)}
+	s := &service{config: config, upkeepDue: make(chan struct{}, 1)}
 	var err error
 	if s.pinned, err = pinnedNames(config); err != nil {
 		return nil, err
