@@ -21,7 +21,7 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit integration test conformance e2e test-install test-vm demo
+.PHONY: build install package proto proto-check lint unit integration test soak conformance e2e test-install test-vm demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/dockshim ./cmd/dockshim
@@ -56,6 +56,11 @@ integration:
 test: lint unit
 	$(call in_node,distro$(comma)containerd,./integration) -v
 	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
+	$(call in_node,$(DOCKER),./integration/faults) -v
+
+# TESTFLAGS=-seed=N makes other random choices.
+soak:
+	$(call in_node,$(DOCKER),./integration/faults) -v -soak
 
 conformance:
 	$(call in_node,all,./integration/conformance) -v

@@ -1,0 +1,351 @@
+//go:build integration
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/volume"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+	"github.com/dockshim/dockshim/internal/dockertest"
+)
+
+var (
+	idPattern = regexp.MustCompile(`[0-9a-f]{64}`)
+	// podChain matches the declaration of a chain that the bridge or portmap plugin makes for one pod.
+	podChain = regexp.MustCompile(`(?m)^:CNI-(DN-)?[0-9a-f]{16,}`)
+)
+
+// An audit compares what dockshim says with what Docker and the kernel hold. Whatever is there must
+// belong to something that dockshim lists, so once the lists are empty, anything at all is a leak.
+type audit struct {
+	*rig
+	sandboxes  map[string]*runtimeapi.PodSandboxStatus
+	containers map[string]*runtimeapi.Container
+	inDocker   map[string]container.InspectResponse
+	findings   []error
+}
+
+// audit is the one checker of the whole node. It may find fault with a node that is still changing.
+func (r *rig) audit() error {
+	a := &audit{rig: r}
+	ctx, cancel := context.WithTimeout(context.Background(), testnode.Patience)
+	defer cancel()
+	if err := a.gather(ctx); err != nil {
+		return err
+	}
+	a.compareViews()
+	for id, sandbox := range a.sandboxes {
+		if sandbox.GetState() == ready {
+			a.checkAddress(id, sandbox)
+			a.checkDNS(id)
+		}
+	}
+	a.checkVolumes(ctx)
+	a.checkNetwork()
+	a.checkFiles()
+	a.checkMounts()
+	a.checkProcesses()
+	return errors.Join(a.findings...)
+}
+
+func (a *audit) report(format string, args ...any) {
+	a.findings = append(a.findings, fmt.Errorf(format, args...))
+}
+
+// ok reports an error of the audit's own, since a check that can't look must not pass.
+func (a *audit) ok(err error) bool {
+	a.findings = append(a.findings, err)
+	return err == nil
+}
+
+func (a *audit) gather(ctx context.Context) error {
+	a.sandboxes, a.containers = map[string]*runtimeapi.PodSandboxStatus{}, map[string]*runtimeapi.Container{}
+	a.inDocker = map[string]container.InspectResponse{}
+	sandboxes, containers, err := list(ctx, nil)
+	if err != nil {
+		return err
+	}
+	for _, sandbox := range sandboxes {
+		reply, err := node.Runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandbox.GetId()})
+		if err != nil {
+			return err
+		}
+		if a.sandboxes[sandbox.GetId()] = reply.GetStatus(); reply.GetStatus().GetState() != sandbox.GetState() {
+			a.report("sandbox %.12s has one state in the list and another in its status", sandbox.GetId())
+		}
+	}
+	for _, c := range containers {
+		a.containers[c.GetId()] = c
+	}
+	summaries, err := a.docker.ContainerList(ctx, container.ListOptions{All: true})
+	for _, summary := range summaries {
+		if err == nil {
+			a.inDocker[summary.ID], err = a.docker.ContainerInspect(ctx, summary.ID)
+		}
+	}
+	return err
+}
+
+func (a *audit) listed(id string) bool { return a.sandboxes[id] != nil || a.containers[id] != nil }
+
+func (a *audit) runs(id string) bool {
+	details, ok := a.inDocker[id]
+	return ok && details.State.Running
+}
+
+func (a *audit) compareViews() {
+	for id, details := range a.inDocker {
+		if !a.listed(id) {
+			a.report("leaked container %s (%s)", details.Name, details.State.Status)
+		}
+	}
+	for id, sandbox := range a.sandboxes {
+		if sandbox.GetState() == ready && !a.runs(id) {
+			a.report("sandbox %.12s is ready, but its pause container does not run", id)
+		}
+	}
+	for id, c := range a.containers {
+		want := gone
+		if details, ok := a.inDocker[id]; a.runs(id) {
+			want = running
+		} else if ok && details.State.Status == container.StateCreated && details.State.ExitCode == 0 {
+			want = created
+		} else if ok {
+			want = exited
+		}
+		if c.GetState() != want {
+			a.report("container %.12s is %v, but Docker has it %v", id, c.GetState(), want)
+		}
+	}
+}
+
+func onPodNetwork(sandbox *runtimeapi.PodSandboxStatus) bool {
+	return sandbox.GetLinux().GetNamespaces().GetOptions().GetNetwork() != runtimeapi.NamespaceMode_NODE
+}
+
+func (a *audit) checkAddress(id string, sandbox *runtimeapi.PodSandboxStatus) {
+	if !onPodNetwork(sandbox) || !a.runs(id) {
+		return
+	}
+	ip, proc := sandbox.GetNetwork().GetIp(), fmt.Sprint("/proc/", a.inDocker[id].State.Pid)
+	if addresses, err := os.ReadFile(proc + "/net/fib_trie"); a.ok(err) && !strings.Contains(string(addresses), "|-- "+ip+"\n") {
+		a.report("ready sandbox %.12s lacks its address %q", id, ip)
+	}
+	if lease, _ := os.ReadFile(filepath.Join(testnode.CNILeaseDir, ip)); !strings.HasPrefix(string(lease), id) {
+		a.report("ready sandbox %.12s holds no lease on %q", id, ip)
+	}
+	pinned, _ := os.Stat("/run/netns/dockshim-" + id)
+	if actual, err := os.Stat(proc + "/ns/net"); a.ok(err) && !os.SameFile(pinned, actual) {
+		a.report("the namespace of ready sandbox %.12s is not pinned", id)
+	}
+}
+
+// checkDNS reads resolv.conf as each running container of the sandbox sees it.
+func (a *audit) checkDNS(sandboxID string) {
+	for id, c := range a.containers {
+		if c.GetPodSandboxId() != sandboxID || !a.runs(id) {
+			continue
+		}
+		details := a.inDocker[id]
+		path := fmt.Sprint("/proc/", details.State.Pid, "/root/etc/resolv.conf")
+		for _, mount := range details.Mounts {
+			if a.fake != nil && mount.Destination == "/etc/resolv.conf" {
+				path = mount.Source
+			}
+		}
+		if content, _ := os.ReadFile(path); !strings.Contains(string(content), "nameserver "+nameserver+"\n") {
+			a.report("container %.12s lacks its pod's DNS: %q", id, content)
+		}
+	}
+}
+
+func (a *audit) checkVolumes(ctx context.Context) {
+	if a.fake != nil {
+		return
+	}
+	used := map[string]bool{}
+	for _, details := range a.inDocker {
+		for _, mount := range details.Mounts {
+			used[mount.Name] = true
+		}
+	}
+	volumes, err := a.docker.VolumeList(ctx, volume.ListOptions{})
+	a.ok(err)
+	for _, v := range volumes.Volumes {
+		if !used[v.Name] {
+			a.report("leaked volume %s", v.Name)
+		}
+	}
+}
+
+func (a *audit) checkNetwork() {
+	pods := 0
+	for _, sandbox := range a.sandboxes {
+		if onPodNetwork(sandbox) {
+			pods++
+		}
+	}
+	leases, _ := filepath.Glob(testnode.CNILeaseDir + "/[0-9]*")
+	for _, lease := range leases {
+		if content, err := os.ReadFile(lease); a.ok(err) && !a.listed(idPattern.FindString(string(content))) {
+			a.report("leaked lease %s of %q", lease, content)
+		}
+	}
+
+	rules, err := testnode.Output(exec.Command("iptables-save", "-t", "nat"))
+	a.ok(err)
+	for rule := range strings.Lines(rules) {
+		if id := idPattern.FindString(rule); id != "" && !a.listed(id) {
+			a.report("leaked NAT rule %s", strings.TrimSpace(rule))
+		}
+	}
+	if chains := podChain.FindAllString(rules, -1); len(chains) > 2*pods {
+		a.report("leaked NAT chain: %d pods have %v", pods, chains)
+	}
+
+	interfaces, err := net.Interfaces()
+	a.ok(err)
+	interfaces = slices.DeleteFunc(interfaces, func(i net.Interface) bool { return !strings.HasPrefix(i.Name, "veth") })
+	if len(interfaces) > pods {
+		a.report("leaked veth: %d pods have %v", pods, interfaces)
+	}
+}
+
+func (a *audit) checkFiles() {
+	for kind, dir := range map[string]string{"state file": a.stateDir, "CNI cache file": a.dir + "/cni-cache", "pinned namespace": "/run/netns"} {
+		a.ok(filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			id := idPattern.FindString(path)
+			permanent := id == "" && (entry.IsDir() || filepath.Dir(path) == a.stateDir && strings.Contains(entry.Name(), "lock"))
+			if !permanent && !a.listed(id) {
+				a.report("leaked %s %s", kind, path)
+			}
+			return nil
+		}))
+	}
+}
+
+func (a *audit) checkMounts() {
+	for _, point := range mountPoints(a.t) {
+		id := idPattern.FindString(point)
+		ours := id != "" || strings.HasPrefix(point, a.stateDir+"/") || strings.HasPrefix(point, "/run/netns/")
+		if ours && !a.listed(id) && !a.isRootOfAContainer(point) {
+			a.report("leaked mount %s", point)
+		}
+	}
+}
+
+// isRootOfAContainer is for overlay2, which names a container's root by an id of its own.
+func (a *audit) isRootOfAContainer(point string) bool {
+	for _, details := range a.inDocker {
+		if details.GraphDriver.Data["MergedDir"] == point {
+			return true
+		}
+	}
+	return false
+}
+
+func mountPoints(t *testing.T) (points []string) {
+	for line := range strings.Lines(testnode.ReadFile(t, "/proc/self/mountinfo")) {
+		points = append(points, strings.Fields(line)[4])
+	}
+	return points
+}
+
+func (a *audit) checkProcesses() {
+	expected := map[int]bool{node.Shim.PID(): true}
+	for _, details := range a.inDocker {
+		expected[details.State.Pid] = true
+	}
+	for _, p := range processes() {
+		// A container's processes have its id in their cgroup, and its containerd shim has it as an argument.
+		owner := idPattern.FindString(p.cgroups + p.command)
+		if !p.isFixture() && !expected[p.pid] && !a.runs(owner) && p.name != "dockerd" && p.name != "containerd" {
+			a.report("leaked process %d: %s %q", p.pid, p.name, p.command)
+		}
+	}
+}
+
+type process struct {
+	pid                    int
+	name, command, cgroups string
+}
+
+// isFixture picks what makes the node a test bed: its init, the test and the registry.
+func (p process) isFixture() bool {
+	return p.pid == 1 || p.pid == os.Getpid() || p.name == "docker-registry"
+}
+
+// processes lists those of the node, which has a PID namespace of its own.
+func processes() (all []process) {
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range dirs {
+		read := func(name string) string {
+			content, _ := os.ReadFile(filepath.Join(dir, name)) // it may just have ended
+			return strings.TrimSpace(strings.ReplaceAll(string(content), "\x00", " "))
+		}
+		pid, _ := strconv.Atoi(filepath.Base(dir))
+		if p := (process{pid, read("comm"), read("cmdline"), read("cgroup")}); p.name != "" {
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+// The audit is worth only as much as it can find.
+func TestAuditFindsEachKindOfLeak(t *testing.T) {
+	r := newRig(t, proxied)
+	in := newPod(t, testnode.Idle).run(t)
+	r.check(t)
+	stranger := strings.Repeat("ab", 32)
+	pause := testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", in.sandboxID)
+	app := testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", in.containerID)
+	resolv := "/proc/" + app + "/root/etc/resolv.conf"
+	rule := " POSTROUTING -t nat -m comment --comment " + stranger + " -j RETURN"
+	for _, c := range []struct{ finding, plant, undo string }{
+		{"leaked container", "docker create --name stray " + testnode.Busybox, "docker rm stray"},
+		{"leaked volume", "docker volume create stray", "docker volume rm stray"},
+		{"leaked lease", "echo " + stranger + " >" + testnode.CNILeaseDir + "/10.88.9.9", "rm " + testnode.CNILeaseDir + "/10.88.9.9"},
+		{"leaked NAT rule", "iptables -A" + rule, "iptables -D" + rule},
+		{"leaked NAT chain", "iptables -t nat -N CNI-" + stranger[:24], "iptables -t nat -X CNI-" + stranger[:24]},
+		{"leaked veth", "ip link add veth-a type veth peer name veth-b", "ip link del veth-a"},
+		{"leaked pinned namespace", "touch /run/netns/stray", "rm /run/netns/stray"},
+		{"leaked mount", "mkdir state/stray && mount -t tmpfs tmpfs state/stray", "umount state/stray && rmdir state/stray"},
+		{"leaked state file", "touch state/" + stranger, "rm state/" + stranger},
+		{"leaked process", "sleep 1000 >/dev/null 2>&1 & echo $! >pid", "kill $(cat pid)"},
+		{"lacks its address", "nsenter -n -t " + pause + " ip addr flush eth0", "nsenter -n -t " + pause + " ip addr add " + in.ip + "/16 dev eth0"},
+		{"lacks its pod's DNS", "cp " + resolv + " saved && : >" + resolv, "cat saved >" + resolv},
+	} {
+		testnode.Command(t, "sh", "-c", "cd "+r.dir+"; "+c.plant)
+		if err := r.audit(); err == nil || !strings.Contains(err.Error(), c.finding) {
+			t.Errorf("want a finding of %q, got %v", c.finding, err)
+		}
+		testnode.Command(t, "sh", "-c", "cd "+r.dir+"; "+c.undo)
+	}
+	blind := r.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, Do: dockertest.Hang})
+	testnode.Docker(t, "kill", in.containerID)
+	if err := r.audit(); err == nil || !strings.Contains(err.Error(), "but Docker has it") {
+		t.Errorf("want a finding that the views differ, got %v", err)
+	}
+	blind.Lift()
+}

@@ -1,0 +1,206 @@
+//go:build integration
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+	"github.com/dockshim/dockshim/internal/dockertest"
+)
+
+func imageIsUnlisted(id string) func() error {
+	return func() error {
+		reply, err := node.Images.ListImages(context.Background(), &runtimeapi.ListImagesRequest{})
+		if slices.ContainsFunc(reply.GetImages(), func(i *runtimeapi.Image) bool { return i.GetId() == id }) {
+			return fmt.Errorf("image %s is still listed", id)
+		}
+		return err
+	}
+}
+
+func TestMeddling(t *testing.T) {
+	r := newRig(t, direct)
+	p := newPod(t, testnode.Idle)
+	meddle := func(name string, test func(*testing.T, instance)) {
+		t.Run(name, func(t *testing.T) {
+			testnode.ShowLogOnFailure(t, "dockshim")
+			test(t, p.run(t))
+			r.check(t)
+		})
+	}
+	shows := func(t *testing.T, check func() error) { t.Helper(); within(t, time.Second, "it shows", check) }
+
+	meddle("rename", func(t *testing.T, in instance) {
+		testnode.Docker(t, "rename", in.containerID, "renamed")
+		testnode.Docker(t, "rename", in.sandboxID, "renamed-pause")
+		p.stillIs(t, in)
+		r.crash()
+		p.stillIs(t, in)
+	})
+	meddle("pause", func(t *testing.T, in instance) {
+		testnode.Docker(t, "pause", in.containerID, in.sandboxID)
+		p.stillIs(t, in)
+		r.crash()
+		p.stillIs(t, in)
+		testnode.Docker(t, "unpause", in.containerID, in.sandboxID)
+	})
+	meddle("restart", func(t *testing.T, in instance) {
+		testnode.Docker(t, "restart", in.containerID)
+		shows(t, func() error {
+			if status := containerStatus(t, in.containerID); status.GetState() != running || status.GetStartedAt() <= in.startedAt {
+				return fmt.Errorf("not the new run: %v", status)
+			}
+			return nil
+		})
+	})
+	meddle("kill", func(t *testing.T, in instance) {
+		testnode.Docker(t, "kill", in.containerID)
+		shows(t, containerIs(in.containerID, exited))
+		if code := containerStatus(t, in.containerID).GetExitCode(); code != 137 {
+			t.Errorf("exit code %d, want 137", code)
+		}
+	})
+	meddle("rm", func(t *testing.T, in instance) {
+		testnode.Docker(t, "rm", "-f", in.containerID)
+		shows(t, containerIs(in.containerID, gone))
+	})
+	for _, command := range []string{"kill", "restart", "rm -f"} {
+		meddle(command+" of the pause container", func(t *testing.T, in instance) {
+			testnode.Docker(t, append(strings.Fields(command), in.sandboxID)...)
+			shows(t, sandboxIs(in.sandboxID, unready))
+			p.run(t)
+			testnode.Must(t, errors.Join(containerIs(in.containerID, exited)(), isFree(in.ip)))
+		})
+	}
+	meddle("rmi", func(t *testing.T, _ instance) {
+		id := node.Pull(t, testnode.Nginx)
+		testnode.Docker(t, "rmi", testnode.Nginx)
+		shows(t, imageIsUnlisted(id))
+	})
+	meddle("system prune", func(t *testing.T, in instance) {
+		busybox, pause := node.Pull(t, testnode.Busybox), node.Pull(t, testnode.Pause)
+		testnode.Docker(t, "kill", in.containerID, in.sandboxID)
+		testnode.Docker(t, "system", "prune", "--all", "--force")
+		shows(t, func() error {
+			return errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, unready)(), imageIsUnlisted(busybox)(), imageIsUnlisted(pause)())
+		})
+		// The kubelet pulls a container's image. The pause image is for dockshim to fetch again.
+		node.Pull(t, testnode.Busybox)
+		p.run(t)
+		testnode.Must(t, isFree(in.ip))
+	})
+	meddle("rm while dockshim is down", func(t *testing.T, in instance) {
+		node.Shim.Kill(t)
+		testnode.Docker(t, "rm", "-f", in.containerID, in.sandboxID)
+		r.start()
+		testnode.Must(t, errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, unready)()))
+	})
+}
+
+func TestLostEventsHeal(t *testing.T) {
+	r := newRig(t, fake)
+	lose := func(t *testing.T, promised time.Duration, then func()) {
+		killed, removed := newPod(t, testnode.Idle).run(t), newPod(t, testnode.Idle).run(t)
+		image := r.fake.AddImage(dockertest.Image{})
+		r.check(t)
+		r.DropEvents(true)
+		defer r.DropEvents(false)
+		testnode.Must(t, errors.Join(r.fake.Exit(killed.containerID, 3), r.fake.Remove(removed.sandboxID), r.fake.RemoveImage(image)))
+		then()
+		within(t, promised, "healed", func() error {
+			return errors.Join(containerIs(killed.containerID, exited)(), sandboxIs(removed.sandboxID, unready)(), imageIsUnlisted(image)())
+		})
+	}
+	t.Run("the stream ends", func(t *testing.T) { lose(t, time.Second, r.CutEvents) })
+	// Waiting for the periodic relist takes too long for the short form; the mirror's own tests cover it.
+	if *soak {
+		t.Run("the stream stays open", func(t *testing.T) { lose(t, time.Minute, func() {}) })
+	}
+}
+
+func TestStuckContainer(t *testing.T) {
+	t.Run("inspect hangs", func(t *testing.T) {
+		r := newRig(t, fake)
+		stuck := newPod(t, testnode.Idle).run(t)
+		hang := r.Inject(dockertest.Fault{ID: stuck.containerID, Do: dockertest.Hang})
+		defer hang.Lift()
+		testnode.Must(t, r.fake.Change(stuck.containerID, "oom", func(*dockertest.Container) {}))
+		awaitHit(t, hang)
+		othersGoOn(t, stuck, running)
+	})
+	t.Run("inspect hangs as dockshim starts", func(t *testing.T) {
+		r := newRig(t, fake)
+		stuck := newPod(t, testnode.Idle).run(t)
+		hang := r.Inject(dockertest.Fault{ID: stuck.containerID, Do: dockertest.Hang})
+		defer hang.Lift()
+		node.Shim.Kill(t)
+		node.Shim.Launch(t, r.flags...)
+		within(t, 5*time.Second, "ready", node.Ready)
+		othersGoOn(t, stuck, runtimeapi.ContainerState_CONTAINER_UNKNOWN)
+	})
+	t.Run("its containerd shim is stopped", func(t *testing.T) {
+		newRig(t, direct)
+		stuck := newPod(t, testnode.Idle).run(t)
+		all := processes()
+		at := slices.IndexFunc(all, func(p process) bool { return strings.Contains(p.command, "-id "+stuck.containerID) })
+		if at < 0 {
+			t.Fatalf("no containerd shim among %v", all)
+		}
+		testnode.Must(t, syscall.Kill(all[at].pid, syscall.SIGSTOP))
+		defer func() { testnode.Must(t, syscall.Kill(all[at].pid, syscall.SIGCONT)) }()
+		othersGoOn(t, stuck, running)
+	})
+}
+
+// othersGoOn piles calls on a stuck container, and shows that reads and another pod don't wait for them.
+func othersGoOn(t *testing.T, stuck instance, listedAs runtimeapi.ContainerState) {
+	pending, giveUp := context.WithCancel(t.Context())
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer giveUp()
+	calls.Go(func() { _ = stopContainer(pending, stuck.containerID) })
+	calls.Go(func() { _ = stopSandbox(pending, stuck.sandboxID) })
+	calls.Go(func() { _, _ = execSync(pending, stuck.containerID, "true") })
+
+	other := newPod(t, testnode.Idle)
+	in := other.run(t)
+	testnode.Must(t, errorOf(execSync(t.Context(), in.containerID, "true")))
+	ctx, cancel := context.WithTimeout(t.Context(), slack*time.Second)
+	defer cancel()
+	began := time.Now()
+	testnode.Must(t, errors.Join(poll(ctx), node.Ready(), containerIs(stuck.containerID, listedAs)(),
+		errorOf(node.Runtime.ContainerStats(ctx, &runtimeapi.ContainerStatsRequest{ContainerId: stuck.containerID})),
+		errorOf(node.Runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: stuck.sandboxID}))))
+	// With no last known state there is no status, which keeps the kubelet from acting on a guess.
+	if err := errorOf(node.Runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: stuck.containerID})); listedAs == running {
+		testnode.Must(t, err)
+	} else {
+		testnode.WantCode(t, err, codes.Unavailable)
+	}
+	t.Logf("all reads together took %v", time.Since(began).Round(time.Millisecond))
+	testnode.Must(t, other.remove(t.Context()))
+}
+
+// poll makes the calls that the kubelet makes on a timer.
+func poll(ctx context.Context) error {
+	_, _, err := list(ctx, nil)
+	return errors.Join(err,
+		errorOf(node.Runtime.Status(ctx, &runtimeapi.StatusRequest{})),
+		errorOf(node.Runtime.Version(ctx, &runtimeapi.VersionRequest{})),
+		errorOf(node.Runtime.ListContainerStats(ctx, &runtimeapi.ListContainerStatsRequest{})),
+		errorOf(node.Runtime.ListPodSandboxStats(ctx, &runtimeapi.ListPodSandboxStatsRequest{})),
+		errorOf(node.Images.ListImages(ctx, &runtimeapi.ListImagesRequest{})),
+		errorOf(node.Images.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{})))
+}

@@ -1,0 +1,295 @@
+//go:build integration
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+	"github.com/dockshim/dockshim/internal/dockertest"
+)
+
+// A mishap is something that befalls one outside call of an RPC.
+type mishap struct {
+	name string
+	do   dockertest.Action
+	// cancel has the caller give up once the fault has struck, and crash kills dockshim then.
+	cancel, crash bool
+}
+
+var mishaps = []mishap{
+	{name: "fail", do: dockertest.Fail},
+	{name: "hang", do: dockertest.Hang, cancel: true},
+	{name: "cancel", do: dockertest.Late, cancel: true},
+	{name: "lose-reply", do: dockertest.LoseReply},
+	{name: "crash", do: dockertest.HoldReply, crash: true},
+}
+
+// A trial is one call of an RPC, ready to be made.
+type trial struct {
+	call func(context.Context) error
+	// again is what the kubelet does next, whatever came of the call. The default is to repeat it.
+	again func(context.Context) error
+	// done checks the outcome, and tidy makes way for the next trial.
+	done func() error
+	tidy func(context.Context) error
+}
+
+// A mutation prepares a trial of one RPC. The host is a running pod that no trial may disturb.
+type mutation func(t *testing.T, r *rig, host *pod, sandboxID string) trial
+
+// sibling describes another container for p's sandbox.
+func (p *pod) sibling() *pod {
+	name := fmt.Sprint("sibling-", podsMade.Add(1))
+	s := &pod{p.sandbox, testnode.ContainerConfig(name, testnode.Idle)}
+	s.container.Labels = map[string]string{"sibling": name}
+	return s
+}
+
+// inContainer is a mutation of a container beside the host's, which is first brought to a state.
+func inContainer(from, to runtimeapi.ContainerState, call func(context.Context, string) error) mutation {
+	return func(t *testing.T, _ *rig, host *pod, sandboxID string) trial {
+		id, err := host.sibling().create(t.Context(), sandboxID, 0)
+		testnode.Must(t, err)
+		if from != created {
+			testnode.Must(t, startContainer(t.Context(), id))
+		}
+		if from == exited {
+			testnode.Must(t, stopContainer(t.Context(), id))
+		}
+		return trial{
+			call: func(ctx context.Context) error { return call(ctx, id) },
+			// The kubelet looks before it tries again, and doesn't start what runs.
+			again: func(ctx context.Context) error {
+				if from != to && containerIs(id, to)() == nil {
+					return nil
+				}
+				return call(ctx, id)
+			},
+			done: containerIs(id, to),
+			tidy: func(ctx context.Context) error { return removeContainer(ctx, id) },
+		}
+	}
+}
+
+func createContainerTrial(t *testing.T, r *rig, host *pod, sandboxID string) trial {
+	// An image that dockshim has yet to look into takes the most steps.
+	sibling := host.sibling()
+	if image := sibling.container.GetImage(); r.fake != nil {
+		image.Image = r.fake.AddImage(dockertest.Image{Files: accounts})
+	} else {
+		image.Image = testnode.BuildImage(t, "unseen", "VOLUME /"+sibling.container.GetMetadata().GetName())
+	}
+	var id string
+	return trial{
+		call: func(ctx context.Context) error { return errorOf(sibling.create(ctx, sandboxID, 0)) },
+		again: func(ctx context.Context) error {
+			_, listed, err := list(ctx, sibling.container.GetLabels())
+			if err == nil {
+				id, err = sibling.create(ctx, sandboxID, uint32(len(listed)))
+			}
+			if err != nil {
+				return err
+			}
+			return startContainer(ctx, id)
+		},
+		done: func() error { return containerIs(id, running)() },
+		tidy: func(ctx context.Context) error { return removePods(ctx, sibling.container.GetLabels()) },
+	}
+}
+
+func runSandboxTrial(t *testing.T, _ *rig, _ *pod, _ string) trial {
+	p := newPod(t, testnode.Idle)
+	var id string
+	return trial{
+		call:  func(ctx context.Context) error { return errorOf(p.runSandbox(ctx, 0)) },
+		again: func(ctx context.Context) (err error) { id, _, err = p.syncSandbox(ctx); return err },
+		done:  func() error { return sandboxIs(id, ready)() },
+		tidy:  p.remove,
+	}
+}
+
+func stopSandboxTrial(t *testing.T, _ *rig, _ *pod, _ string) trial {
+	p := newPod(t, testnode.Idle)
+	in := p.run(t)
+	return trial{
+		call: func(ctx context.Context) error { return stopSandbox(ctx, in.sandboxID) },
+		done: func() error {
+			return errors.Join(sandboxIs(in.sandboxID, unready)(), containerIs(in.containerID, exited)(), isFree(in.ip))
+		},
+		tidy: p.remove,
+	}
+}
+
+func removeSandboxTrial(t *testing.T, _ *rig, _ *pod, _ string) trial {
+	p := newPod(t, testnode.Idle)
+	in := p.run(t)
+	return trial{
+		call: func(ctx context.Context) error { return removeSandbox(ctx, in.sandboxID) },
+		// The kubelet comes back only for what is still listed.
+		again: p.remove,
+		done:  func() error { return errors.Join(containerIs(in.containerID, gone)(), isFree(in.ip)) },
+	}
+}
+
+func imageTrial(present bool) mutation {
+	return func(t *testing.T, _ *rig, _ *pod, _ string) trial {
+		image := &runtimeapi.ImageSpec{Image: testnode.Nginx}
+		pull := func(ctx context.Context) error {
+			return errorOf(node.Images.PullImage(ctx, &runtimeapi.PullImageRequest{Image: image}))
+		}
+		remove := func(ctx context.Context) error {
+			return errorOf(node.Images.RemoveImage(ctx, &runtimeapi.RemoveImageRequest{Image: image}))
+		}
+		done := func() error {
+			reply, err := node.Images.ListImages(t.Context(), &runtimeapi.ListImagesRequest{})
+			listed := slices.ContainsFunc(reply.GetImages(), func(i *runtimeapi.Image) bool { return slices.Contains(i.GetRepoTags(), image.GetImage()) })
+			if err == nil && listed == present {
+				err = fmt.Errorf("the image is listed: %v", listed)
+			}
+			return err
+		}
+		if present {
+			testnode.Must(t, pull(t.Context()))
+			return trial{call: remove, done: done}
+		}
+		return trial{call: pull, done: done, tidy: remove}
+	}
+}
+
+func updateContainer(ctx context.Context, id string) error {
+	const limit = 128 << 20
+	_, err := node.Runtime.UpdateContainerResources(ctx, &runtimeapi.UpdateContainerResourcesRequest{
+		ContainerId: id, Linux: &runtimeapi.LinuxContainerResources{MemoryLimitInBytes: limit},
+	})
+	if err != nil {
+		return err
+	}
+	reply, err := node.Runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id})
+	if got := reply.GetStatus().GetResources().GetLinux().GetMemoryLimitInBytes(); err == nil && got != limit {
+		err = fmt.Errorf("after the update the limit is %d", got)
+	}
+	return err
+}
+
+var mutations = map[string]mutation{
+	"RunPodSandbox":            runSandboxTrial,
+	"StopPodSandbox":           stopSandboxTrial,
+	"RemovePodSandbox":         removeSandboxTrial,
+	"CreateContainer":          createContainerTrial,
+	"StartContainer":           inContainer(created, running, startContainer),
+	"StopContainer":            inContainer(running, exited, stopContainer),
+	"RemoveContainer":          inContainer(exited, gone, removeContainer),
+	"UpdateContainerResources": inContainer(running, running, updateContainer),
+	"ExecSync":                 inContainer(running, running, func(ctx context.Context, id string) error { return errorOf(execSync(ctx, id, "true")) }),
+	"PullImage":                imageTrial(false),
+	"RemoveImage":              imageTrial(true),
+}
+
+// TestEveryStep lets each mishap befall each outside call of each mutating RPC. The short form takes a
+// sample on the fake Engine; the full form takes them all there, and a sample on real Docker.
+func TestEveryStep(t *testing.T) {
+	everyStep(t, fake, scale(1, len(mishaps)))
+	if *soak {
+		everyStep(t, proxied, 1)
+	}
+}
+
+func everyStep(t *testing.T, kind engine, mishapsPerStep int) {
+	t.Run(string(kind), func(t *testing.T) {
+		r, random := newRig(t, kind), newRand(0)
+		if kind == fake {
+			r.fake.Publish(testnode.Nginx, dockertest.Remote{})
+		}
+		host := newPod(t, testnode.Idle)
+		hostRun := host.run(t)
+		for _, rpc := range slices.Sorted(maps.Keys(mutations)) {
+			steps := r.attempt(t, mutations[rpc](t, r, host, hostRun.sandboxID), dockertest.Fault{}, mishap{})
+			if len(steps) == 0 {
+				t.Errorf("%s made no outside call", rpc)
+			}
+			for _, step := range steps {
+				for _, i := range random.Perm(len(mishaps))[:mishapsPerStep] {
+					name := fmt.Sprint(rpc, "/", strings.NewReplacer("{id}/", "", " /", "-", "/", "-").Replace(step.Route), "-", step.Nth, "/", mishaps[i].name)
+					t.Run(name, func(t *testing.T) {
+						testnode.ShowLogOnFailure(t, "dockshim")
+						r.attempt(t, mutations[rpc](t, r, host, hostRun.sandboxID), step, mishaps[i])
+						host.stillIs(t, hostRun)
+					})
+				}
+			}
+		}
+	})
+}
+
+// attempt runs a trial with a mishap at one step, or with none, and returns the steps that the call took.
+func (r *rig) attempt(t *testing.T, trial trial, step dockertest.Fault, m mishap) (steps []dockertest.Fault) {
+	t.Helper()
+	if trial.tidy != nil {
+		defer retry(t, trial.tidy)
+	}
+	if step.Do = m.do; m.do == "" {
+		r.ResetCounts()
+		testnode.Must(t, trial.call(t.Context()))
+		steps = stepsOf(r.Counts())
+	} else {
+		r.befall(t, trial.call, r.Inject(step), m)
+	}
+	if trial.again == nil {
+		trial.again = trial.call
+	}
+	retry(t, trial.again)
+	testnode.Within(t, 30*time.Second, func() error { return errors.Join(trial.done(), r.audit()) })
+	return steps
+}
+
+func (r *rig) befall(t *testing.T, call func(context.Context) error, fault *dockertest.Injection, m mishap) {
+	defer fault.Lift()
+	ctx, cancel := context.WithTimeout(t.Context(), testnode.Patience)
+	defer cancel()
+	returned := make(chan error, 1)
+	go func() { returned <- call(ctx) }()
+	select {
+	case err := <-returned:
+		returned <- err
+	case <-fault.Hit():
+	}
+	if _, struck := fault.Struck(); !struck {
+		// Inspects follow events, so their number varies.
+		t.Log("this run of the call did not get to that step")
+		return
+	}
+	if m.cancel {
+		cancel()
+	} else if m.crash {
+		r.crash()
+	}
+	if err := <-returned; !m.cancel && ctx.Err() != nil {
+		t.Errorf("the call hung: %v", err)
+	}
+	if m.cancel {
+		// Give dockshim a start on its clean-up, for the held request to cross.
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// stepsOf turns counts of requests into a selector for each, leaving out those that only a timer causes.
+func stepsOf(counts map[string]int) (steps []dockertest.Fault) {
+	for _, route := range slices.Sorted(maps.Keys(counts)) {
+		for n := range counts[route] {
+			if route != dockertest.Ping && route != dockertest.ContainerSize {
+				steps = append(steps, dockertest.Fault{Route: route, Nth: n + 1})
+			}
+		}
+	}
+	return steps
+}
