@@ -22,7 +22,7 @@ const (
 	maxSyncOutput = 16<<20 - 1<<10
 	// firstSizeWait lets a command start in a terminal of the right size.
 	firstSizeWait = 100 * time.Millisecond
-	execPoll      = 50 * time.Millisecond
+	execPoll      = 20 * time.Millisecond
 )
 
 // Exec returns the URL of a stream to a command, which starts when the client connects.
@@ -184,13 +184,13 @@ func (s *Server) awaitPid(ctx context.Context, id string) int {
 }
 
 func (s *Server) pollExec(ctx context.Context, id string, done func(docker.ExecState) bool) (docker.ExecState, error) {
-	for {
+	for delay := execPoll; ; delay = min(2*delay, time.Second) {
 		state, err := s.engine.InspectExec(ctx, id)
 		if err != nil || done(state) {
 			return state, err
 		}
 		select {
-		case <-time.After(execPoll):
+		case <-time.After(delay):
 		case <-ctx.Done():
 			return state, context.Cause(ctx)
 		}
