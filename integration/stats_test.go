@@ -196,6 +196,31 @@ func TestEveryAttemptHasStats(t *testing.T) {
 	testnode.WantCode(t, err, codes.InvalidArgument)
 }
 
+func TestLayerHoldsOnlyWhatTheContainerWrote(t *testing.T) {
+	t.Parallel()
+	c := node.NewPod(t).Run(t, "app", testnode.Idle)
+	c.Exec(t, "ln -s / /root-of-all; mkdir /mounted; dd if=/dev/zero of=/file bs=1M count=2; ln /file /twin; truncate -s 1G /sparse")
+	_, upper, _ := strings.Cut(testnode.ReadFile(t, "/proc/"+c.PID(t)+"/mountinfo"), "upperdir=")
+	upper, _, _ = strings.Cut(upper, ",")
+	// A bind mount from the same disk, which the device number doesn't give away.
+	other := t.TempDir()
+	testnode.WriteFile(t, other+"/big", strings.Repeat("x", 8*mebibyte))
+	testnode.Command(t, "mount", "--bind", other, upper+"/mounted")
+	defer testnode.Command(t, "umount", "--lazy", upper+"/mounted")
+	c.Exec(t, "dd if=/dev/zero of=/last bs=1M count=1")
+	awaitLayer(t, c, 3)
+}
+
+func TestStatsUnderTheDaemonsOwnCgroupParent(t *testing.T) {
+	t.Cleanup(func() { node.Shim.Restart(t) })
+	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{Config: map[string]any{"cgroup-parent": "/elsewhere"}})
+	node.Shim.Restart(t)
+	c := node.NewPod(t).Run(t, "holder", holdMemory(20))
+	testnode.Eventually(t, func() error {
+		return between("the working set", statsOf(t, c.ID).GetMemory().GetWorkingSetBytes(), 20*mebibyte, 30*mebibyte)
+	})
+}
+
 func TestPollingLeavesDockerAlone(t *testing.T) {
 	proxy := dockertest.NewProxy(t, new(dockertest.Injector), t.TempDir(), testnode.DockerSocket)
 	endpoint := "--docker-endpoint=" + proxy.Endpoint()
@@ -238,6 +263,26 @@ func TestPollingLeavesDockerAlone(t *testing.T) {
 	awaitLayer(t, server, 4)
 	awaitLayer(t, job, 2)
 	testnode.Equal(t, "requests for a size", proxy.Count(dockertest.ContainerSize), 0)
+
+	// With no record, only Docker can size an exited container on the containerd store. It is asked
+	// for one at a time and once for each, and no reply waits for it.
+	node.Shim.Stop(t)
+	testnode.Must(t, os.RemoveAll("/var/lib/dockshim/layers"))
+	slowDisk := proxy.Inject(dockertest.Fault{Route: dockertest.ContainerSize, Do: dockertest.Hang})
+	node.Shim.Start(t, endpoint)
+	asked := 0
+	if node.Setup == testnode.Containerd {
+		asked = 1
+		testnode.Eventually(t, func() error { return testnode.Is("requests for a size", proxy.Count(dockertest.ContainerSize), 1) })
+	}
+	for range 20 {
+		testnode.Must(t, pollEverything(t, server.ID, pod.ID))
+	}
+	testnode.Equal(t, "requests for a size while one hangs", proxy.Count(dockertest.ContainerSize), asked)
+	slowDisk.Lift()
+	awaitLayer(t, server, 4)
+	awaitLayer(t, job, 2)
+	testnode.Equal(t, "requests for a size in all", proxy.Count(dockertest.ContainerSize), 2*asked)
 
 	pod.Remove(t)
 	testnode.Eventually(t, func() error {

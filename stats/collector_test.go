@@ -376,3 +376,12 @@ func BenchmarkLists(b *testing.B) {
 		})
 	}
 }
+
+func TestTheManualNamesEverySeries(t *testing.T) {
+	manual, err := os.ReadFile("../docs/monitoring.md")
+	must(t, err)
+	for _, d := range Descriptors() {
+		name := strings.TrimPrefix(d.GetName(), "container_")
+		want(t, "mention of "+name, strings.Contains(string(manual), "`"+name+"`"), true)
+	}
+}

@@ -29,6 +29,7 @@ const (
 	listContainerStats = "ListContainerStats"
 	listPodStats       = "ListPodSandboxStats"
 	listPodMetrics     = "ListPodSandboxMetrics"
+	metricsSize        = "The size of its reply"
 	relist             = "Relist"
 	containerStatus    = "ContainerStatus"
 	podStatus          = "PodSandboxStatus"

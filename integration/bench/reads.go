@@ -90,6 +90,13 @@ func (b *bench) listMetrics(int) error {
 	return b.onePerPod("pods with metrics", len(resp.GetPodMetrics()), err)
 }
 
+func (b *bench) metrics() {
+	b.sample(listPodMetrics, b.listMetrics)
+	resp, err := b.Runtime.ListPodSandboxMetrics(b.ctx, &runtimeapi.ListPodSandboxMetricsRequest{})
+	testnode.Must(b, err)
+	b.saveValue(metricsSize, float64(proto.Size(resp))/(1<<20), "MiB")
+}
+
 // statsFloors times the two parts of ListContainerStats that no runtime can avoid: the kernel's rendering of
 // the files that dockshim now holds open, and the client's decoding of the reply.
 func (b *bench) statsFloors() {

@@ -36,7 +36,7 @@ var sections = []section{
 	{"reads", (*bench).reads, ""},
 	{"rest", (*bench).rest, ""},
 	{"lifecycle", (*bench).lifecycle, ""},
-	{"metrics", func(b *bench) { b.sample(listPodMetrics, b.listMetrics) }, dockshim},
+	{"metrics", (*bench).metrics, dockshim},
 	{"logs", (*bench).logs, dockshim},
 	{"restart", func(b *bench) { b.restart("") }, dockshim},
 	{"requests", (*bench).requests, dockshim},
