@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os/exec"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -123,6 +124,14 @@ func (p pod) resize(t *testing.T, cpu, memory string) {
 func (p pod) containerID(t *testing.T) string {
 	t.Helper()
 	return strings.TrimPrefix(p.get(t, ".status.containerStatuses[0].containerID"), "docker://")
+}
+
+// pid returns the id of the first process of the pod's first container.
+func (p pod) pid(t *testing.T) int {
+	t.Helper()
+	pid, err := strconv.Atoi(testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", p.containerID(t)))
+	testnode.Must(t, err)
+	return pid
 }
 
 // limitsScript prints a container's memory limit and CPU quota, as the kernel has them.

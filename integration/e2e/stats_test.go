@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
@@ -126,6 +128,7 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 	_, err := conn.Write(make([]byte, 10e6))
 	testnode.Must(t, err)
 	writer.awaitReady(t)
+	burner.awaitReady(t)
 
 	checkSummary := func(t *testing.T) {
 		holder.awaitUsage(t, func(whole podUsage, c usage) error {
@@ -134,8 +137,12 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 				between("the pod's working set", whole.Memory.WorkingSetBytes, 100*mib, 115*mib))
 		})
 		burner.awaitUsage(t, func(whole podUsage, c usage) error {
-			return errors.Join(between("nanocores", c.CPU.UsageNanoCores, 0.45e9, 0.55e9),
-				between("the pod's nanocores", whole.CPU.UsageNanoCores, 0.45e9, 0.55e9))
+			// Half a core, unless the machine is too busy to give it that.
+			burnt := cpuRate(t, burner.pid(t))
+			t.Logf("the burner: %.2f cores in the summary, %.2f by its process's own times", c.CPU.UsageNanoCores/1e9, burnt/1e9)
+			least, most := 0.85*burnt, min(1.15*burnt, 0.55e9)
+			return errors.Join(between("nanocores", c.CPU.UsageNanoCores, least, most),
+				between("the pod's nanocores", whole.CPU.UsageNanoCores, least, most))
 		})
 		writer.awaitUsage(t, func(_ podUsage, c usage) error {
 			// Not once and for all, as the host may drop its caches at any time.
@@ -226,14 +233,24 @@ func TestRuntimeSystemContainer(t *testing.T) {
 	})
 
 	// Work for dockerd alone, whose amount the kernel tells.
+	docker := http.Client{Transport: testnode.DockerTransport()}
 	start := cpuTime(t, node.Dockerd.PID())
 	for cpuTime(t, node.Dockerd.PID()) < start+1e9 {
-		testnode.Docker(t, "system", "df")
+		resp, err := docker.Get("http://docker/info")
+		testnode.Must(t, err)
+		testnode.Must(t, resp.Body.Close())
 	}
 	testnode.Eventually(t, func() error {
 		after, whole := read()
 		return between("the runtime's CPU time", after.CPU.UsageCoreNanoSeconds, before.CPU.UsageCoreNanoSeconds+1e9, whole.CPU.UsageCoreNanoSeconds)
 	})
+}
+
+// cpuRate watches a process for some seconds, and returns its use in nanocores.
+func cpuRate(t *testing.T, pid int) float64 {
+	start, before := time.Now(), cpuTime(t, pid)
+	time.Sleep(5 * time.Second)
+	return (cpuTime(t, pid) - before) / time.Since(start).Seconds()
 }
 
 // cpuTime returns a process's user and system time, in nanoseconds.

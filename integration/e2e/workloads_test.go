@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -106,9 +107,8 @@ func TestGuaranteedPod(t *testing.T) {
 containers: [{name: app, image: $BUSYBOX, command: $IDLE, resources: {limits: {cpu: 250m, memory: 64Mi}}}]`)
 	testnode.Equal(t, "class", p.get(t, ".status.qosClass"), "Guaranteed")
 	testnode.Equal(t, "limits", p.exec(t, limitsScript), "67108864 25000")
-	id := p.containerID(t)
-	pid := testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", id)
-	testnode.Contains(t, "its cgroups", testnode.ReadFile(t, "/proc/"+pid+"/cgroup"), ":/kubepods/pod"+p.get(t, ".metadata.uid")+"/"+id)
+	testnode.Contains(t, "its cgroups", testnode.ReadFile(t, fmt.Sprintf("/proc/%d/cgroup", p.pid(t))),
+		":/kubepods/pod"+p.get(t, ".metadata.uid")+"/"+p.containerID(t))
 
 	// A host without CAP_SYS_RESOURCE lets nobody lower a score.
 	want := testnode.Command(t, "sh", "-c", "echo -997 >/proc/self/oom_score_adj; cat /proc/self/oom_score_adj")
