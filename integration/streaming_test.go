@@ -213,31 +213,39 @@ func TestAttachClosesStdinOnlyOnceIfAsked(t *testing.T) {
 	})
 }
 
-// The reader slows down near the end, and pauses for longer than Docker waits for an exited
-// command's output, and than the client waits between pings.
 func TestSlowReaderGetsAllOutput(t *testing.T) {
 	const size = 200_000_000
 	overEachTransport(t, func(t *testing.T, tr transport) {
 		c := node.NewPod(t).Run(t, "app", testnode.Idle)
-		cmd := tr.crictl(t, "exec", c.ID, "sh", "-c", "dd if=/dev/zero bs=1000000 count=200 2>/dev/null; printf end; touch /done")
+		cmd := tr.crictl(t, "exec", c.ID, "sh", "-c", "dd if=/dev/zero bs=1000000 count=200 2>/dev/null; printf end")
 		stdout, stderr := startReading(t, cmd)
-		done := "/proc/" + c.PID(t) + "/root/done"
-
-		total, _ := io.CopyN(io.Discard, stdout, size-50<<20)
-		for paused := false; total < size; time.Sleep(10 * time.Millisecond) {
-			if _, err := os.Stat(done); err == nil && !paused {
-				paused = true
-				time.Sleep(6 * time.Second)
-			}
-			n, err := io.CopyN(io.Discard, stdout, min(size-total, 100_000))
-			if total += n; err != nil {
-				break
-			}
+		var total int64
+		for err := error(nil); err == nil && total < size; time.Sleep(10 * time.Millisecond) {
+			var n int64
+			n, err = io.CopyN(io.Discard, stdout, 200_000)
+			total += n
 		}
 		end, _ := io.ReadAll(stdout)
 		if err := cmd.Wait(); err != nil || total != size || string(end) != "end" {
 			t.Errorf("got %d bytes and then %q; %v: %s", total, end, err, stderr)
 		}
+	})
+}
+
+// The command exits with every buffer full. The reader then pauses for longer than Docker waits for
+// that output, and than the client waits between pings.
+func TestOutputThatIsUnreadAtExitIsKept(t *testing.T) {
+	overEachTransport(t, func(t *testing.T, tr transport) {
+		c := node.NewPod(t).Run(t, "app", testnode.Idle)
+		written := "/proc/" + c.PID(t) + "/root/written"
+		cmd := tr.crictl(t, "exec", c.ID, "sh", "-c",
+			`dd if=/dev/zero bs=4096 & sleep 2; kill -STOP $!; until grep -q stopped /proc/$!/status; do :; done; grep wchar /proc/$!/io >/written; kill -9 $!`)
+		stdout, _ := startReading(t, cmd)
+		testnode.Eventually(t, func() error { return exec.Command("test", "-s", written).Run() })
+		time.Sleep(6 * time.Second)
+		total, err := io.Copy(io.Discard, stdout)
+		testnode.Must(t, errors.Join(err, cmd.Wait()))
+		testnode.Equal(t, "the bytes read", fmt.Sprintln("wchar:", total), testnode.ReadFile(t, written))
 	})
 }
 

@@ -54,6 +54,10 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 	if err != nil {
 		return err
 	}
+	cancelHangUp := func() bool { return false }
+	if cmd.TTY {
+		cancelHangUp = context.AfterFunc(ctx, func() { s.hangUp(context.WithoutCancel(ctx), target, id) })
+	}
 	conn, err := s.engine.StartExec(ctx, id, cmd.TTY)
 	if err != nil {
 		return err
@@ -74,11 +78,9 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 		},
 	})
 	if err != nil {
-		if cmd.TTY {
-			s.hangUp(target, int(pid.Load()))
-		}
 		return err
 	}
+	cancelHangUp()
 	// All of the output has been sent, even if the client stalled over the last of it.
 	state, err := s.awaitExit(context.WithoutCancel(ctx), id)
 	if err == nil && state.ExitCode != 0 {
