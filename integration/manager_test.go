@@ -236,3 +236,11 @@ func TestManagerRefusesBadFlags(t *testing.T) {
 		}
 	}
 }
+
+func TestParentOfTheOtherDriverIsRefused(t *testing.T) {
+	t.Parallel()
+	config := testnode.PodConfig(t)
+	config.Linux.CgroupParent = "/kubepods.slice/kubepods-pod1.slice"
+	_, err := node.TryRunPod(t, config, "")
+	wantRefusal(t, err, "cgroup_parent", "cgroupfs")
+}

@@ -47,6 +47,7 @@ func TestGuest(t *testing.T) {
 		})
 	}
 	run("Package", testPackage)
+	run("Node", testNode)
 	run("Pods", testPods)
 	run("AppArmor", testAppArmor)
 	run("ManagerOff", testManagerOff)
@@ -54,7 +55,6 @@ func TestGuest(t *testing.T) {
 	run("ManagerMakesCgroup", testManagerMakesCgroup)
 	run("ManagerMakesScope", testManagerMakesScope)
 	run("Swap", testSwap)
-	run("Node", testNode)
 	run("Removal", testRemoval)
 }
 
@@ -156,13 +156,26 @@ func testNode(t *testing.T) {
 	t.Setenv("DOCKSHIM_DOCKER", "distro")
 	// The guest has the distribution's Docker already.
 	sh(t, "cd "+tools+"; mkdir -p distro-docker/bin; ln -sf $(which dockerd docker-proxy containerd containerd-shim-runc-v2 runc) distro-docker/bin")
-	demo := sh(t, "./demo")
-	t.Log(demo)
+	demo := inNode(t, "./demo")
 	if !strings.Contains(demo, "0::/runtime") {
 		t.Error("the demo's dockerd is not in its cgroup")
 	}
-	if out := sh(t, "./integration.test -test.v -test.run 'ManagerMovesOnly|NeverReportsTheRoot' | tee /dev/stderr"); strings.Count(out, "--- PASS") != 2 {
-		t.Errorf("want two tests to pass:\n%s", out)
+	if out := inNode(t, "./integration.test", "-test.v", "-test.run=ManagerMovesOnly|NeverReportsTheRoot"); strings.Count(out, "--- PASS") != 2 {
+		t.Error("want two tests to pass")
 	}
 	want(t, "what the nodes left", sh(t, "find /sys/fs/cgroup /var/tmp -maxdepth 3 -name 'dockshim-node-*'"), "")
+}
+
+// inNode runs a program that starts a node. dockerd gives its containerd 15 seconds to
+// start, which an emulator on a busy machine can miss: only that earns another try.
+func inNode(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	for try := 1; ; try++ {
+		out, err := exec.Command(program, args...).CombinedOutput()
+		t.Logf("%s\n%s", program, out)
+		if err == nil || try == 3 || !strings.Contains(string(out), "timeout waiting for containerd to start") {
+			testnode.Must(t, err)
+			return string(out)
+		}
+	}
 }
