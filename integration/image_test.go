@@ -4,10 +4,12 @@ package integration
 
 import (
 	"crypto/rand"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -69,6 +71,25 @@ func TestImageHasOneIDByTagAndByDigest(t *testing.T) {
 	removeImage(t, id)
 	testnode.Equal(t, "a container's image id, with the image gone", container.Status(t).GetImageId(), id)
 	testnode.Equal(t, "its image ref", container.Status(t).GetImageRef(), digest)
+}
+
+func TestEachOfSimultaneousRemovalsLeavesNoImage(t *testing.T) {
+	t.Parallel()
+	for range 4 {
+		id := node.Pull(t, standIns+"test-image-tags:1")
+		var removals sync.WaitGroup
+		for range 5 {
+			removals.Go(func() {
+				image := &runtimeapi.ImageSpec{Image: id}
+				_, removeErr := node.Images.RemoveImage(t.Context(), &runtimeapi.RemoveImageRequest{Image: image})
+				status, statusErr := node.Images.ImageStatus(t.Context(), &runtimeapi.ImageStatusRequest{Image: image})
+				if err := errors.Join(removeErr, statusErr); err != nil || status.GetImage() != nil {
+					t.Errorf("after the removal: image {%v}, error %v", status.GetImage(), err)
+				}
+			})
+		}
+		removals.Wait()
+	}
 }
 
 func TestBuiltAndLoadedImagesAreUsableAtOnce(t *testing.T) {

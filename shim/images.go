@@ -72,12 +72,23 @@ func (s *service) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest)
 func (s *service) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRequest) (*runtimeapi.RemoveImageResponse, error) {
 	image, err := s.findImage(ctx, "image", r.GetImage())
 	if err == nil {
-		err = s.engine.RemoveImage(ctx, image.ID)
-	}
-	if err == nil {
-		_, err = s.mirror.RefreshImage(ctx, image.ID)
+		err = s.removeImage(ctx, image.ID)
 	}
 	return &runtimeapi.RemoveImageResponse{}, goneIsDone(err)
+}
+
+func (s *service) removeImage(ctx context.Context, id string) error {
+	// While one removal is under way, Docker may tell a second that the image is gone, yet still show it.
+	release, err := s.locks.acquire(ctx, id, exclusive)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := s.engine.RemoveImage(ctx, id); err != nil {
+		return err
+	}
+	_, err = s.mirror.RefreshImage(ctx, id)
+	return err
 }
 
 func (s *service) pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (*translate.Image, error) {
