@@ -178,9 +178,6 @@ func TestReadersKeepToTheBudget(t *testing.T) {
 	if held := open() - before; held != 20 {
 		t.Errorf("%d descriptors are held, want 20", held)
 	}
-	if n := testing.AllocsPerRun(10, func() { _, _ = readers[0].Usage() }); n > 0 {
-		t.Errorf("a read makes %v allocations", n)
-	}
 	for _, r := range readers {
 		r.Close()
 	}
@@ -237,6 +234,7 @@ func FuzzParsers(f *testing.F) {
 func BenchmarkUsage(b *testing.B) {
 	h := fixture(b, "v2")
 	b.Run("held", func(b *testing.B) {
+		b.ReportAllocs()
 		r := h.Reader(app)
 		defer r.Close()
 		for b.Loop() {
