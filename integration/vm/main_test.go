@@ -55,6 +55,7 @@ func TestGuest(t *testing.T) {
 	run("ManagerMakesCgroup", testManagerMakesCgroup)
 	run("ManagerMakesScope", testManagerMakesScope)
 	run("Swap", testSwap)
+	run("OtherSocket", testOtherSocket)
 	run("Removal", testRemoval)
 }
 
@@ -125,6 +126,16 @@ func testPackage(t *testing.T) {
 	want(t, "the container's process", c.PID(t), before)
 	want(t, "the pod's page", sh(t, "curl -sS --retry 5 --retry-connrefused "+pod.IP(t)), "hello")
 	want(t, "the log", sh(t, "crictl -r unix://"+testnode.Socket+" -t 2m logs "+c.ID), "started")
+}
+
+// testOtherSocket follows docs/migrating.md.
+func testOtherSocket(t *testing.T) {
+	const dropIn = "/etc/systemd/system/dockshim.socket.d"
+	sh(t, "systemctl stop dockshim.socket dockshim")
+	testnode.WriteFile(t, dropIn+"/cri-dockerd.conf", "[Socket]\nListenStream=\nListenStream=/run/cri-dockerd.sock\n")
+	defer os.RemoveAll(dropIn)
+	sh(t, "systemctl daemon-reload; systemctl enable --now dockshim.socket dockshim.service")
+	sh(t, "dockshim status --container-runtime-endpoint unix:///run/cri-dockerd.sock")
 }
 
 func testRemoval(t *testing.T) {
