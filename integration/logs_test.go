@@ -154,12 +154,12 @@ func TestLogsAreFollowedThroughRotations(t *testing.T) {
 		return exec.Command("grep", "-rqs", "^inotify wd", fmt.Sprintf("/proc/%d/fdinfo", follow.Process.Pid)).Run()
 	})
 
-	want := ""
+	var want strings.Builder
 	for _, digit := range []string{"1", "2", "3", "4"} {
-		want += strings.Repeat(digit, 100_000) + "\n"
+		want.WriteString(strings.Repeat(digit, 100_000) + "\n")
 		testnode.Eventually(t, func() error {
-			if got := testnode.ReadFile(t, followed); got != want {
-				return fmt.Errorf("crictl has printed %d bytes, want %d", len(got), len(want))
+			if got := testnode.ReadFile(t, followed); got != want.String() {
+				return fmt.Errorf("crictl has printed %d bytes, want %d", len(got), want.Len())
 			}
 			return nil
 		})
