@@ -85,10 +85,9 @@ type service struct {
 	node      *records[*pb.NodeRecord]
 	layers    layerStore
 
-	locks    locks
-	events   eventHub
-	accounts accountCache
-	probes   probes
+	locks  locks
+	events eventHub
+	probes *probes
 	// starting holds the ids of the containers that a StartContainer is waiting for.
 	starting sync.Map
 	// upkeepDue wakes the upkeep that follows a connection to Docker, or a start that no call saw through.
@@ -100,7 +99,7 @@ type service struct {
 // New opens the state folder, which no other Shim may be using, and the streaming port.
 // It doesn't need Docker to be up.
 func New(config Config) (*Shim, error) {
-	s := &service{config: config, upkeepDue: make(chan struct{}, 1)}
+	s := &service{config: config, probes: newProbes(), upkeepDue: make(chan struct{}, 1)}
 	var err error
 	if s.pinned, err = pinnedNames(config); err != nil {
 		return nil, err
