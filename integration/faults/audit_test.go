@@ -156,8 +156,14 @@ func (a *audit) checkAddress(id string, sandbox *runtimeapi.PodSandboxStatus) {
 	}
 }
 
-// checkDNS reads resolv.conf as each running container of the sandbox sees it.
+// checkDNS reads resolv.conf as the sandbox holds it for new containers, and as each running one sees it.
 func (a *audit) checkDNS(sandboxID string) {
+	check := func(id, path string) {
+		if content, _ := os.ReadFile(path); !strings.Contains(string(content), "nameserver "+nameserver+"\n") {
+			a.report("%.12s lacks its pod's DNS: %q", id, content)
+		}
+	}
+	check(sandboxID, filepath.Join(a.stateDir, "etc", sandboxID, "resolv.conf"))
 	for id, c := range a.containers {
 		if c.GetPodSandboxId() != sandboxID || !a.runs(id) {
 			continue
@@ -169,9 +175,7 @@ func (a *audit) checkDNS(sandboxID string) {
 				path = mount.Source
 			}
 		}
-		if content, _ := os.ReadFile(path); !strings.Contains(string(content), "nameserver "+nameserver+"\n") {
-			a.report("container %.12s lacks its pod's DNS: %q", id, content)
-		}
+		check(id, path)
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,28 +27,21 @@ import (
 // counting prints 1, 2, 3 and so on until it is stopped.
 const counting = `trap 'exit 0' TERM; i=0; while :; do for j in 1 2 3 4 5; do echo $((i += 1)); done; sleep 0.2; done`
 
-// countedTo returns how far a log of counting goes, or an error if a line is lost, doubled or torn.
-func countedTo(path string) (int, error) {
-	log, err := os.ReadFile(path)
-	count := 0
-	for line := range strings.Lines(string(log)) {
-		count++
-		if _, rest, _ := strings.Cut(line, " "); rest != fmt.Sprintf("stdout F %d\n", count) {
-			return count, fmt.Errorf("line %d of %s is %q", count, path, line)
-		}
-	}
-	return count, err
-}
-
-// wantWholeLog stops a counting container, and compares its log with Docker's copy.
+// wantWholeLog stops a container, and finds every line of Docker's copy in its log, once and in order.
 func wantWholeLog(t *testing.T, in instance) {
 	t.Helper()
 	testnode.Must(t, stopContainer(t.Context(), in.containerID))
-	printed := testnode.Docker(t, "logs", "--tail", "1", in.containerID)
+	printed := strings.Split(testnode.Docker(t, "logs", in.containerID), "\n")
 	testnode.Within(t, 30*time.Second, func() error {
-		count, err := countedTo(in.logPath)
-		if err == nil && strconv.Itoa(count) != printed {
-			err = fmt.Errorf("the log ends at line %d of %s", count, printed)
+		log, err := os.ReadFile(in.logPath)
+		lines := slices.Collect(strings.Lines(string(log)))
+		for i, line := range lines[:min(len(lines), len(printed))] {
+			if _, rest, _ := strings.Cut(line, " "); rest != "stdout F "+printed[i]+"\n" {
+				return fmt.Errorf("line %d of %s is %q, want %q", i+1, in.logPath, line, printed[i])
+			}
+		}
+		if err == nil && len(lines) != len(printed) {
+			err = fmt.Errorf("%s has %d lines of %d", in.logPath, len(lines), len(printed))
 		}
 		return err
 	})
@@ -246,6 +238,7 @@ func TestDockerdOutage(t *testing.T) {
 					testnode.Must(t, isFree(before.ip))
 				}
 				r.check(t)
+				wantWholeLog(t, before)
 				r.clear(t)
 			}
 		})

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc/status"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
@@ -169,6 +168,16 @@ func TestDamagedRecordAffectsItsPodAlone(t *testing.T) {
 	}
 }
 
+func TestDamagedRecordOfAPodThatIsGoneStillFreesItsAddress(t *testing.T) {
+	r := newRig(t, fake)
+	in := newPod(t, testnode.Idle).run(t)
+	node.Shim.Stop(t)
+	testnode.WriteFile(t, r.records(t, in.sandboxID)[0], "")
+	testnode.Must(t, errors.Join(r.fake.Remove(in.containerID), r.fake.Remove(in.sandboxID)))
+	r.start()
+	testnode.Must(t, errors.Join(sandboxIs(in.sandboxID, unready)(), stopSandbox(t.Context(), in.sandboxID), isFree(in.ip)))
+}
+
 func TestNewerRecordIsLeftUntouched(t *testing.T) {
 	r := newRig(t, fake)
 	bystander, victim := newPod(t, testnode.Idle), newPod(t, testnode.Idle)
@@ -187,7 +196,8 @@ func TestNewerRecordIsLeftUntouched(t *testing.T) {
 	if testnode.ReadFile(t, path) != newer {
 		t.Error("the record was changed")
 	}
-	testnode.Must(t, sandboxIs(in.sandboxID, runtimeapi.PodSandboxState_SANDBOX_NOTREADY)())
+	testnode.Must(t, sandboxIs(in.sandboxID, unready)())
+	testnode.Must(t, statusSays(t, "RecordsReadable", path))
 
 	// The release that can read the record is back, and must still be able to free all that the pod had.
 	node.Shim.Stop(t)

@@ -109,6 +109,22 @@ func TestMeddling(t *testing.T) {
 	})
 }
 
+func TestPruneWhileAnImageIsLookedInto(t *testing.T) {
+	r := newRig(t, fake)
+	p := newPod(t, testnode.Idle).onHostNetwork()
+	p.container.Linux.SecurityContext.RunAsUsername = "root"
+	reading := r.Inject(dockertest.Fault{Route: dockertest.ContainerArchive, Nth: 1, Do: dockertest.Hang})
+	failed := make(chan error)
+	go func() { failed <- errorOf(p.sync(t.Context())) }()
+	awaitHit(t, reading)
+	probe, _ := reading.Struck()
+	testnode.Must(t, r.fake.Remove(probe.ID))
+	reading.Lift()
+	testnode.WantCode(t, <-failed, codes.Aborted)
+	// The image must not be remembered as one without users.
+	p.run(t)
+}
+
 func TestLostEventsHeal(t *testing.T) {
 	r := newRig(t, fake)
 	lose := func(t *testing.T, promised time.Duration, then func()) {
@@ -138,17 +154,19 @@ func TestStuckContainer(t *testing.T) {
 		defer hang.Lift()
 		testnode.Must(t, r.fake.Change(stuck.containerID, "oom", func(*dockertest.Container) {}))
 		awaitHit(t, hang)
-		othersGoOn(t, stuck, running)
+		othersGoOn(t, stuck)
 	})
 	t.Run("inspect hangs as dockshim starts", func(t *testing.T) {
 		r := newRig(t, fake)
 		stuck := newPod(t, testnode.Idle).run(t)
 		hang := r.Inject(dockertest.Fault{ID: stuck.containerID, Do: dockertest.Hang})
 		defer hang.Lift()
+		defer r.Inject(dockertest.Fault{ID: stuck.sandboxID, Do: dockertest.Hang}).Lift()
 		node.Shim.Kill(t)
 		node.Shim.Launch(t, r.flags...)
 		within(t, 5*time.Second, "ready", node.Ready)
-		othersGoOn(t, stuck, runtimeapi.ContainerState_CONTAINER_UNKNOWN)
+		testnode.Must(t, sandboxIs(stuck.sandboxID, ready)())
+		othersGoOn(t, stuck)
 	})
 	t.Run("its containerd shim is stopped", func(t *testing.T) {
 		newRig(t, direct)
@@ -160,12 +178,12 @@ func TestStuckContainer(t *testing.T) {
 		}
 		testnode.Must(t, syscall.Kill(all[at].pid, syscall.SIGSTOP))
 		defer func() { testnode.Must(t, syscall.Kill(all[at].pid, syscall.SIGCONT)) }()
-		othersGoOn(t, stuck, running)
+		othersGoOn(t, stuck)
 	})
 }
 
 // othersGoOn piles calls on a stuck container, and shows that reads and another pod don't wait for them.
-func othersGoOn(t *testing.T, stuck instance, listedAs runtimeapi.ContainerState) {
+func othersGoOn(t *testing.T, stuck instance) {
 	pending, giveUp := context.WithCancel(t.Context())
 	var calls sync.WaitGroup
 	defer calls.Wait()
@@ -180,15 +198,10 @@ func othersGoOn(t *testing.T, stuck instance, listedAs runtimeapi.ContainerState
 	ctx, cancel := context.WithTimeout(t.Context(), slack*time.Second)
 	defer cancel()
 	began := time.Now()
-	testnode.Must(t, errors.Join(poll(ctx), node.Ready(), containerIs(stuck.containerID, listedAs)(),
+	testnode.Must(t, errors.Join(poll(ctx), node.Ready(), containerIs(stuck.containerID, running)(),
+		errorOf(node.Runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: stuck.containerID})),
 		errorOf(node.Runtime.ContainerStats(ctx, &runtimeapi.ContainerStatsRequest{ContainerId: stuck.containerID})),
 		errorOf(node.Runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: stuck.sandboxID}))))
-	// With no last known state there is no status, which keeps the kubelet from acting on a guess.
-	if err := errorOf(node.Runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: stuck.containerID})); listedAs == running {
-		testnode.Must(t, err)
-	} else {
-		testnode.WantCode(t, err, codes.Unavailable)
-	}
 	t.Logf("all reads together took %v", time.Since(began).Round(time.Millisecond))
 	testnode.Must(t, other.remove(t.Context()))
 }

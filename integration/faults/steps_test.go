@@ -242,7 +242,12 @@ func (r *rig) attempt(t *testing.T, trial trial, step dockertest.Fault, m mishap
 		testnode.Must(t, trial.call(t.Context()))
 		steps = stepsOf(r.Counts())
 	} else {
-		r.befall(t, trial.call, r.Inject(step), m)
+		fault := r.Inject(step)
+		r.befall(t, trial.call, fault, m)
+		// Reads follow events and timers too, so their number varies.
+		if _, struck := fault.Struck(); !struck && strings.HasPrefix(step.Route, "POST") {
+			t.Error("the call did not get to that step")
+		}
 	}
 	if trial.again == nil {
 		trial.again = trial.call
@@ -264,8 +269,6 @@ func (r *rig) befall(t *testing.T, call func(context.Context) error, fault *dock
 	case <-fault.Hit():
 	}
 	if _, struck := fault.Struck(); !struck {
-		// Inspects follow events, so their number varies.
-		t.Log("this run of the call did not get to that step")
 		return
 	}
 	if m.cancel {
