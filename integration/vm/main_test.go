@@ -29,7 +29,7 @@ func TestGuest(t *testing.T) {
 	}
 	sh(t, "[ -d "+tools+" ] || { mkdir "+tools+"; tar -C "+tools+" -xf tools.tar; }")
 	t.Setenv("DOCKSHIM_TOOLS", tools)
-	t.Setenv("PATH", os.Getenv("PATH")+":"+tools+"/crictl/bin:"+tools+"/critest/bin")
+	t.Setenv("PATH", os.Getenv("PATH")+":"+tools+"/support/bin:"+tools+"/crictl/bin:"+tools+"/critest/bin")
 	t.Log(sh(t, `echo Linux $(uname -r), $(systemctl --version | head -n 1), $(dockerd --version)`))
 
 	registry := testnode.StartRegistry(t)
