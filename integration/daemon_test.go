@@ -126,7 +126,7 @@ func TestLogHoldsNoSecrets(t *testing.T) {
 	for _, auth := range []*runtimeapi.AuthConfig{
 		{Username: "user", Password: secret}, {Auth: secret}, {IdentityToken: secret}, {RegistryToken: secret},
 	} {
-		if _, err := pullWith(t.Context(), "registry.k8s.io/absent:1", auth); err == nil {
+		if err := pullWith(t.Context(), "registry.k8s.io/absent:1", auth); err == nil {
 			t.Error("pulled an image that doesn't exist")
 		}
 	}

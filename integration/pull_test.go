@@ -23,9 +23,9 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-func pullWith(ctx context.Context, image string, auth *runtimeapi.AuthConfig) (string, error) {
-	resp, err := node.Images.PullImage(ctx, &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: image}, Auth: auth})
-	return resp.GetImageRef(), err
+func pullWith(ctx context.Context, image string, auth *runtimeapi.AuthConfig) error {
+	_, err := node.Images.PullImage(ctx, &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: image}, Auth: auth})
+	return err
 }
 
 // frontRegistry serves the node's registry through a handler of the test's, and returns its host and port.
@@ -73,7 +73,7 @@ func TestPullAuthForms(t *testing.T) {
 		{"wrong password", &runtimeapi.AuthConfig{Username: user, Password: "wrong"}, false},
 		{"nothing", nil, false},
 	} {
-		if _, err := pullWith(t.Context(), image, test.auth); (err == nil) != test.ok {
+		if err := pullWith(t.Context(), image, test.auth); (err == nil) != test.ok {
 			t.Errorf("%s: got %v, want success to be %v", test.name, err, test.ok)
 		}
 	}
@@ -81,9 +81,9 @@ func TestPullAuthForms(t *testing.T) {
 
 func TestPullOfBadNames(t *testing.T) {
 	t.Parallel()
-	_, err := pullWith(t.Context(), "registry.k8s.io/absent:1", nil)
+	err := pullWith(t.Context(), "registry.k8s.io/absent:1", nil)
 	testnode.WantCode(t, err, codes.NotFound, "absent")
-	_, err = pullWith(t.Context(), "Not A Name", nil)
+	err = pullWith(t.Context(), "Not A Name", nil)
 	testnode.WantCode(t, err, codes.InvalidArgument, "image")
 }
 
@@ -106,7 +106,7 @@ func pacedImage(t *testing.T, pace func(r *http.Request, piece int)) string {
 		maps.Copy(w.Header(), reply.Header())
 		w.WriteHeader(reply.Code)
 		isLayer := reply.Body.Len() > size/2
-		for piece := 0; reply.Body.Len() > 0 && r.Context().Err() == nil; piece++ {
+		for piece := 0; reply.Body.Len() > 0; piece++ {
 			if isLayer {
 				pace(r, piece)
 			}
@@ -119,17 +119,26 @@ func pacedImage(t *testing.T, pace func(r *http.Request, piece int)) string {
 func TestPullsThatAreSlowStalledOrCancelled(t *testing.T) {
 	const deadline = 3 * time.Second
 	node.Shim.Use(t, "--image-pull-progress-deadline="+deadline.String())
-	// stalling is pacedImage for a registry that stops half way, until Docker hangs up.
+	// stalling is pacedImage for a registry that stops half way. It goes on, slowly, once the pull has
+	// ended: an older Docker hangs up only when a read returns.
 	stalling := func(t *testing.T, stalled func()) (image string, wantHangUp func()) {
 		var hungUp atomic.Bool
+		ended := make(chan struct{})
 		image = pacedImage(t, func(r *http.Request, piece int) {
 			if piece == 20 {
 				stalled()
-				<-r.Context().Done()
-				hungUp.Store(true)
+				<-ended
+			}
+			if piece >= 20 {
+				select {
+				case <-r.Context().Done():
+					hungUp.Store(true)
+				case <-time.After(time.Second):
+				}
 			}
 		})
 		return image, func() {
+			close(ended)
 			testnode.Eventually(t, func() error { return testnode.Is("Docker gave up the download", hungUp.Load(), true) })
 			testnode.Equal(t, "the image", node.Image(t, image), nil)
 		}
@@ -139,14 +148,14 @@ func TestPullsThatAreSlowStalledOrCancelled(t *testing.T) {
 		t.Parallel()
 		image := pacedImage(t, func(*http.Request, int) { time.Sleep(deadline / 20) })
 		start := time.Now()
-		_, err := pullWith(t.Context(), image, nil)
+		err := pullWith(t.Context(), image, nil)
 		testnode.Must(t, err)
 		testnode.Equal(t, "the pull outlasted the deadline", time.Since(start) > deadline, true)
 	})
 	t.Run("stalled", func(t *testing.T) {
 		t.Parallel()
 		image, wantHangUp := stalling(t, func() {})
-		_, err := pullWith(t.Context(), image, nil)
+		err := pullWith(t.Context(), image, nil)
 		testnode.Contains(t, "the error", fmt.Sprint(err), "progress", deadline.String())
 		wantHangUp()
 	})
@@ -155,8 +164,8 @@ func TestPullsThatAreSlowStalledOrCancelled(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		image, wantHangUp := stalling(t, cancel)
-		_, err := pullWith(ctx, image, nil)
-		testnode.WantCode(t, err, codes.Canceled)
+		err := pullWith(ctx, image, nil)
 		wantHangUp()
+		testnode.WantCode(t, err, codes.Canceled)
 	})
 }
