@@ -19,10 +19,7 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-const (
-	soakWorkers  = 2
-	cyclesPerPod = 25
-)
+const cyclesPerPod = 25
 
 // A footprint is what dockshim holds, after a garbage collection.
 type footprint struct{ goroutines, descriptors, heapBytes int }
@@ -61,7 +58,7 @@ func TestCyclesLeaveNoTrace(t *testing.T) {
 		t.Run(string(c.kind), func(t *testing.T) {
 			r := newRig(t, c.kind, "--pprof-bind-addr", debugAddress)
 			// Caches and tables that are built on first use belong in the baseline.
-			churn(t, 5*soakWorkers)
+			churn(t, 12)
 			r.clear(t)
 			before := measure(t)
 			churn(t, c.cycles)
@@ -69,7 +66,7 @@ func TestCyclesLeaveNoTrace(t *testing.T) {
 			var after footprint
 			testnode.Eventually(t, func() error {
 				// The margins allow for idle connections to Docker, and for the Go runtime's own tables.
-				// A leak of one goroutine or descriptor for each pod, or 200 bytes for each cycle, exceeds them.
+				// A goroutine or descriptor leaked for each pod exceeds them, as in the full form do 120 bytes for each cycle.
 				after = measure(t)
 				if after.goroutines > before.goroutines+4 || after.descriptors > before.descriptors+2 || after.heapBytes > before.heapBytes+512<<10 {
 					return fmt.Errorf("from %+v to %+v", before, after)
@@ -84,9 +81,10 @@ func TestCyclesLeaveNoTrace(t *testing.T) {
 // churn runs that many cycles of a container, in pods that come and go as well.
 func churn(t *testing.T, cycles int) {
 	var workers sync.WaitGroup
-	for range soakWorkers {
+	count := scale(2, 4)
+	for range count {
 		workers.Go(func() {
-			for left := cycles / soakWorkers; left > 0 && !t.Failed(); left -= cyclesPerPod {
+			for left := cycles / count; left > 0 && !t.Failed(); left -= cyclesPerPod {
 				if err := podCycle(t.Context(), newPod(t, "echo hello; "+testnode.Idle), min(left, cyclesPerPod)); err != nil {
 					t.Error(err)
 				}
