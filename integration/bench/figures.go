@@ -37,6 +37,8 @@ const (
 	execSync           = "ExecSync"
 	podStart           = "Pod start"
 	podRemoval         = "Pod stop and remove"
+	podStartCPU        = "CPU of the node for a pod start"
+	podRemovalCPU      = "CPU of the node for a stop and remove"
 	podBurst           = "Pods started at once"
 	restCPU            = "CPU of all runtime processes, kubelet at rest"
 	restDaemonCPU      = "CPU of the CRI daemon, kubelet at rest"

@@ -53,14 +53,16 @@ func (b *bench) lifecycle() {
 	const pause = 100 * time.Millisecond
 	w := stopwatch{}
 	for range max(*pods/7, 3) {
-		p := b.newPod()
+		p, before := b.newPod(), b.nodeCPU()
 		b.steps(w, podStart, criSteps,
 			func() error { return b.runSandbox(p) },
 			func() (err error) { p.container, err = b.create(p, "server", idle...); return err },
 			func() error { return b.start(p.container) })
 		time.Sleep(pause)
+		started := b.nodeCPU()
 		w[podRemoval] = append(w[podRemoval], b.timed(func() error { return b.removePod(p) }))
 		time.Sleep(pause)
+		w[podStartCPU], w[podRemovalCPU] = append(w[podStartCPU], started-before), append(w[podRemovalCPU], b.nodeCPU()-started)
 		if b.run.runtime == dockshim {
 			b.bareStart(w)
 			time.Sleep(pause)

@@ -251,10 +251,11 @@ func (b *bench) openFiles() (targets []string) {
 	return targets
 }
 
-// runtimeCPU is the CPU time of the whole node, less that of its pods and of this program.
-func (b *bench) runtimeCPU() time.Duration {
-	return b.cgroupCPU("/") - b.cgroupCPU(podRoot) - b.processCPU(os.Getpid())
-}
+// nodeCPU is the CPU time of the whole node, less that of this program.
+func (b *bench) nodeCPU() time.Duration { return b.cgroupCPU("/") - b.processCPU(os.Getpid()) }
+
+// runtimeCPU leaves out the pods too.
+func (b *bench) runtimeCPU() time.Duration { return b.nodeCPU() - b.cgroupCPU(podRoot) }
 
 func (b *bench) cgroupCPU(path string) time.Duration {
 	if cgroupV2() {

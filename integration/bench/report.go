@@ -152,7 +152,7 @@ func (all results) report() string {
 	fmt.Fprintf(&m, "%s. %d pods, each with one running and one exited container; %d start at once. Times are median / p99.\n", machine(), n, burst(n))
 	all.compare(&m, "Beside the peers", columns,
 		listContainerStats, listPodStats, listPodMetrics, metricsSize, relist, containerStatus, podStatus, listImages, execSync,
-		podStart, podRemoval, podBurst, restCPU, restDaemonCPU, idleCPU, rss, anonymousRSS)
+		podStart, podRemoval, podBurst, podStartCPU, podRemovalCPU, restCPU, restDaemonCPU, idleCPU, rss, anonymousRSS)
 
 	m.table("Targets", "", "Target", "overlay2", "containerd store")
 	for _, t := range all.targets() {
