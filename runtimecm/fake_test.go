@@ -123,8 +123,8 @@ func (s stage) start(cmd *exec.Cmd, children ...string) (pids []int, stop func()
 	return pids, stop
 }
 
-func (s stage) dockerd(args ...string) *exec.Cmd {
-	return s.command("dockerd", s.path("docker.sock"), append(args, "--containerd", s.path("containerd.sock"))...)
+func (s stage) dockerd() *exec.Cmd {
+	return s.command("dockerd", s.path("docker.sock"), "--containerd", s.path("containerd.sock"))
 }
 
 func (s stage) shim(namespace, socket string) *exec.Cmd {

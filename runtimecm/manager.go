@@ -141,6 +141,9 @@ func (m *Manager) place(ctx context.Context, d daemons) {
 	}
 	// A scope ends with its last process, so each new daemon may need a new one.
 	if len(strays) > 0 || !m.prepared {
+		if !d.dockerd.alive() {
+			return
+		}
 		for _, daemon := range strays {
 			m.warnOfUnit(daemon)
 		}
