@@ -18,6 +18,13 @@ import (
 // podRoot is the cgroup above all pods.
 const podRoot = "/kubepods"
 
+// The kubelet's defaults.
+var (
+	maskedPaths = strings.Fields(`/proc/asound /proc/acpi /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats
+		/proc/timer_list /proc/timer_stats /proc/sched_debug /proc/scsi /sys/firmware /sys/devices/virtual/powercap`)
+	readonlyPaths = strings.Fields("/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger")
+)
+
 // driver makes the calls that a kubelet would, with labels and annotations of the size that it sends.
 type driver struct {
 	*testnode.CRI
@@ -102,6 +109,8 @@ func (d *driver) create(p *pod, name string, command ...string) (string, error) 
 				SecurityContext: &runtimeapi.LinuxContainerSecurityContext{
 					NamespaceOptions: d.namespaces(),
 					Seccomp:          &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Unconfined},
+					MaskedPaths:      maskedPaths,
+					ReadonlyPaths:    readonlyPaths,
 				},
 			},
 		},
