@@ -26,6 +26,9 @@ const (
 	// resyncPatience is how long a connection, and with it every caller, waits for one container.
 	resyncPatience = 2 * time.Second
 	resyncWorkers  = 32
+	// hintDelay lets the Refresh of one of our own writes overtake that write's event, which
+	// arrives just before its reply. One inspect then serves both.
+	hintDelay = 10 * time.Millisecond
 )
 
 // pass is one inspect of one id, which any number of callers may wait for.
@@ -51,10 +54,23 @@ func (m *Mirror) await(ctx context.Context, id string, p *pass) (*translate.Obje
 	}
 }
 
+// markSoon marks an id after hintDelay, unless something else does first. It never blocks.
+func (m *Mirror) markSoon(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.hinted[id] == nil {
+		m.hinted[id] = time.AfterFunc(hintDelay, func() { m.mark(id, nil) })
+	}
+}
+
 // mark returns a pass that has not yet begun. It never blocks.
 func (m *Mirror) mark(id string, listed *container.Summary) *pass {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if timer := m.hinted[id]; timer != nil {
+		timer.Stop()
+		delete(m.hinted, id)
+	}
 	p, hasWorker := m.queued[id]
 	if p == nil {
 		p = &pass{done: make(chan struct{})}

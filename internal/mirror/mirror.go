@@ -62,6 +62,8 @@ type Mirror struct {
 	mu sync.Mutex // Guards what follows, and writes to snapshot. Never held across I/O.
 	// queued has a key for each id with a worker, and the pass that it will run next, if any.
 	queued map[string]*pass
+	// hinted holds the ids that an event will mark in a moment.
+	hinted map[string]*time.Timer
 	// failed holds the ids whose last inspect failed.
 	failed map[string]bool
 	// imageWrites counts the changes to images, so that an older answer can tell it was overtaken.
@@ -77,6 +79,7 @@ func New(engine *docker.Client, observer Observer) *Mirror {
 		inspectSlots: make(chan struct{}, inspectConcurrency),
 		imagesDirty:  make(chan struct{}, 1),
 		queued:       map[string]*pass{},
+		hinted:       map[string]*time.Timer{},
 		failed:       map[string]bool{},
 	}
 	m.snapshot.Store(&Snapshot{})
@@ -170,7 +173,7 @@ func (m *Mirror) hint(event events.Message) {
 	if event.Type == events.ImageEventType {
 		m.markImages()
 	} else if _, inPod := event.Actor.Attributes[translate.TypeLabel]; inPod || m.snapshot.Load().Object(event.Actor.ID) != nil {
-		m.mark(event.Actor.ID, nil)
+		m.markSoon(event.Actor.ID)
 	}
 }
 
