@@ -77,7 +77,7 @@ func (s *service) keepAdopted(id string, record *pb.SandboxRecord) error {
 	klog.InfoS("Adopting a sandbox", "id", id, "pod", record.GetSandbox().GetMetadata().GetName(),
 		"ips", record.GetAttachment().GetResult().GetIps())
 	s.sandboxes.remember(id, record)
-	return s.saveSandbox(id, record)
+	return s.sandboxes.put(id, record)
 }
 
 // recoverAttachment prefers the config that ADD used, and makes do with today's.

@@ -143,32 +143,39 @@ func (s *service) StartContainer(ctx context.Context, r *runtimeapi.StartContain
 		return nil, err
 	}
 	return &runtimeapi.StartContainerResponse{}, s.withPod(ctx, c.Container.GetSandboxId(), shared, func(p pod) error {
+		release, err := s.locks.acquire(ctx, c.ID, exclusive)
+		if err != nil {
+			return err
+		}
+		defer release()
 		c, err := s.findContainer(c.ID)
 		if err = cmp.Or(err, p.requireReady()); err != nil {
 			return err
 		}
-		// Docker would run it again, but in CRI each attempt is a container of its own.
-		if !c.NeverStarted() && !c.Running() {
-			return fmt.Errorf("container %s has already run: %w", c.ID, errdefs.ErrFailedPrecondition)
-		}
-		if err := s.followLog(c); err != nil {
-			return err
-		}
-		id := c.ID
-		s.starting.Store(id, true)
-		c, err = s.start(ctx, id)
-		s.starting.Delete(id)
-		if err != nil {
-			s.wakeUpkeep() // It may be running all the same.
-			return err
-		}
-		// Only now has Docker named an adopted container's log, and it may have exited already.
-		if err := errors.Join(linkLegacyLog(c), s.applyExtraLimits(ctx, c)); err != nil {
-			s.undo(ctx, c.ID, func(ctx context.Context, _ string) error { return s.stop(ctx, c, 0) })
-			return err
-		}
-		return nil
+		return s.startContainer(ctx, c)
 	})
+}
+
+// startContainer needs the container's lock.
+func (s *service) startContainer(ctx context.Context, c *translate.Object) error {
+	// Docker would run it again, but in CRI each attempt is a container of its own.
+	if !c.NeverStarted() && !c.Running() {
+		return fmt.Errorf("container %s has already run: %w", c.ID, errdefs.ErrFailedPrecondition)
+	}
+	if err := s.followLog(c); err != nil {
+		return err
+	}
+	c, err := s.start(ctx, c.ID)
+	if err != nil {
+		s.recheckLimits() // It may be running all the same.
+		return err
+	}
+	// Only now has Docker named an adopted container's log, and it may have exited already.
+	if err := errors.Join(linkLegacyLog(c), s.writeExtraLimits(ctx, c, s.resourcesOf(c))); err != nil {
+		s.undo(ctx, c.ID, func(ctx context.Context, _ string) error { return s.stop(ctx, c, 0) })
+		return err
+	}
+	return nil
 }
 
 // StopContainer holds no lock, as the grace period may be hours long.

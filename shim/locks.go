@@ -57,3 +57,10 @@ func (l *locks) acquire(ctx context.Context, key string, mode lockMode) (release
 		leave()
 	}, nil
 }
+
+// wanted reports whether anyone holds a lock or waits for it.
+func (l *locks) wanted(key string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.byKey[key] != nil
+}

@@ -2,9 +2,7 @@ package shim
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"time"
 
 	"k8s.io/klog/v2"
 
@@ -14,8 +12,6 @@ import (
 
 // What follows from a change in Docker follows here, whether we caused it, someone else did, or
 // it happened while we were away.
-
-const upkeepInterval = 10 * time.Second
 
 // Settle implements mirror.Observer.
 func (s *service) Settle(before, after *translate.Object) {
@@ -48,8 +44,8 @@ func (s *service) Changed(before, after *translate.Object) {
 		return
 	}
 	// A start by hand, or one that Docker finished after its caller gave up, has no extra limits yet.
-	if _, awaited := s.starting.Load(after.ID); !awaited {
-		s.wakeUpkeep()
+	if !s.locks.wanted(after.ID) {
+		s.recheckLimits()
 	}
 }
 
@@ -59,45 +55,5 @@ func (s *service) Connected(snapshot *mirror.Snapshot) {
 	s.layers.connected(s.mirror)
 	s.adoptOrphans(snapshot)
 	s.probes.expectStrays(upkeepInterval / 2)
-	s.wakeUpkeep()
-}
-
-func (s *service) wakeUpkeep() {
-	select {
-	case s.upkeepDue <- struct{}{}:
-	default:
-	}
-}
-
-// upkeep does what no call waits for.
-func (s *service) upkeep(ctx context.Context) error {
-	ticks := time.NewTicker(upkeepInterval)
-	defer ticks.Stop()
-	for {
-		var errs []error
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticks.C:
-			if _, err := s.mirror.Snapshot(); err != nil {
-				continue
-			}
-		case <-s.upkeepDue:
-			// A crash or a failure may have come between a start and these.
-			for _, c := range s.mirror.LastKnown().Containers {
-				if c.Running() {
-					errs = append(errs, s.applyExtraLimits(ctx, c))
-				}
-			}
-		}
-		s.forgetAccounts()
-		for id := range s.resources.all() {
-			if s.mirror.LastKnown().Object(id) == nil {
-				errs = append(errs, s.resources.remove(id))
-			}
-		}
-		if err := errors.Join(append(errs, s.sweepProbes(ctx))...); err != nil && ctx.Err() == nil {
-			klog.ErrorS(err, "Upkeep failed")
-		}
-	}
+	s.recheckLimits()
 }

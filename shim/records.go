@@ -1,9 +1,12 @@
 package shim
 
 import (
+	"errors"
 	"maps"
+	"slices"
 	"sync"
 
+	"github.com/containerd/errdefs"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/klog/v2"
 
@@ -87,4 +90,21 @@ func (r *records[T]) remove(id string) error {
 	delete(r.byID, id)
 	delete(r.unreadable, id)
 	return nil
+}
+
+// removeIf removes damaged records too, but none that a newer release wrote.
+func (r *records[T]) removeIf(unwanted func(id string) bool) error {
+	ids := slices.Collect(maps.Keys(r.all()))
+	for id, problem := range r.problems() {
+		if !errdefs.IsFailedPrecondition(problem) {
+			ids = append(ids, id)
+		}
+	}
+	var errs []error
+	for _, id := range ids {
+		if unwanted(id) {
+			errs = append(errs, r.remove(id))
+		}
+	}
+	return errors.Join(errs...)
 }

@@ -64,15 +64,6 @@ func extraLimits(r *runtimeapi.LinuxContainerResources) cgroup.Limits {
 	return limits
 }
 
-func (s *service) applyExtraLimits(ctx context.Context, c *translate.Object) error {
-	release, err := s.locks.acquire(ctx, c.ID, exclusive)
-	if err != nil {
-		return err
-	}
-	defer release()
-	return s.writeExtraLimits(ctx, c, s.resourcesOf(c))
-}
-
 func (s *service) writeExtraLimits(ctx context.Context, c *translate.Object, r *runtimeapi.LinuxContainerResources) error {
 	err := s.cgroups.ApplyLimits(ctx, s.cgroupDriver(), s.cgroupOf(c), extraLimits(r))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -44,7 +44,7 @@ func (s *service) bringUp(ctx context.Context, pause *translate.Object, attachme
 	// 4. Record what a teardown will need, before there is anything to tear down.
 	linux := config.GetLinux()
 	record := &pb.SandboxRecord{Sandbox: pause.Sandbox, Attachment: attachment, Overhead: linux.GetOverhead(), Resources: linux.GetResources()}
-	if err := s.saveSandbox(pause.ID, record); err != nil {
+	if err := s.sandboxes.put(pause.ID, record); err != nil {
 		return err
 	}
 	// 5. Write the files that its containers will share.
@@ -69,11 +69,7 @@ func (s *service) bringUp(ctx context.Context, pause *translate.Object, attachme
 	// 8. Save the result, which is what makes the sandbox ready.
 	record = proto.CloneOf(record)
 	record.Attachment.Result = &pb.AddResult{PauseStartedAt: pause.StartedAt, Ips: ips}
-	return s.saveSandbox(pause.ID, record)
-}
-
-func (s *service) saveSandbox(id string, record *pb.SandboxRecord) error {
-	return s.sandboxes.put(id, record)
+	return s.sandboxes.put(pause.ID, record)
 }
 
 // planSandbox returns no attachment for a pod on the host's network.
@@ -144,6 +140,6 @@ func (s *service) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.U
 			Overhead:   translate.MergeResources(p.record.GetOverhead(), r.GetOverhead()),
 			Resources:  translate.MergeResources(p.record.GetResources(), r.GetResources()),
 		}
-		return s.saveSandbox(p.id, record)
+		return s.sandboxes.put(p.id, record)
 	})
 }

@@ -3,7 +3,8 @@
 //
 //   - Writes go to Docker, and update the mirror before they return. Reads come from the mirror.
 //   - Each pod has one lock: exclusive to run, stop or remove its sandbox, shared to create or
-//     start a container in it. Reads and grace periods hold none.
+//     start a container in it. A container's own lock, taken after its pod's, orders its start and
+//     its updates. Reads and grace periods hold none.
 //   - What must be undone is recorded before it is done, and one idempotent teardown undoes it.
 //     So a crash at any step leaves an ordinary NOTREADY sandbox, and there is no recovery code.
 package shim
@@ -88,10 +89,8 @@ type service struct {
 	locks  locks
 	events eventHub
 	probes *probes
-	// starting holds the ids of the containers that a StartContainer is waiting for.
-	starting sync.Map
-	// upkeepDue wakes the upkeep that follows a connection to Docker, or a start that no call saw through.
-	upkeepDue chan struct{}
+	// limitsInDoubt wakes the upkeep.
+	limitsInDoubt chan struct{}
 
 	warnOOMScore, warnSELinux sync.Once
 }
@@ -99,7 +98,7 @@ type service struct {
 // New opens the state folder, which no other Shim may be using, and the streaming port.
 // It doesn't need Docker to be up.
 func New(config Config) (*Shim, error) {
-	s := &service{config: config, probes: newProbes(), upkeepDue: make(chan struct{}, 1)}
+	s := &service{config: config, probes: newProbes(), limitsInDoubt: make(chan struct{}, 1)}
 	var err error
 	if s.pinned, err = pinnedNames(config); err != nil {
 		return nil, err

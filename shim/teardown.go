@@ -64,7 +64,7 @@ func (s *service) detach(ctx context.Context, id string, killPause func() error)
 		record = proto.CloneOf(record)
 		record.Attachment.Result = nil
 		// A result holds for one run of the pause, so the end of that run voids it just as well.
-		if err := s.saveSandbox(id, record); err != nil && killPause() != nil {
+		if err := s.sandboxes.put(id, record); err != nil && killPause() != nil {
 			return err
 		}
 	}
@@ -73,7 +73,7 @@ func (s *service) detach(ctx context.Context, id string, killPause func() error)
 	}
 	record = proto.CloneOf(record)
 	record.Attachment = nil
-	if err := s.saveSandbox(id, record); err != nil {
+	if err := s.sandboxes.put(id, record); err != nil {
 		klog.ErrorS(err, "Can't record that a sandbox's address is free; at worst DEL will be repeated", "id", id)
 		s.sandboxes.remember(id, record)
 	}

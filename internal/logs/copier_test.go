@@ -120,13 +120,13 @@ func TestSilentContainersShareOneInotifyInstanceAndHoldNoGoroutine(t *testing.T)
 	goroutines := runtime.NumGoroutine()
 	var job Job
 	var docker *driver
-	for i := range 300 {
+	for i := range 1000 {
 		job, docker = newJob(t, fmt.Sprint(i), 1<<20)
 		must(t, c.Follow(job))
 		docker.printLines(1)
 	}
 	eventually(t, "all are copied and idle", func() bool {
-		return c.Counters().Bytes == uint64(300*docker.want.Len()) && runtime.NumGoroutine() <= goroutines
+		return c.Counters().Bytes == uint64(1000*docker.want.Len()) && runtime.NumGoroutine() <= goroutines
 	})
 	if n := descriptors(t, "anon_inode:inotify"); n != 1 {
 		t.Errorf("%d inotify instances, want 1", n)

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -192,7 +193,8 @@ func (m *Mirror) report(err error) {
 		return
 	}
 	// The cause is only quoted: its own kind would hide that this is an outage.
-	outage := fmt.Errorf("out of touch with Docker: %s: %w", err.Error(), errdefs.ErrUnavailable)
+	cause := strings.TrimSuffix(err.Error(), ": "+errdefs.ErrUnavailable.Error())
+	outage := fmt.Errorf("out of touch with Docker: %s: %w", cause, errdefs.ErrUnavailable)
 	if m.outage.Swap(&outage) == nil || first {
 		klog.ErrorS(err, "Waiting for Docker", "endpoint", m.engine.Endpoint())
 	}
