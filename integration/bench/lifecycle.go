@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
@@ -28,53 +29,102 @@ func burst(pods int) int { return max(pods*2/11, 2) }
 // stopwatch gathers times by measure.
 type stopwatch map[string][]time.Duration
 
+func (w stopwatch) add(measure string, took time.Duration) { w[measure] = append(w[measure], took) }
+
 // steps times calls one by one, and all together.
 func (b *bench) steps(w stopwatch, whole string, names []string, calls ...func() error) {
 	var sum time.Duration
 	for i, call := range calls {
 		took := b.timed(call)
-		w[names[i]], sum = append(w[names[i]], took), sum+took
+		w.add(names[i], took)
+		sum += took
 	}
-	w[whole] = append(w[whole], sum)
+	w.add(whole, sum)
 }
 
+// lifecycle times the calls that go to Docker. dockshim and cri-dockerd differ there by less than a machine
+// drifts between two runs, so they take turns on one dockerd, in dockshim's run, each frozen while the other works.
 func (b *bench) lifecycle() {
-	b.sample(execSync, func(i int) error {
-		resp, err := b.Runtime.ExecSync(b.ctx, &runtimeapi.ExecSyncRequest{
-			ContainerId: b.standing[i%len(b.standing)].container, Cmd: []string{"true"}, Timeout: 60,
-		})
-		if err == nil && resp.GetExitCode() != 0 {
-			err = fmt.Errorf("true exited with %d", resp.GetExitCode())
+	if b.run.runtime == criDockerd {
+		return
+	}
+	players := []*bench{b}
+	if b.run.runtime == dockshim && os.Getenv("CRI_DOCKERD") != "" {
+		rival := newBench(b.T, b.node, run{criDockerd, b.run.store})
+		rival.image, rival.standing = b.image, b.standing
+		rival.startCRIDockerd()
+		defer rival.daemon.Kill(b)
+		players = append(players, rival)
+	}
+	giveTurn := func(player *bench) {
+		for _, other := range players {
+			if other != player {
+				other.daemon.Signal(b, syscall.SIGSTOP)
+			}
 		}
-		return err
-	})
-
-	// The pauses keep what one step leaves to finish in the background out of the next one's time.
-	const pause = 100 * time.Millisecond
-	w := stopwatch{}
-	for range max(*pods/7, 3) {
-		p, before := b.newPod(), b.nodeCPU()
-		b.steps(w, podStart, criSteps,
-			func() error { return b.runSandbox(p) },
-			func() (err error) { p.container, err = b.create(p, "server", idle...); return err },
-			func() error { return b.start(p.container) })
+		player.daemon.Signal(b, syscall.SIGCONT)
 		time.Sleep(pause)
-		started := b.nodeCPU()
-		w[podRemoval] = append(w[podRemoval], b.timed(func() error { return b.removePod(p) }))
-		time.Sleep(pause)
-		w[podStartCPU], w[podRemovalCPU] = append(w[podStartCPU], started-before), append(w[podRemovalCPU], b.nodeCPU()-started)
-		if b.run.runtime == dockshim {
-			b.bareStart(w)
-			time.Sleep(pause)
+		testnode.Eventually(b, player.Ready)
+	}
+	compete := func(rounds int, play func(*bench, stopwatch)) {
+		watches := map[*bench]stopwatch{}
+		for _, player := range players {
+			watches[player] = stopwatch{}
+		}
+		for range rounds {
+			for _, player := range players {
+				giveTurn(player)
+				play(player, watches[player])
+			}
+		}
+		for player, w := range watches {
+			for measure, times := range w {
+				player.saveTimes(measure, times)
+			}
 		}
 	}
-	for measure, times := range w {
-		b.saveTimes(measure, times)
+	compete(max(*pods/7, 2), (*bench).oneLife)
+	compete(2, (*bench).startAtOnce)
+	giveTurn(b)
+}
+
+// pause keeps what one step leaves to finish in the background out of the next one's time.
+const pause = 100 * time.Millisecond
+
+// oneLife starts a pod, runs commands in it and removes it.
+func (b *bench) oneLife(w stopwatch) {
+	p, before := b.newPod(), b.nodeCPU()
+	b.steps(w, podStart, criSteps,
+		func() error { return b.runSandbox(p) },
+		func() (err error) { p.container, err = b.create(p, "server", idle...); return err },
+		func() error { return b.start(p.container) })
+	time.Sleep(pause)
+	w.add(podStartCPU, b.nodeCPU()-before)
+
+	for range 4 {
+		w.add(execSync, b.timed(func() error {
+			resp, err := b.Runtime.ExecSync(b.ctx, &runtimeapi.ExecSyncRequest{ContainerId: p.container, Cmd: []string{"true"}, Timeout: 60})
+			if err == nil && resp.GetExitCode() != 0 {
+				err = fmt.Errorf("true exited with %d", resp.GetExitCode())
+			}
+			return err
+		}))
 	}
 
+	before = b.nodeCPU()
+	w.add(podRemoval, b.timed(func() error { return b.removePod(p) }))
+	time.Sleep(pause)
+	w.add(podRemovalCPU, b.nodeCPU()-before)
+	if b.run.runtime == dockshim {
+		b.bareStart(w)
+	}
+}
+
+func (b *bench) startAtOnce(w stopwatch) {
 	pods := b.newPods(burst(*pods))
-	b.saveValue(podBurst, b.timed(func() error { return forAll(pods, len(pods), b.startPod) }).Seconds(), "s")
+	w.add(podBurst, b.timed(func() error { return forAll(pods, len(pods), b.startPod) }))
 	testnode.Must(b, forAll(pods, len(pods), b.removePod))
+	time.Sleep(5 * pause) // the kernel takes its time over dead network namespaces
 }
 
 // bareStart is the floor of a pod start: the five calls that any runtime over Docker must make, with the

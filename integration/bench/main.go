@@ -36,7 +36,7 @@ var (
 	allRuns = []run{
 		{containerd, ""},
 		{dockshim, testnode.Overlay2}, {criDockerd, testnode.Overlay2},
-		{criDockerd, testnode.Containerd}, {dockshim, testnode.Containerd},
+		{criDockerd, testnode.Containerd}, {dockshim, testnode.Containerd}, // which ends with the slow growth to more pods
 		{fake, ""},
 	}
 )

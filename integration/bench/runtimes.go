@@ -60,11 +60,14 @@ restrict_oom_score_adj = true
 sandbox = "` + testnode.Pause + `"
 `
 
+func newBench(t testnode.T, node *testnode.Node, r run) *bench {
+	saved, err := loadFigures(r)
+	testnode.Must(t, err)
+	return &bench{T: t, run: r, node: node, figures: saved, driver: driver{CRI: node.CRI, ctx: t.Context()}}
+}
+
 func measure(t testnode.T, node *testnode.Node, r run) {
-	b := &bench{T: t, run: r, node: node, driver: driver{CRI: node.CRI, ctx: t.Context()}}
-	var err error
-	b.figures, err = loadFigures(r)
-	testnode.Must(b, err)
+	b := newBench(t, node, r)
 	b.saveValue(podCount, float64(*pods), "")
 	switch r.runtime {
 	case fake:
@@ -77,9 +80,7 @@ func measure(t testnode.T, node *testnode.Node, r run) {
 		testnode.WriteFile(b, "/etc/containerd/config.toml", containerdConfig)
 		b.startPeer("/run/containerd/containerd.sock", node.Setup.Command("containerd"))
 	case criDockerd:
-		const socket = "/run/cri-dockerd.sock"
-		b.startPeer(socket, exec.Command(os.Getenv("CRI_DOCKERD"), "--container-runtime-endpoint=unix://"+socket,
-			"--network-plugin=cni", "--streaming-bind-addr=127.0.0.1", "--pod-infra-container-image="+testnode.Pause))
+		b.startCRIDockerd()
 	}
 	b.Pull(b, testnode.Pause)
 	b.image = b.Pull(b, testnode.Busybox)
@@ -102,6 +103,12 @@ func (b *bench) dockshimFlags(more ...string) []string {
 func (b *bench) startDockshim(flags ...string) {
 	b.node.Shim.Restart(b, b.dockshimFlags(flags...)...)
 	b.daemon = b.node.Shim.Process
+}
+
+func (b *bench) startCRIDockerd() {
+	const socket = "/run/cri-dockerd.sock"
+	b.startPeer(socket, exec.Command(os.Getenv("CRI_DOCKERD"), "--container-runtime-endpoint=unix://"+socket,
+		"--network-plugin=cni", "--streaming-bind-addr=127.0.0.1", "--pod-infra-container-image="+testnode.Pause))
 }
 
 func (b *bench) startPeer(socket string, cmd *exec.Cmd) {
