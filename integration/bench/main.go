@@ -51,7 +51,7 @@ var (
 	runNames = flag.String("runs", "all", "runs to make, with commas, from "+fmt.Sprint(allRuns)+"; none only reports")
 	parts    = flag.String("sections", "all", "sections to measure, with commas, from "+fmt.Sprint(sectionNames()))
 	outDir   = flag.String("out", "bin/bench", "folder for the figures, the report and the chart")
-	hold     = flag.Duration("hold", 0, "keep each node this long at the end, under polling, and save dockshim's profiles")
+	profiled = flag.Duration("profile", 0, "at the end of a run, profile dockshim for this long while the lists are called")
 )
 
 func main() {

@@ -208,7 +208,7 @@ func (b *bench) requests() {
 
 // profile saves dockshim's profiles while the lists are called without pause.
 func (b *bench) profile() {
-	if *hold == 0 || b.run.runtime != dockshim && b.run.runtime != fake {
+	if *profiled == 0 || b.run.runtime != dockshim && b.run.runtime != fake {
 		return
 	}
 	for _, name := range []string{"heap", "profile", "allocs"} {
@@ -226,7 +226,7 @@ func (b *bench) profile() {
 func (b *bench) download(profile string) error {
 	url := "http://" + pprofAddress + "/debug/pprof/" + profile
 	if profile == "profile" {
-		url += "?seconds=" + strconv.Itoa(int(hold.Seconds()))
+		url += "?seconds=" + strconv.Itoa(int(profiled.Seconds()))
 	}
 	resp, err := http.Get(url)
 	if err != nil {

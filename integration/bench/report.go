@@ -162,7 +162,7 @@ func (all results) report() string {
 	all.compare(&m, "The floor of ListContainerStats", columns[:2], kernelFloor, decodeFloor)
 	cells := []string{"ListContainerStats, in times the kernel's cost"}
 	for _, r := range columns[:2] {
-		cells = append(cells, round(all.median(r, listContainerStats)/all.median(r, kernelFloor)))
+		cells = append(cells, strings.ReplaceAll(round(all.median(r, listContainerStats)/all.median(r, kernelFloor)), "NaN", "-"))
 	}
 	m.row(cells...)
 	all.compare(&m, "A pod start, by call", columns, criSteps...)

@@ -94,7 +94,7 @@ func measure(t testnode.T, node *testnode.Node, r run) {
 }
 
 func (b *bench) dockshimFlags(more ...string) []string {
-	if *hold > 0 {
+	if *profiled > 0 {
 		more = append(more, "--pprof-bind-addr="+pprofAddress)
 	}
 	return append(more, "--pod-infra-container-image="+testnode.Pause)
