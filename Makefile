@@ -42,9 +42,10 @@ proto-check:
 	@before=$$(cksum proto/*.go) && $(MAKE) proto && test "$$before" = "$$(cksum proto/*.go)" || \
 		{ echo "the generated code in proto/ is not current: run make proto, and commit the result" >&2; exit 1; }
 
+# A cache shared between checkouts would report one's findings in another.
 lint:
 	integration/tools/install golangci-lint
-	bin/tools/golangci-lint/bin/golangci-lint run
+	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache bin/tools/golangci-lint/bin/golangci-lint run --allow-parallel-runners
 
 unit:
 	integration/tools/install base

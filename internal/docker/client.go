@@ -45,7 +45,7 @@ func New(endpoint string, timeout time.Duration, observe Observer) (*Client, err
 	}
 	c := &Client{endpoint: endpoint, timeout: timeout, observe: observe}
 	if _, err := c.newAPI(); err != nil {
-		return nil, fmt.Errorf("Docker endpoint %q: %w: %w", endpoint, err, errdefs.ErrInvalidArgument)
+		return nil, fmt.Errorf("bad Docker endpoint %q: %w: %w", endpoint, err, errdefs.ErrInvalidArgument)
 	}
 	return c, nil
 }

@@ -3,6 +3,7 @@ package translate
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
@@ -62,7 +63,7 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 
 	// The pause needs no rights, whatever its pod's containers may have.
 	host := newHostConfig(in.CgroupParent, in.Runtime)
-	host.SecurityOpt = append(options, noNewPrivileges)
+	host.SecurityOpt = slices.Concat(options, []string{noNewPrivileges})
 	host.CapDrop = []string{allCapabilities}
 	host.ReadonlyRootfs = true
 	host.GroupAdd = decimals(security.GetSupplementalGroups())
