@@ -50,7 +50,7 @@ func (s *Server) attach(ctx context.Context, target Target, want docker.Stdio, c
 		conn:       conn,
 		tty:        target.TTY,
 		closeStdin: target.Stdin,
-		running:    func() bool { return alive(target.Pid) },
+		pid:        func() int { return target.Pid },
 		resize: func(ctx context.Context, height, width uint) error {
 			return s.engine.ResizeContainer(ctx, target.ID, height, width)
 		},

@@ -67,12 +67,13 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 	}
 
 	var pid atomic.Int64
+	pid.Store(pidUnknown)
 	go func() { pid.Store(int64(s.awaitPid(ctx, id))) }()
 	err = relay(ctx, client, process{
 		conn:       conn,
 		tty:        cmd.TTY,
 		closeStdin: !cmd.TTY,
-		running:    func() bool { return alive(int(pid.Load())) },
+		pid:        func() int { return int(pid.Load()) },
 		resize: func(ctx context.Context, height, width uint) error {
 			return s.engine.ResizeExec(ctx, id, height, width)
 		},

@@ -22,6 +22,7 @@ const (
 	chunkSize = 32 << 10
 	// reserveChunks holds, several times over, what Docker and its pipes buffer.
 	reserveChunks = 128
+	pidUnknown    = -1
 	exitPoll      = 100 * time.Millisecond
 )
 
@@ -91,8 +92,8 @@ func (e executor) execute(client stdio) error {
 type process struct {
 	conn       *docker.Conn
 	tty        bool
-	closeStdin bool // pass the end of the client's stdin on
-	running    func() bool
+	closeStdin bool       // pass the end of the client's stdin on
+	pid        func() int // pidUnknown until Docker has told
 	resize     func(ctx context.Context, height, width uint) error
 }
 
@@ -143,7 +144,7 @@ func (r *readAhead) fill(ctx context.Context, p process) {
 	defer close(r.chunks)
 	buf := make([]byte, chunkSize)
 	for r.err == nil {
-		if len(r.chunks) == cap(r.chunks) || len(r.chunks) > 1 && p.running() {
+		if len(r.chunks) >= allowance(p.pid()) {
 			select {
 			case <-r.taken:
 			case <-time.After(exitPoll):
@@ -175,4 +176,15 @@ func (r *readAhead) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func alive(pid int) bool { return pid > 0 && unix.Kill(pid, 0) == nil }
+// allowance is how many chunks may be read ahead of the client. A process that
+// can't be watched yet may have exited or may run on, so it gets half of the
+// reserve, and the other half is kept for its exit.
+func allowance(pid int) int {
+	switch {
+	case pid == pidUnknown:
+		return reserveChunks / 2
+	case pid > 0 && unix.Kill(pid, 0) == nil:
+		return 2
+	}
+	return reserveChunks
+}
