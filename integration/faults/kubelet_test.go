@@ -70,13 +70,6 @@ func (p *pod) run(t *testing.T) instance {
 	return in
 }
 
-// settle syncs the pod until that succeeds.
-func (p *pod) settle(t *testing.T) (in instance) {
-	t.Helper()
-	retry(t, func(ctx context.Context) (err error) { in, err = p.sync(ctx); return err })
-	return in
-}
-
 // stillIs ends the test unless the pod runs just as it did.
 func (p *pod) stillIs(t *testing.T, want instance) {
 	t.Helper()
