@@ -32,6 +32,9 @@ func (s *service) cgroupDriver() cgroup.Driver {
 	return cgroup.Cgroupfs
 }
 
+// systemdOwnsV2 reports whether containers are in cgroup v2 scopes, whose files systemd may rewrite.
+func (s *service) systemdOwnsV2() bool { return s.cgroups.V2() && s.cgroupDriver() == cgroup.Systemd }
+
 // runtimeFor returns the Docker runtime behind a RuntimeClass handler.
 func (s *service) runtimeFor(field, handler string) (string, error) {
 	daemon := s.engine.Daemon()
@@ -62,7 +65,7 @@ func (s *service) nodeFor(runtime string) translate.Node {
 		ImageMounts:         daemon.ImageMounts,
 		ReadOnlyModes:       daemon.ReadOnlyModes,
 		RecursiveReadOnly:   daemon.Runtimes[runtime].RecursiveReadOnly && kernelHasRecursiveReadOnly(),
-		SystemdProperties:   daemon.Annotations && s.cgroups.V2() && s.cgroupDriver() == cgroup.Systemd,
+		OOMPolicy:           daemon.Annotations && s.scopesTakeOOMPolicy.Load(),
 		MinOOMScore:         daemon.MinOOMScore,
 	}
 }

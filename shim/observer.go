@@ -2,10 +2,12 @@ package shim
 
 import (
 	"cmp"
+	"context"
 	"errors"
 
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/mirror"
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -53,6 +55,7 @@ func (s *service) Changed(before, after *translate.Object) {
 func (s *service) Connected(snapshot *mirror.Snapshot) {
 	s.logs.Prune(func(id string) bool { return s.mirror.LastKnown().Object(id) != nil })
 	s.layers.connected(s.mirror)
+	s.scopesTakeOOMPolicy.Store(s.systemdOwnsV2() && cgroup.ScopesTakeOOMPolicy(context.Background()))
 	s.adoptOrphans(snapshot)
 	s.probes.expectStrays(upkeepInterval / 2)
 	s.recheckLimits()

@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -92,6 +93,7 @@ type service struct {
 	// limitsInDoubt wakes the upkeep.
 	limitsInDoubt chan struct{}
 
+	scopesTakeOOMPolicy       atomic.Bool
 	warnOOMScore, warnSELinux sync.Once
 }
 

@@ -3,6 +3,7 @@ package shim
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -31,7 +32,7 @@ func (s *service) upkeep(ctx context.Context) error {
 			if _, err := s.mirror.Snapshot(); err == nil {
 				s.forgetAccounts()
 				gone := func(id string) bool { return s.mirror.LastKnown().Object(id) == nil }
-				errs = append(errs, s.resources.removeIf(gone), s.sweepProbes(ctx))
+				errs = append(errs, s.restoreOOMGroups(), s.resources.removeIf(gone), s.sweepProbes(ctx))
 			}
 		}
 		if err := errors.Join(errs...); err != nil && ctx.Err() == nil {
@@ -58,4 +59,18 @@ func (s *service) restoreLimits(ctx context.Context, c *translate.Object) error 
 	}
 	defer release()
 	return s.writeExtraLimits(ctx, c, s.resourcesOf(c))
+}
+
+// restoreOOMGroups undoes a reload of systemd, for the containers whose scopes have no OOMPolicy.
+func (s *service) restoreOOMGroups() error {
+	var errs []error
+	for _, c := range s.mirror.LastKnown().Containers {
+		if !c.Running() || !s.systemdOwnsV2() || s.locks.wanted(c.ID) {
+			continue
+		}
+		if err := s.cgroups.RestoreOOMGroup(s.cgroupOf(c), s.resourcesOf(c).GetUnified()); !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
 }

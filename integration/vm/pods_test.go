@@ -3,8 +3,10 @@
 package vm
 
 import (
+	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -70,8 +72,20 @@ func testLimits(t *testing.T, pod *testnode.Pod) {
 		_, err := cri.Runtime.UpdateContainerResources(t.Context(), &runtimeapi.UpdateContainerResourcesRequest{ContainerId: c.ID, Linux: resources})
 		testnode.Must(t, err)
 	}
+	hasPolicy := strings.Contains(testnode.Docker(t, "inspect", c.ID), "OOMPolicy")
+	// Docker takes annotations from API 1.43, and every guest's systemd has the property.
+	api := testnode.Docker(t, "version", "--format", "{{.Server.APIVersion}}")
+	testnode.Equal(t, "whether the scope has an OOMPolicy", hasPolicy, api >= "1.43")
 	check := func(when string) {
-		t.Run(when, func(t *testing.T) { wantProcess(t, c.ID, "-997", files) })
+		t.Run(when, func(t *testing.T) {
+			testnode.Eventually(t, func() error {
+				if !hasPolicy && read(t, cgroupRoot, podSlice, "docker-"+c.ID+".scope", "memory.oom.group") != "1" {
+					return errors.New("memory.oom.group has not been restored")
+				}
+				return nil
+			})
+			wantProcess(t, c.ID, "-997", files)
+		})
 	}
 
 	check("started")

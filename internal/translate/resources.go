@@ -55,7 +55,7 @@ func setResources(host *container.HostConfig, r *runtimeapi.LinuxContainerResour
 	host.Resources = limits
 	host.OomScoreAdj = int(max(r.GetOomScoreAdj(), node.MinOOMScore))
 	// systemd resets memory.oom.group whenever it touches a scope, and takes this only at creation.
-	if node.SystemdProperties && r.GetUnified()[oomGroupKey] == "1" {
+	if node.OOMPolicy && r.GetUnified()[oomGroupKey] == "1" {
 		host.Annotations = map[string]string{"org.systemd.property.OOMPolicy": "'kill'"}
 	}
 	return err

@@ -31,7 +31,7 @@ type Node struct {
 	ImageMounts         bool
 	ReadOnlyModes       bool // Docker must be told not to make a read-only bind recursive.
 	RecursiveReadOnly   bool
-	SystemdProperties   bool // Annotations can set properties of a container's cgroup v2 scope.
+	OOMPolicy           bool // An annotation can set this property of a container's systemd scope.
 	MinOOMScore         int64
 }
 

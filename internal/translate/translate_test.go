@@ -14,7 +14,7 @@ import (
 var (
 	capableNode = Node{
 		Seccomp: true, AppArmor: true, SELinuxInKernel: true, SELinuxInDocker: true, SwapLimit: true, CDI: true,
-		ImageMounts: true, ReadOnlyModes: true, RecursiveReadOnly: true, SystemdProperties: true, MinOOMScore: -1000,
+		ImageMounts: true, ReadOnlyModes: true, RecursiveReadOnly: true, OOMPolicy: true, MinOOMScore: -1000,
 	}
 	testAccounts = Accounts{
 		Passwd: []byte("root:x:0:0::/root:/bin/sh\nweb:x:33:34::/var/www:/bin/false\n"),
