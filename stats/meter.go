@@ -74,6 +74,18 @@ func (m *meter) read(r *reading, withPressures bool) (err error) {
 	return nil
 }
 
+// processes is 0 once the run is over.
+func (m *meter) processes() uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.retired || m.reader == nil {
+		return 0
+	}
+	n, err := m.reader.Processes()
+	logUnreadable(err, m.id)
+	return uint64(n)
+}
+
 // relocate follows the process to a cgroup that is not where it was expected.
 func (m *meter) relocate() bool {
 	path, found := m.host.Locate(m.id, m.pid)

@@ -128,9 +128,7 @@ func (l *listing) pod(p podView) *runtimeapi.LinuxPodSandboxStats {
 		var r reading
 		if linux.Containers[i] = l.container(ctr, &r); r.path != "" {
 			sum.add(&r)
-			pids, err := l.host.Procs(r.path)
-			logUnreadable(err, ctr.Attributes.GetId())
-			processes += uint64(len(pids))
+			processes += ctr.meter.processes()
 		}
 	}
 	// The pod's cgroup already holds its containers, living and dead.

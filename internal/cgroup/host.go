@@ -104,15 +104,9 @@ func appendProcs(pids []int, dir string) ([]int, error) {
 	if err != nil {
 		return pids, err
 	}
-	for line := range bytes.Lines(data) {
-		// A process outside our PID namespace shows as 0, which kill(2) would take for our own group.
-		if pid := number(line); pid > 0 && pid <= math.MaxInt32 {
-			pids = append(pids, int(pid))
-		}
-	}
-	// Few cgroups have children, and the link count says so without a listing.
+	pids = appendPIDs(pids, data)
 	var stat unix.Stat_t
-	if unix.Stat(dir, &stat) != nil || stat.Nlink == 2 {
+	if unix.Stat(dir, &stat) != nil || stat.Nlink == childless {
 		return pids, nil
 	}
 	children, _ := os.ReadDir(dir)
@@ -124,10 +118,26 @@ func appendProcs(pids []int, dir string) ([]int, error) {
 	return pids, nil
 }
 
+// childless is the link count of a folder with none below it. Few cgroups have
+// children, and this says so without a listing.
+const childless = 2
+
+func appendPIDs(pids []int, list []byte) []int {
+	for line := range bytes.Lines(list) {
+		// A process outside our PID namespace shows as 0, which kill(2) would take for our own group.
+		if pid := number(line); pid > 0 && pid <= math.MaxInt32 {
+			pids = append(pids, int(pid))
+		}
+	}
+	return pids
+}
+
 // ReadFile reads a file of /proc or /sys into buf, growing it as needed. It
 // makes less than half the system calls of os.ReadFile.
-func ReadFile(file string, buf []byte) ([]byte, error) {
-	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func ReadFile(file string, buf []byte) ([]byte, error) { return readFileAt(unix.AT_FDCWD, file, buf) }
+
+func readFileAt(dir int, file string, buf []byte) ([]byte, error) {
+	fd, err := unix.Openat(dir, file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: file, Err: err}
 	}

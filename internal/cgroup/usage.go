@@ -53,6 +53,7 @@ const (
 	cpuPressureFile
 	memoryPressureFile
 	ioPressureFile
+	folder // the memory cgroup's own
 	fileCount
 
 	firstOptional = swapLimitFile
@@ -60,9 +61,9 @@ const (
 
 var (
 	v1Files = [fileCount]string{"cpuacct.usage", "memory.stat", "memory.usage_in_bytes", "memory.limit_in_bytes",
-		"memory.memsw.limit_in_bytes", "", "cpu.pressure", "memory.pressure", "io.pressure"}
+		"memory.memsw.limit_in_bytes", "", "cpu.pressure", "memory.pressure", "io.pressure", "."}
 	v2Files = [fileCount]string{"cpu.stat", "memory.stat", "memory.current", "memory.max",
-		"memory.swap.max", "memory.swap.current", "cpu.pressure", "memory.pressure", "io.pressure"}
+		"memory.swap.max", "memory.swap.current", "cpu.pressure", "memory.pressure", "io.pressure", "."}
 )
 
 // A Reader reads one cgroup again and again, without allocating. Opening a
@@ -178,6 +179,34 @@ func (r *Reader) Pressures() (Pressures, bool) {
 	return Pressures{CPU: all[0], Memory: all[1], IO: all[2]}, true
 }
 
+// Processes counts what Procs would list. Looking up a cgroup's path costs more
+// than reading the list, so it works from the folder, held open.
+func (r *Reader) Processes() (int, error) {
+	if r.fds[folder] == 0 && r.host.spareFDs.Load() > 0 {
+		if fd, err := r.open(folder); err == nil && !r.hold(folder, fd) {
+			_ = unix.Close(fd)
+		}
+	}
+	var stat unix.Stat_t
+	if dir := int(r.fds[folder] - 1); dir >= 0 && unix.Fstat(dir, &stat) == nil && stat.Nlink == childless {
+		if data, err := readFileAt(dir, "cgroup.procs", make([]byte, 0, 512)); err == nil {
+			return len(appendPIDs(make([]int, 0, 16), data)), nil
+		}
+	}
+	pids, err := r.host.Procs(r.path)
+	return len(pids), err
+}
+
+// hold keeps a descriptor, if the budget allows.
+func (r *Reader) hold(file, fd int) bool {
+	if r.host.spareFDs.Add(-1) < 0 {
+		r.host.spareFDs.Add(1)
+		return false
+	}
+	r.fds[file] = int32(fd + 1)
+	return true
+}
+
 // read returns a file's content, which is empty for an absent optional file.
 func (r *Reader) read(file int, buf *buffer) ([]byte, error) {
 	if r.absent[file] {
@@ -192,10 +221,7 @@ func (r *Reader) read(file int, buf *buffer) ([]byte, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if r.host.spareFDs.Add(-1) >= 0 {
-			r.fds[file] = int32(fd + 1)
-		} else {
-			r.host.spareFDs.Add(1)
+		if !r.hold(file, fd) {
 			defer func() { _ = unix.Close(fd) }()
 		}
 	}
@@ -213,6 +239,7 @@ func (r *Reader) open(file int) (int, error) {
 	switch {
 	case h.V2():
 		name = v2Files[file]
+	case file == folder:
 	case name == "", file >= cpuPressureFile && h.unified == "":
 		return -1, unix.ENOENT
 	case file >= cpuPressureFile:

@@ -154,6 +154,18 @@ func TestProcsIncludeChildrenAndNeverZero(t *testing.T) {
 	if pids, err := h.Procs("/pod"); err != nil || !slices.Equal(pids, []int{594, 7}) {
 		t.Errorf("got %v, %v", pids, err)
 	}
+	for _, h := range []*Host{h, fixture(t, "v1")} {
+		r := h.Reader(app)
+		defer r.Close()
+		for _, file := range []string{"/cgroup.procs", "/later/cgroup.procs"} {
+			put(t, h.dir("memory", app)+file, "0\n8\n9\n")
+			pids, err := h.Procs(app)
+			check(t, err)
+			if n, err := r.Processes(); err != nil || n != len(pids) || n < 2 {
+				t.Errorf("after %s: counted %d, %v; want %v", file, n, err, pids)
+			}
+		}
+	}
 }
 
 func TestReadersKeepToTheBudget(t *testing.T) {
