@@ -15,26 +15,20 @@ type Report struct {
 	StorageDriver, CgroupDriver string
 	ContainerdStore             bool
 
-	// NetworkProblem names the CNI configs that were passed over. One may be in force all the same.
-	NetworkProblem error
-	NetworkReady   bool
-
 	Pods, ReadyPods               int
 	Containers, RunningContainers int
-	Images                        int
 
 	LogBytes, LogGaps, LogUnreadable uint64
 }
 
 // Report asks nothing of Docker.
 func (s *Shim) Report() Report {
-	m, network, logs := s.service.mirror, s.service.network.Status(), s.service.logs.Counters()
+	m, logs := s.service.mirror, s.service.logs.Counters()
 	snapshot := m.LastKnown()
 	report := Report{
 		ConfirmedAt: m.ConfirmedAt(), Resyncs: m.Resyncs(),
-		NetworkProblem: network.Problem, NetworkReady: network.Ready(),
-		Containers: len(snapshot.Containers), Images: len(snapshot.Images),
-		LogBytes: logs.Bytes, LogGaps: logs.Gaps, LogUnreadable: logs.Unreadable,
+		Containers: len(snapshot.Containers),
+		LogBytes:   logs.Bytes, LogGaps: logs.Gaps, LogUnreadable: logs.Unreadable,
 	}
 	_, report.Outage = m.Snapshot()
 	if daemon := s.service.engine.Daemon(); daemon != nil {
