@@ -54,10 +54,11 @@ unit:
 integration:
 	$(call in_node,$(DOCKER),$(PKG)) -v
 
+# Parallel tests run without -v, which would scatter a failure's message among the others' lines.
 test: lint unit
-	$(call in_node,distro$(comma)containerd,./integration) -v
+	$(call in_node,distro$(comma)containerd,./integration)
 	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
-	$(call in_node,$(DOCKER),./integration/faults) -v
+	$(call in_node,$(DOCKER),./integration/faults)
 
 # TESTFLAGS=-seed=N makes other random choices.
 soak:

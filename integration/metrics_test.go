@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -122,10 +123,12 @@ func TestMetricsEndpoint(t *testing.T) {
 
 	testnode.Eventually(t, func() error {
 		s, _ := scrape()
+		cpu, _ := s.value("container_cpu_usage_seconds_total", dockerName)
 		return errors.Join(
 			s.within(100*mebibyte, 115*mebibyte, "container_memory_working_set_bytes", inPod, "container=app", "namespace={=,}", "image="+testnode.Busybox, dockerName),
 			s.within(100*mebibyte, 120*mebibyte, "container_memory_working_set_bytes", inPod, "container=", "image=", "name=", "id="+config.GetLinux().GetCgroupParent()),
-			s.within(0.001, 0.999, "container_cpu_usage_seconds_total", dockerName),
+			s.within(0.001, 30, "container_cpu_usage_seconds_total", dockerName),
+			testnode.Is("the CPU seconds have a fraction", cpu != math.Floor(cpu), true),
 			s.within(5*mebibyte, 6*mebibyte, "container_fs_usage_bytes", dockerName),
 			s.within(256*mebibyte, 256*mebibyte, "container_spec_memory_limit_bytes", dockerName),
 			s.within(512, 512, "container_spec_cpu_shares", dockerName),

@@ -66,7 +66,7 @@ func TestStatsMatchKnownWork(t *testing.T) {
 	config := testnode.ContainerConfig("holder", holdMemory(100))
 	config.Linux.Resources.MemoryLimitInBytes = 256 * mebibyte
 	holder := pod.Start(t, config)
-	writer := pod.Run(t, "writer", "dd if=/dev/zero of=/file bs=1M count=200; exec sleep 86400")
+	writer := pod.Run(t, "writer", "exec sleep 86400")
 
 	testnode.Eventually(t, func() error {
 		memory := statsOf(t, holder.ID).GetMemory()
@@ -76,17 +76,21 @@ func TestStatsMatchKnownWork(t *testing.T) {
 			between("available memory", memory.GetAvailableBytes(), 146*mebibyte, 156*mebibyte),
 			between("page faults", memory.GetPageFaults(), 50, 1e6))
 	})
+	// Page cache counts as usage, but not as working set. A host that reclaims memory drops the clean
+	// pages at any time, and marks the dirty ones active, so each try writes the file anew.
+	testnode.Eventually(t, func() error {
+		writer.Exec(t, "dd if=/dev/zero of=/file bs=1M count=200")
+		memory := statsOf(t, writer.ID).GetMemory()
+		return errors.Join(
+			between("the writer's usage", memory.GetUsageBytes(), 200*mebibyte, 230*mebibyte),
+			between("the writer's working set", memory.GetWorkingSetBytes(), 1, 30*mebibyte),
+			between("the pod's working set", podStatsOf(t, pod.ID).GetMemory().GetWorkingSetBytes(), 100*mebibyte, 140*mebibyte))
+	})
 	awaitLayer(t, writer, 200)
-	written := statsOf(t, writer.ID)
-	testnode.Must(t, errors.Join(
-		between("the writer's usage", written.GetMemory().GetUsageBytes(), 200*mebibyte, 230*mebibyte),
-		between("the writer's working set", written.GetMemory().GetWorkingSetBytes(), 1, 30*mebibyte),
-		between("the writer's inodes", written.GetWritableLayer().GetInodesUsed(), 2, 20)))
+	testnode.Must(t, between("the writer's inodes", statsOf(t, writer.ID).GetWritableLayer().GetInodesUsed(), 2, 20))
 
 	whole := podStatsOf(t, pod.ID)
-	testnode.Must(t, errors.Join(
-		between("the pod's working set", whole.GetMemory().GetWorkingSetBytes(), 100*mebibyte, 140*mebibyte),
-		between("the pod's processes", whole.GetProcess().GetProcessCount(), 4, 4)))
+	testnode.Must(t, between("the pod's processes", whole.GetProcess().GetProcessCount(), 4, 4))
 	_, err := os.Stat("/sys/fs/cgroup/" + onCgroupV2("", "unified") + pod.Config.GetLinux().GetCgroupParent() + "/io.pressure")
 	testnode.Equal(t, "the pod has pressure", whole.GetIo().GetPsi() != nil && whole.GetCpu().GetPsi() != nil, err == nil)
 

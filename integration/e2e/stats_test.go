@@ -145,8 +145,8 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 				between("the pod's nanocores", whole.CPU.UsageNanoCores, least, most))
 		})
 		writer.awaitUsage(t, func(_ podUsage, c usage) error {
-			// Not once and for all, as the host may drop its caches at any time.
-			if c.Memory.UsageBytes < 200*mib {
+			// Not once and for all: a host that reclaims memory drops clean pages, and marks dirty ones active.
+			if c.Memory.UsageBytes < 200*mib || c.Memory.WorkingSetBytes > 20*mib {
 				writer.exec(t, "dd if=/dev/zero of=/big bs=1M count=200 conv=fsync")
 			}
 			return errors.Join(between("usage, with the file's cache", c.Memory.UsageBytes, 200*mib, 230*mib),
