@@ -157,7 +157,7 @@ func (m *Mirror) follow(ctx context.Context) error {
 
 	loops.Go(func() { m.relistContainersLoop(ctx) })
 	loops.Go(func() { m.relistImagesLoop(ctx) })
-	for {
+	for hasProcess := m.markEnded(nil); ; hasProcess = m.markEnded(hasProcess) {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os/exec"
 	"slices"
 	"sync"
 	"testing"
@@ -293,6 +294,32 @@ func TestRelistHealsEventsDroppedInSilence(t *testing.T) {
 	if resyncs := m.mirror.Resyncs(); resyncs != 1 {
 		t.Errorf("%d resyncs: a new connection healed it, not a relist", resyncs)
 	}
+}
+
+func TestLostExitNeedsNoRelist(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, 0)
+	process := exec.CommandContext(t.Context(), "sleep", "infinity")
+	m.must(process.Start())
+	id := m.create()
+	m.advance(id)
+	m.must(m.engine.Change(id, events.ActionStart, func(c *dockertest.Container) { c.PID = process.Process.Pid }))
+	m.converge()
+	_, err := m.mirror.Refresh(t.Context(), id)
+	m.must(err)
+	defer m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerList, Do: dockertest.Fail}).Lift()
+	m.engine.DropEvents(true)
+	// The mirror looks at the process between two heartbeats.
+	for range 2 {
+		for last := m.mirror.ConfirmedAt(); m.mirror.ConfirmedAt().Equal(last); {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+
+	m.advance(id)
+	m.must(process.Process.Kill())
+	_ = process.Wait()
+	m.converge()
 }
 
 func TestStaleAnswerNeverWins(t *testing.T) {
