@@ -139,7 +139,7 @@ func (p *Placement) Add(pid int) error {
 // Where all is well, that costs one read.
 func (p *Placement) Enforce(ctx context.Context) error {
 	// Only on a scope of ours can a limit that we were not asked for be a stale one.
-	if have, err := p.host.MemoryLimit(p.path); err == nil && (have == p.limit || p.limit == 0 && !p.scope) {
+	if have, err := p.host.memoryLimit(p.path); err == nil && (have == p.limit || p.limit == 0 && !p.scope) {
 		return nil
 	}
 	var err error
@@ -173,17 +173,10 @@ func (h *Host) memoryLimitFile(cgroup string) string {
 	return path.Join(h.dir("memory", cgroup), "memory.limit_in_bytes")
 }
 
-// MemoryLimit returns a cgroup's own limit in bytes, or 0 if it has none.
-func (h *Host) MemoryLimit(cgroup string) (int64, error) {
+// memoryLimit returns a cgroup's own limit in bytes, or 0 if it has none.
+func (h *Host) memoryLimit(cgroup string) (int64, error) {
 	data, err := os.ReadFile(h.memoryLimitFile(cgroup))
-	if err != nil {
-		return 0, err
-	}
-	limit, err := parseLimit(strings.TrimSpace(string(data)))
-	if err != nil || limit >= 1<<62 { // v1 spells "max" as a huge number
-		return 0, err
-	}
-	return int64(limit), nil
+	return int64(orZero(limit(data))), err
 }
 
 // Accounts reports whether a cgroup's CPU and memory counters cover the process

@@ -61,7 +61,7 @@ func TestPlacementLimitsMemoryOnV2(t *testing.T) {
 		if err == nil {
 			err = p.Enforce(t.Context())
 		}
-		if got, _ := h.MemoryLimit("/a/b"); err != nil || got != 1<<30 {
+		if got, _ := h.memoryLimit("/a/b"); err != nil || got != 1<<30 {
 			t.Errorf("asked for %d, got %d, %v", limit, got, err)
 		}
 	}
