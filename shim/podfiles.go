@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/opencontainers/selinux/go-selinux/label"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/translate"
@@ -35,6 +36,10 @@ func (s *service) writePodFiles(pause *translate.Object, dns *runtimeapi.DNSConf
 			// Any user in the pod must be able to read it, whatever our umask.
 			err = errors.Join(os.WriteFile(path, text, 0o600), os.Chmod(path, 0o644))
 		}
+	}
+	if err == nil && pause.MountLabel != "" {
+		// Under SELinux no container may read the state folder's own label. Each may have a level of its own.
+		err = label.Relabel(dir, pause.MountLabel, true)
 	}
 	if err != nil {
 		return fmt.Errorf("write the pod's /etc files: %w", err)
