@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -59,6 +60,26 @@ func TestPodLifecycle(t *testing.T) {
 }
 
 // Each list is asked for in both its forms, which must agree.
+func TestContainersShareTheirPodsShim(t *testing.T) {
+	t.Parallel()
+	pod, other := node.NewPod(t), node.NewPod(t)
+	first := pod.Run(t, "first", testnode.Idle)
+	second := pod.Run(t, "second", "until [ -e /done ]; do sleep 0.1; done; echo last; exit 7")
+	shim := testnode.ShimOf(t, pod.ID)
+	for _, c := range []*testnode.Container{first, second} {
+		testnode.Equal(t, "it is under the pause's shim", testnode.ShimOf(t, c.ID) == shim, node.Dockerd.HasAPI(t, "1.43"))
+	}
+	testnode.Equal(t, "another pod's is too", testnode.ShimOf(t, other.Run(t, "app", testnode.Idle).ID) == shim, false)
+
+	// The shim serves its last container, whatever becomes of the others, and ends with it.
+	first.Remove(t)
+	testnode.Docker(t, "rm", "--force", pod.ID)
+	second.Exec(t, "(sleep 1; touch /done) >/dev/null 2>&1 &")
+	testnode.Equal(t, "the exit code", second.Wait(t).GetExitCode(), 7)
+	testnode.Equal(t, "the output", second.Output(t), "last")
+	testnode.Eventually(t, func() error { return testnode.Is("a signal to the shim", syscall.Kill(shim, 0), error(syscall.ESRCH)) })
+}
+
 func TestListFilters(t *testing.T) {
 	t.Parallel()
 	mine := map[string]string{"test": t.Name()}

@@ -118,7 +118,9 @@ type Sandbox struct {
 	LogDirectory   string              `protobuf:"bytes,7,opt,name=log_directory,json=logDirectory,proto3" json:"log_directory,omitempty"`
 	Privileged     bool                `protobuf:"varint,8,opt,name=privileged,proto3" json:"privileged,omitempty"`
 	// The pod's sysctls that its containers must repeat, as Docker can't share a UTS namespace.
-	UtsSysctls    map[string]string `protobuf:"bytes,9,rep,name=uts_sysctls,json=utsSysctls,proto3" json:"uts_sysctls,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	UtsSysctls map[string]string `protobuf:"bytes,9,rep,name=uts_sysctls,json=utsSysctls,proto3" json:"uts_sysctls,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The builds of Docker and containerd that made it. Empty if its containers may not share its shim.
+	ShimBuild     string `protobuf:"bytes,10,opt,name=shim_build,json=shimBuild,proto3" json:"shim_build,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,6 +216,13 @@ func (x *Sandbox) GetUtsSysctls() map[string]string {
 		return x.UtsSysctls
 	}
 	return nil
+}
+
+func (x *Sandbox) GetShimBuild() string {
+	if x != nil {
+		return x.ShimBuild
+	}
+	return ""
 }
 
 // Container describes one attempt of a pod's container.
@@ -359,8 +368,10 @@ type SandboxRecord struct {
 	// Set from before CNI's ADD until after its DEL.
 	Attachment *Attachment `protobuf:"bytes,2,opt,name=attachment,proto3" json:"attachment,omitempty"`
 	// The last UpdatePodSandboxResources.
-	Overhead      *v1.LinuxContainerResources `protobuf:"bytes,3,opt,name=overhead,proto3" json:"overhead,omitempty"`
-	Resources     *v1.LinuxContainerResources `protobuf:"bytes,4,opt,name=resources,proto3" json:"resources,omitempty"`
+	Overhead  *v1.LinuxContainerResources `protobuf:"bytes,3,opt,name=overhead,proto3" json:"overhead,omitempty"`
+	Resources *v1.LinuxContainerResources `protobuf:"bytes,4,opt,name=resources,proto3" json:"resources,omitempty"`
+	// Set from the end of the sandbox's set-up until before CNI's DEL.
+	SetUp         *SetUp `protobuf:"bytes,5,opt,name=set_up,json=setUp,proto3" json:"set_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -423,6 +434,68 @@ func (x *SandboxRecord) GetResources() *v1.LinuxContainerResources {
 	return nil
 }
 
+func (x *SandboxRecord) GetSetUp() *SetUp {
+	if x != nil {
+		return x.SetUp
+	}
+	return nil
+}
+
+// SetUp holds for one run of the pause container: another run has other namespaces.
+type SetUp struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When that run started, in nanoseconds since the epoch.
+	PauseStartedAt int64 `protobuf:"varint,1,opt,name=pause_started_at,json=pauseStartedAt,proto3" json:"pause_started_at,omitempty"`
+	// The pod's addresses, the primary one first. A pod on the host's network has none.
+	Ips           []string `protobuf:"bytes,2,rep,name=ips,proto3" json:"ips,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetUp) Reset() {
+	*x = SetUp{}
+	mi := &file_dockshim_records_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetUp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetUp) ProtoMessage() {}
+
+func (x *SetUp) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_records_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetUp.ProtoReflect.Descriptor instead.
+func (*SetUp) Descriptor() ([]byte, []int) {
+	return file_dockshim_records_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SetUp) GetPauseStartedAt() int64 {
+	if x != nil {
+		return x.PauseStartedAt
+	}
+	return 0
+}
+
+func (x *SetUp) GetIps() []string {
+	if x != nil {
+		return x.Ips
+	}
+	return nil
+}
+
 // Attachment is all that CNI's DEL needs in order to undo an ADD.
 type Attachment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -430,16 +503,14 @@ type Attachment struct {
 	Config []byte    `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
 	Args   []*CNIArg `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
 	// CNI capability arguments, as a JSON object.
-	Capabilities []byte `protobuf:"bytes,3,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
-	// Set from after ADD until before DEL.
-	Result        *AddResult `protobuf:"bytes,4,opt,name=result,proto3" json:"result,omitempty"`
+	Capabilities  []byte `protobuf:"bytes,3,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_dockshim_records_proto_msgTypes[4]
+	mi := &file_dockshim_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +522,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[4]
+	mi := &file_dockshim_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +535,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{4}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Attachment) GetConfig() []byte {
@@ -488,13 +559,6 @@ func (x *Attachment) GetCapabilities() []byte {
 	return nil
 }
 
-func (x *Attachment) GetResult() *AddResult {
-	if x != nil {
-		return x.Result
-	}
-	return nil
-}
-
 type CNIArg struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -505,7 +569,7 @@ type CNIArg struct {
 
 func (x *CNIArg) Reset() {
 	*x = CNIArg{}
-	mi := &file_dockshim_records_proto_msgTypes[5]
+	mi := &file_dockshim_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +581,7 @@ func (x *CNIArg) String() string {
 func (*CNIArg) ProtoMessage() {}
 
 func (x *CNIArg) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[5]
+	mi := &file_dockshim_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +594,7 @@ func (x *CNIArg) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CNIArg.ProtoReflect.Descriptor instead.
 func (*CNIArg) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{5}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CNIArg) GetName() string {
@@ -545,61 +609,6 @@ func (x *CNIArg) GetValue() string {
 		return x.Value
 	}
 	return ""
-}
-
-// AddResult holds for one run of the pause container: another run has another network namespace.
-type AddResult struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// When that run started, in nanoseconds since the epoch.
-	PauseStartedAt int64 `protobuf:"varint,1,opt,name=pause_started_at,json=pauseStartedAt,proto3" json:"pause_started_at,omitempty"`
-	// The pod's addresses, the primary one first.
-	Ips           []string `protobuf:"bytes,2,rep,name=ips,proto3" json:"ips,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *AddResult) Reset() {
-	*x = AddResult{}
-	mi := &file_dockshim_records_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *AddResult) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*AddResult) ProtoMessage() {}
-
-func (x *AddResult) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use AddResult.ProtoReflect.Descriptor instead.
-func (*AddResult) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *AddResult) GetPauseStartedAt() int64 {
-	if x != nil {
-		return x.PauseStartedAt
-	}
-	return 0
-}
-
-func (x *AddResult) GetIps() []string {
-	if x != nil {
-		return x.Ips
-	}
-	return nil
 }
 
 // ResourcesRecord replaces a Container's resources after an update.
@@ -762,6 +771,60 @@ func (x *NodeRecord) GetPodCidrs() []string {
 	return nil
 }
 
+// CNIConfigRecord is the last good CNI config, which stands in while its file is broken.
+type CNIConfigRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	File  string                 `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	// A CNI configuration list, as JSON.
+	Config        []byte `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CNIConfigRecord) Reset() {
+	*x = CNIConfigRecord{}
+	mi := &file_dockshim_records_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CNIConfigRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CNIConfigRecord) ProtoMessage() {}
+
+func (x *CNIConfigRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_records_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CNIConfigRecord.ProtoReflect.Descriptor instead.
+func (*CNIConfigRecord) Descriptor() ([]byte, []int) {
+	return file_dockshim_records_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CNIConfigRecord) GetFile() string {
+	if x != nil {
+		return x.File
+	}
+	return ""
+}
+
+func (x *CNIConfigRecord) GetConfig() []byte {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
 var File_dockshim_records_proto protoreflect.FileDescriptor
 
 const file_dockshim_records_proto_rawDesc = "" +
@@ -770,7 +833,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x05Label\x120\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.dockshim.v1.SandboxH\x00R\asandbox\x126\n" +
 	"\tcontainer\x18\x02 \x01(\v2\x16.dockshim.v1.ContainerH\x00R\tcontainerB\x06\n" +
-	"\x04kind\"\x93\x05\n" +
+	"\x04kind\"\xb2\x05\n" +
 	"\aSandbox\x12:\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x1e.runtime.v1.PodSandboxMetadataR\bmetadata\x12\x1d\n" +
 	"\n" +
@@ -786,7 +849,10 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"privileged\x18\b \x01(\bR\n" +
 	"privileged\x12E\n" +
 	"\vuts_sysctls\x18\t \x03(\v2$.dockshim.v1.Sandbox.UtsSysctlsEntryR\n" +
-	"utsSysctls\x1a9\n" +
+	"utsSysctls\x12\x1d\n" +
+	"\n" +
+	"shim_build\x18\n" +
+	" \x01(\tR\tshimBuild\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -817,26 +883,26 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfc\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\x02\n" +
 	"\rSandboxRecord\x12.\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.dockshim.v1.SandboxR\asandbox\x127\n" +
 	"\n" +
 	"attachment\x18\x02 \x01(\v2\x17.dockshim.v1.AttachmentR\n" +
 	"attachment\x12?\n" +
 	"\boverhead\x18\x03 \x01(\v2#.runtime.v1.LinuxContainerResourcesR\boverhead\x12A\n" +
-	"\tresources\x18\x04 \x01(\v2#.runtime.v1.LinuxContainerResourcesR\tresources\"\xa1\x01\n" +
+	"\tresources\x18\x04 \x01(\v2#.runtime.v1.LinuxContainerResourcesR\tresources\x12)\n" +
+	"\x06set_up\x18\x05 \x01(\v2\x12.dockshim.v1.SetUpR\x05setUp\"C\n" +
+	"\x05SetUp\x12(\n" +
+	"\x10pause_started_at\x18\x01 \x01(\x03R\x0epauseStartedAt\x12\x10\n" +
+	"\x03ips\x18\x02 \x03(\tR\x03ips\"q\n" +
 	"\n" +
 	"Attachment\x12\x16\n" +
 	"\x06config\x18\x01 \x01(\fR\x06config\x12'\n" +
 	"\x04args\x18\x02 \x03(\v2\x13.dockshim.v1.CNIArgR\x04args\x12\"\n" +
-	"\fcapabilities\x18\x03 \x01(\fR\fcapabilities\x12.\n" +
-	"\x06result\x18\x04 \x01(\v2\x16.dockshim.v1.AddResultR\x06result\"2\n" +
+	"\fcapabilities\x18\x03 \x01(\fR\fcapabilities\"2\n" +
 	"\x06CNIArg\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value\"G\n" +
-	"\tAddResult\x12(\n" +
-	"\x10pause_started_at\x18\x01 \x01(\x03R\x0epauseStartedAt\x12\x10\n" +
-	"\x03ips\x18\x02 \x03(\tR\x03ips\"T\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"T\n" +
 	"\x0fResourcesRecord\x12A\n" +
 	"\tresources\x18\x01 \x01(\v2#.runtime.v1.LinuxContainerResourcesR\tresources\"n\n" +
 	"\vLayerRecord\x12\x10\n" +
@@ -847,7 +913,10 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x06inodes\x18\x04 \x01(\x04R\x06inodes\")\n" +
 	"\n" +
 	"NodeRecord\x12\x1b\n" +
-	"\tpod_cidrs\x18\x01 \x03(\tR\bpodCidrsB$Z\"github.com/dockshim/dockshim/protob\x06proto3"
+	"\tpod_cidrs\x18\x01 \x03(\tR\bpodCidrs\"=\n" +
+	"\x0fCNIConfigRecord\x12\x12\n" +
+	"\x04file\x18\x01 \x01(\tR\x04file\x12\x16\n" +
+	"\x06config\x18\x02 \x01(\fR\x06configB$Z\"github.com/dockshim/dockshim/protob\x06proto3"
 
 var (
 	file_dockshim_records_proto_rawDescOnce sync.Once
@@ -861,53 +930,54 @@ func file_dockshim_records_proto_rawDescGZIP() []byte {
 	return file_dockshim_records_proto_rawDescData
 }
 
-var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_dockshim_records_proto_goTypes = []any{
 	(*Label)(nil),                      // 0: dockshim.v1.Label
 	(*Sandbox)(nil),                    // 1: dockshim.v1.Sandbox
 	(*Container)(nil),                  // 2: dockshim.v1.Container
 	(*SandboxRecord)(nil),              // 3: dockshim.v1.SandboxRecord
-	(*Attachment)(nil),                 // 4: dockshim.v1.Attachment
-	(*CNIArg)(nil),                     // 5: dockshim.v1.CNIArg
-	(*AddResult)(nil),                  // 6: dockshim.v1.AddResult
+	(*SetUp)(nil),                      // 4: dockshim.v1.SetUp
+	(*Attachment)(nil),                 // 5: dockshim.v1.Attachment
+	(*CNIArg)(nil),                     // 6: dockshim.v1.CNIArg
 	(*ResourcesRecord)(nil),            // 7: dockshim.v1.ResourcesRecord
 	(*LayerRecord)(nil),                // 8: dockshim.v1.LayerRecord
 	(*NodeRecord)(nil),                 // 9: dockshim.v1.NodeRecord
-	nil,                                // 10: dockshim.v1.Sandbox.LabelsEntry
-	nil,                                // 11: dockshim.v1.Sandbox.AnnotationsEntry
-	nil,                                // 12: dockshim.v1.Sandbox.UtsSysctlsEntry
-	nil,                                // 13: dockshim.v1.Container.LabelsEntry
-	nil,                                // 14: dockshim.v1.Container.AnnotationsEntry
-	(*v1.PodSandboxMetadata)(nil),      // 15: runtime.v1.PodSandboxMetadata
-	(*v1.NamespaceOption)(nil),         // 16: runtime.v1.NamespaceOption
-	(*v1.ContainerMetadata)(nil),       // 17: runtime.v1.ContainerMetadata
-	(*v1.ImageSpec)(nil),               // 18: runtime.v1.ImageSpec
-	(*v1.Mount)(nil),                   // 19: runtime.v1.Mount
-	(*v1.LinuxContainerResources)(nil), // 20: runtime.v1.LinuxContainerResources
-	(*v1.LinuxContainerUser)(nil),      // 21: runtime.v1.LinuxContainerUser
+	(*CNIConfigRecord)(nil),            // 10: dockshim.v1.CNIConfigRecord
+	nil,                                // 11: dockshim.v1.Sandbox.LabelsEntry
+	nil,                                // 12: dockshim.v1.Sandbox.AnnotationsEntry
+	nil,                                // 13: dockshim.v1.Sandbox.UtsSysctlsEntry
+	nil,                                // 14: dockshim.v1.Container.LabelsEntry
+	nil,                                // 15: dockshim.v1.Container.AnnotationsEntry
+	(*v1.PodSandboxMetadata)(nil),      // 16: runtime.v1.PodSandboxMetadata
+	(*v1.NamespaceOption)(nil),         // 17: runtime.v1.NamespaceOption
+	(*v1.ContainerMetadata)(nil),       // 18: runtime.v1.ContainerMetadata
+	(*v1.ImageSpec)(nil),               // 19: runtime.v1.ImageSpec
+	(*v1.Mount)(nil),                   // 20: runtime.v1.Mount
+	(*v1.LinuxContainerResources)(nil), // 21: runtime.v1.LinuxContainerResources
+	(*v1.LinuxContainerUser)(nil),      // 22: runtime.v1.LinuxContainerUser
 }
 var file_dockshim_records_proto_depIdxs = []int32{
 	1,  // 0: dockshim.v1.Label.sandbox:type_name -> dockshim.v1.Sandbox
 	2,  // 1: dockshim.v1.Label.container:type_name -> dockshim.v1.Container
-	15, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
-	10, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
-	11, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
-	16, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
-	12, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
-	17, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
-	13, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
-	14, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
-	18, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
-	19, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
-	20, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
-	21, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
+	16, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
+	11, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
+	12, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
+	17, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
+	13, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
+	18, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
+	14, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
+	15, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
+	19, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
+	20, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
+	21, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
+	22, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
 	1,  // 14: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
-	4,  // 15: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
-	20, // 16: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
-	20, // 17: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	5,  // 18: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
-	6,  // 19: dockshim.v1.Attachment.result:type_name -> dockshim.v1.AddResult
-	20, // 20: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	5,  // 15: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
+	21, // 16: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
+	21, // 17: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	4,  // 18: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
+	6,  // 19: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
+	21, // 20: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
 	21, // [21:21] is the sub-list for method output_type
 	21, // [21:21] is the sub-list for method input_type
 	21, // [21:21] is the sub-list for extension type_name
@@ -930,7 +1000,7 @@ func file_dockshim_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dockshim_records_proto_rawDesc), len(file_dockshim_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

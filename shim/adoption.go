@@ -31,14 +31,13 @@ func (s *service) adopt(pause *translate.Object) error {
 		return nil
 	}
 	record := &pb.SandboxRecord{Sandbox: pause.Sandbox}
+	setUp := &pb.SetUp{PauseStartedAt: pause.StartedAt}
 	var err error
-	if !translate.HostNetwork(pause.Sandbox) {
-		record.Attachment = s.recoverAttachment(pause.ID, pause.Sandbox)
-	}
-	if record.GetAttachment() != nil && pause.Running() {
-		var ips []string
-		if ips, err = network.Resume(pause.ID, pause.Pid); err == nil {
-			record.Attachment.Result = &pb.AddResult{PauseStartedAt: pause.StartedAt, Ips: ips}
+	if translate.HostNetwork(pause.Sandbox) {
+		record.SetUp = setUp
+	} else if record.Attachment = s.recoverAttachment(pause.ID, pause.Sandbox); record.Attachment != nil && pause.Running() {
+		if setUp.Ips, err = network.Resume(pause.ID, pause.Pid); err == nil {
+			record.SetUp = setUp
 		}
 	}
 	return errors.Join(err, s.keepAdopted(pause.ID, record))
@@ -75,7 +74,7 @@ func (s *service) adoptOrphans(snapshot *mirror.Snapshot) {
 // keepAdopted serves the record even if it can't be stored: it can be rebuilt the same way again.
 func (s *service) keepAdopted(id string, record *pb.SandboxRecord) error {
 	klog.InfoS("Adopting a sandbox", "id", id, "pod", record.GetSandbox().GetMetadata().GetName(),
-		"ips", record.GetAttachment().GetResult().GetIps())
+		"ips", record.GetSetUp().GetIps())
 	s.sandboxes.remember(id, record)
 	return s.sandboxes.put(id, record)
 }

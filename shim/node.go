@@ -54,7 +54,7 @@ func (s *service) nodeFor(runtime string) translate.Node {
 			klog.Warningf("dockerd lacks CAP_SYS_RESOURCE: OOM scores below %d are raised to that", daemon.MinOOMScore)
 		})
 	}
-	return translate.Node{
+	node := translate.Node{
 		Seccomp:             daemon.Seccomp,
 		SeccompOffByDefault: daemon.SeccompOffByDefault,
 		AppArmor:            daemon.AppArmor,
@@ -68,6 +68,10 @@ func (s *service) nodeFor(runtime string) translate.Node {
 		OOMPolicy:           daemon.Annotations && s.scopesTakeOOMPolicy.Load(),
 		MinOOMScore:         daemon.MinOOMScore,
 	}
+	if daemon.Annotations {
+		node.ShimBuild = daemon.Version + " " + daemon.ContainerdCommit
+	}
+	return node
 }
 
 // kernelHasRecursiveReadOnly asks for no change to no mount, which only an old kernel doesn't understand.

@@ -23,14 +23,16 @@ type pod struct {
 	record  *pb.SandboxRecord // Nil until RunPodSandbox has saved it.
 }
 
-// ready is derived, never stored: the pause runs, and this very run of it has a network.
+// ready is derived, never stored: the pause runs, and this very run of it was set up.
 func (p pod) ready() bool {
 	if p.pause == nil || !p.pause.Running() {
 		return false
 	}
-	result := p.record.GetAttachment().GetResult()
-	return translate.HostNetwork(p.sandbox) ||
-		result != nil && (result.GetPauseStartedAt() == p.pause.StartedAt || p.pause.Unconfirmed)
+	if p.record == nil { // Not adopted yet, or a newer release's. It has all it needs only on the host's network.
+		return translate.HostNetwork(p.sandbox)
+	}
+	setUp := p.record.GetSetUp()
+	return setUp != nil && (setUp.GetPauseStartedAt() == p.pause.StartedAt || p.pause.Unconfirmed)
 }
 
 func (p pod) requireReady() error {
@@ -50,7 +52,7 @@ func (p pod) state() runtimeapi.PodSandboxState {
 func (p pod) status() *runtimeapi.PodSandboxStatus {
 	var ips []string
 	if p.ready() {
-		ips = p.record.GetAttachment().GetResult().GetIps()
+		ips = p.record.GetSetUp().GetIps()
 	}
 	return translate.SandboxStatus(p.id, p.sandbox, p.state(), ips)
 }

@@ -53,22 +53,21 @@ func (s *service) bringUp(ctx context.Context, pause *translate.Object, attachme
 	}
 	// 6. Start the pause.
 	pause, err := s.start(ctx, pause.ID)
-	switch {
-	case err != nil:
-		return err
-	case !pause.Running():
-		return fmt.Errorf("the pause container exited at once, with code %d", pause.ExitCode)
-	case attachment == nil:
-		return nil
-	}
-	// 7. Pin its network namespace and run CNI.
-	ips, err := s.network.Add(ctx, pause.ID, pause.Pid, attachment)
 	if err != nil {
 		return err
+	} else if !pause.Running() {
+		return fmt.Errorf("the pause container exited at once, with code %d", pause.ExitCode)
+	}
+	// 7. Off the host's network, pin its network namespace and run CNI.
+	setUp := &pb.SetUp{PauseStartedAt: pause.StartedAt}
+	if attachment != nil {
+		if setUp.Ips, err = s.network.Add(ctx, pause.ID, pause.Pid, attachment); err != nil {
+			return err
+		}
 	}
 	// 8. Save the result, which is what makes the sandbox ready.
 	record = proto.CloneOf(record)
-	record.Attachment.Result = &pb.AddResult{PauseStartedAt: pause.StartedAt, Ips: ips}
+	record.SetUp = setUp
 	return s.sandboxes.put(pause.ID, record)
 }
 
@@ -134,12 +133,12 @@ func (s *service) createPause(ctx context.Context, spec translate.Spec, metadata
 // UpdatePodSandboxResources only takes note: a pod's cgroup belongs to the kubelet.
 func (s *service) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.UpdatePodSandboxResourcesRequest) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
 	return &runtimeapi.UpdatePodSandboxResourcesResponse{}, s.withPod(ctx, r.GetPodSandboxId(), exclusive, func(p pod) error {
-		record := &pb.SandboxRecord{
-			Sandbox:    p.sandbox,
-			Attachment: p.record.GetAttachment(),
-			Overhead:   translate.MergeResources(p.record.GetOverhead(), r.GetOverhead()),
-			Resources:  translate.MergeResources(p.record.GetResources(), r.GetResources()),
+		if p.record == nil { // One made here would keep the sandbox from being adopted.
+			return fmt.Errorf("sandbox %s has no readable record: %w", p.id, errdefs.ErrFailedPrecondition)
 		}
+		record := proto.CloneOf(p.record)
+		record.Overhead = translate.MergeResources(record.GetOverhead(), r.GetOverhead())
+		record.Resources = translate.MergeResources(record.GetResources(), r.GetResources())
 		return s.sandboxes.put(p.id, record)
 	})
 }

@@ -11,16 +11,12 @@ package shim
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -29,7 +25,6 @@ import (
 	"github.com/dockshim/dockshim/internal/logs"
 	"github.com/dockshim/dockshim/internal/mirror"
 	"github.com/dockshim/dockshim/internal/network"
-	"github.com/dockshim/dockshim/internal/state"
 	"github.com/dockshim/dockshim/internal/stream"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/stats"
@@ -129,9 +124,6 @@ func New(config Config) (*Shim, error) {
 		return nil, err
 	}
 	s.mirror = mirror.New(s.engine, s)
-	s.network = network.New(network.Options{
-		ConfDir: config.CNIConfDir, BinDirs: config.CNIBinDirs, CacheDir: config.CNICacheDir, Observe: config.ObserveCNI,
-	})
 	return &Shim{service: s}, nil
 }
 
@@ -155,49 +147,4 @@ func (s *Shim) Run(ctx context.Context) error {
 		loops.Go(func() error { return run(ctx) })
 	}
 	return loops.Wait()
-}
-
-func (s *service) openState() (err error) {
-	// Docker takes only absolute paths for the files that we bind into containers.
-	if s.config.StateDir, err = filepath.Abs(s.config.StateDir); err != nil {
-		return err
-	}
-	if s.stateLock, err = lockDir(s.config.StateDir); err != nil {
-		return fmt.Errorf("state folder %s: %w", s.config.StateDir, err)
-	}
-	if s.sandboxes, err = openRecords[*pb.SandboxRecord](s.statePath("sandboxes")); err != nil {
-		return err
-	}
-	if s.resources, err = openRecords[*pb.ResourcesRecord](s.statePath("resources")); err != nil {
-		return err
-	}
-	if s.node, err = openRecords[*pb.NodeRecord](s.statePath("node")); err != nil {
-		return err
-	}
-	if s.layers.records, err = state.Open[*pb.LayerRecord](s.statePath("layers")); err != nil {
-		return err
-	}
-	s.logs, err = logs.New(s.statePath("logs"))
-	return err
-}
-
-func (s *service) statePath(name string) string { return filepath.Join(s.config.StateDir, name) }
-
-// lockDir holds a folder until the file is closed or the process ends.
-func lockDir(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	if err = unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		err = errors.New("another dockshim is already running on it")
-	}
-	if err != nil {
-		_ = folder.Close()
-		return nil, err
-	}
-	return folder, nil
 }

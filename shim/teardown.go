@@ -60,10 +60,10 @@ func (s *service) detach(ctx context.Context, id string, killPause func() error)
 	if record.GetAttachment() == nil {
 		return nil
 	}
-	if record.GetAttachment().GetResult() != nil {
+	if record.GetSetUp() != nil {
 		record = proto.CloneOf(record)
-		record.Attachment.Result = nil
-		// A result holds for one run of the pause, so the end of that run voids it just as well.
+		record.SetUp = nil
+		// A set-up holds for one run of the pause, so the end of that run voids it just as well.
 		if err := s.sandboxes.put(id, record); err != nil && killPause() != nil {
 			return err
 		}

@@ -240,7 +240,7 @@ func (a *audit) checkFiles() {
 				return err
 			}
 			id := idPattern.FindString(path)
-			permanent := id == "" && (entry.IsDir() || filepath.Dir(path) == a.stateDir && strings.Contains(entry.Name(), "lock"))
+			permanent := id == "" && (entry.IsDir() || path == a.stateDir+"/cni/last-good")
 			if !permanent && !a.listed(id) {
 				a.report("leaked %s %s", kind, path)
 			}
@@ -281,10 +281,16 @@ func (a *audit) checkProcesses() {
 	for _, details := range a.inDocker {
 		expected[details.State.Pid] = true
 	}
+	// A pod's containers may share its pause's containerd shim, which then outlasts the pause.
+	shimInUse := map[string]bool{}
+	for id, c := range a.containers {
+		shimInUse[c.GetPodSandboxId()] = shimInUse[c.GetPodSandboxId()] || a.runs(id)
+	}
 	for _, p := range processes() {
 		// A container's processes have its id in their cgroup, and its containerd shim has it as an argument.
 		owner := idPattern.FindString(p.cgroups + p.command)
-		if !p.isFixture() && !expected[p.pid] && !a.runs(owner) && p.name != "dockerd" && p.name != "containerd" {
+		inUse := a.runs(owner) || p.name == "containerd-shim" && shimInUse[owner]
+		if !p.isFixture() && !expected[p.pid] && !inUse && p.name != "dockerd" && p.name != "containerd" {
 			a.report("leaked process %d: %s %q", p.pid, p.name, p.command)
 		}
 	}

@@ -274,6 +274,28 @@ func TestSwapOfDocker(t *testing.T) {
 	}
 }
 
+func TestUpgradeOfDockerUnderRunningPods(t *testing.T) {
+	node.Dockerd.Use(t, testnode.Distro, testnode.DockerdOptions{Config: map[string]any{"live-restore": true}})
+	r := newRig(t, direct)
+	p := newPod(t, testnode.Idle)
+	before := p.run(t)
+	node.Dockerd.Setup = testnode.Overlay2
+	node.Dockerd.Restart(t)
+	within(t, 5*time.Second, "ready", node.Ready)
+	p.stillIs(t, before)
+
+	testnode.Must(t, stopContainer(t.Context(), before.containerID))
+	after := p.run(t)
+	testnode.Equal(t, "the sandbox", after.sandboxID, before.sandboxID)
+	testnode.Equal(t, "the new container is under the old shim", testnode.ShimOf(t, after.containerID) == testnode.ShimOf(t, after.sandboxID), false)
+	testnode.Must(t, errorOf(execSync(t.Context(), after.containerID, "true")))
+	node.Dockerd.Restart(t)
+	within(t, 5*time.Second, "ready again", node.Ready)
+	p.stillIs(t, after)
+	testnode.Must(t, errorOf(execSync(t.Context(), after.containerID, "true")))
+	r.check(t)
+}
+
 func TestSwapForADisjointAPIRange(t *testing.T) {
 	r := newRig(t, fake)
 	for _, api := range [][2]string{{"1.12", "1.41"}, {"1.44", "1.56"}, {"1.12", "1.41"}} {

@@ -96,6 +96,9 @@ func TestBrokenCNIConfigIsNamedAndTheLastGoodOneStays(t *testing.T) {
 		testnode.Must(t, node.Condition(runtimeapi.NetworkReady))
 		awaitSubnet(t, 7)
 	}
+	r.crash()
+	testnode.Must(t, errors.Join(statusSays(t, "portmapp"), node.Condition(runtimeapi.NetworkReady)))
+	awaitSubnet(t, 7)
 	testnode.WriteFile(t, r.cniConfigFile(), onSubnet(8))
 	awaitSubnet(t, 8)
 	if statusSays(t, "portmapp") == nil {

@@ -84,6 +84,14 @@ func TestMeddling(t *testing.T) {
 			testnode.Must(t, errors.Join(containerIs(in.containerID, exited)(), isFree(in.ip)))
 		})
 	}
+	meddle("restart of a pause container on the host's network", func(t *testing.T, _ instance) {
+		host := newPod(t, testnode.Idle).onHostNetwork()
+		in := host.run(t)
+		testnode.Docker(t, "restart", in.sandboxID) // Its containers stay in the IPC namespace of the old run.
+		shows(t, sandboxIs(in.sandboxID, unready))
+		r.crash()
+		testnode.Must(t, errors.Join(sandboxIs(in.sandboxID, unready)(), host.remove(t.Context())))
+	})
 	meddle("rmi", func(t *testing.T, _ instance) {
 		id := node.Pull(t, testnode.Nginx)
 		testnode.Docker(t, "rmi", testnode.Nginx)
@@ -171,13 +179,9 @@ func TestStuckContainer(t *testing.T) {
 	t.Run("its containerd shim is stopped", func(t *testing.T) {
 		newRig(t, direct)
 		stuck := newPod(t, testnode.Idle).run(t)
-		all := processes()
-		at := slices.IndexFunc(all, func(p process) bool { return strings.Contains(p.command, "-id "+stuck.containerID) })
-		if at < 0 {
-			t.Fatalf("no containerd shim among %v", all)
-		}
-		testnode.Must(t, syscall.Kill(all[at].pid, syscall.SIGSTOP))
-		defer func() { testnode.Must(t, syscall.Kill(all[at].pid, syscall.SIGCONT)) }()
+		shim := testnode.ShimOf(t, stuck.containerID)
+		testnode.Must(t, syscall.Kill(shim, syscall.SIGSTOP))
+		defer func() { testnode.Must(t, syscall.Kill(shim, syscall.SIGCONT)) }()
 		othersGoOn(t, stuck)
 	})
 }

@@ -23,7 +23,7 @@ const (
 
 // Daemon is what a Docker daemon says of itself. It is never changed.
 type Daemon struct {
-	Version    string // For people to read; no decision rests on it.
+	Version    string // Never parsed: what it can do is asked.
 	APIVersion string // The one that we agreed on.
 	RootDir    string
 
@@ -33,8 +33,8 @@ type Daemon struct {
 	CgroupDriver string // "cgroupfs", "systemd" or "none".
 	LiveRestore  bool
 
-	ContainerdAddress   string // Empty where the daemon doesn't tell.
-	ContainerdNamespace string
+	ContainerdCommit  string
+	ContainerdAddress string // Empty where the daemon doesn't tell.
 
 	// MinOOMScore is the lowest oom_score_adj that it can give a container.
 	MinOOMScore int64
@@ -82,6 +82,7 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		RootDir:             info.DockerRootDir,
 		StorageDriver:       info.Driver,
 		ContainerdStore:     slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}),
+		ContainerdCommit:    info.ContainerdCommit.ID,
 		CgroupDriver:        info.CgroupDriver,
 		LiveRestore:         info.LiveRestoreEnabled,
 		MinOOMScore:         minOOMScore(ctx, api),
@@ -99,7 +100,6 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 	}
 	if info.Containerd != nil {
 		daemon.ContainerdAddress = info.Containerd.Address
-		daemon.ContainerdNamespace = info.Containerd.Namespaces.Containers
 	}
 	for name, runtime := range info.Runtimes {
 		daemon.Runtimes[name] = Runtime{RecursiveReadOnly: daemon.ReadOnlyModes && hasMountOption(runtime, "rro")}

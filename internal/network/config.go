@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,16 +34,16 @@ type Status struct {
 func (s Status) Ready() bool { return s.list != nil }
 
 // Status reads the config folder, which is cheaper than watching it and never stale. The first
-// good file by name is in force. While a file before it is broken, as when half written, the last
-// good config stays in force instead.
+// good file by name is in force. While that file is broken, as when half written, what it last
+// held stays in force.
 func (n *Network) Status() Status {
-	dir := n.options.ConfDir
+	dir, last := n.options.ConfDir, n.lastGood.get()
 	entries, err := os.ReadDir(dir)
-	var problems []error
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		problems = append(problems, err)
+		last.Problem = err
+		return last
 	}
-	var found *Status
+	var problems []error
 	for _, entry := range entries {
 		name := entry.Name()
 		// Editors keep locks and drafts in hidden files.
@@ -52,25 +53,16 @@ func (n *Network) Status() Status {
 		path := filepath.Join(dir, name)
 		list, err := n.readConfig(path)
 		if err == nil {
-			found = &Status{File: path, Name: list.Name, list: list}
-			break
+			n.lastGood.set(path, list)
+			return Status{File: path, Name: list.Name, Problem: errors.Join(problems...), list: list}
 		}
 		problems = append(problems, fmt.Errorf("%s: %w", path, err))
-	}
-
-	if last := n.lastGood.Load(); last != nil && len(problems) > 0 && (found == nil || found.File != last.File) {
-		found = last
-	}
-	if found == nil {
-		if len(problems) == 0 {
-			problems = append(problems, fmt.Errorf("no CNI config in %s", dir))
+		if path == last.File {
+			last.Problem = errors.Join(problems...)
+			return last
 		}
-		return Status{Problem: errors.Join(problems...)}
 	}
-	n.lastGood.Store(found)
-	status := *found
-	status.Problem = errors.Join(problems...)
-	return status
+	return Status{Problem: cmp.Or(errors.Join(problems...), fmt.Errorf("no CNI config in %s", dir))}
 }
 
 func (n *Network) readConfig(path string) (*libcni.NetworkConfigList, error) {

@@ -15,12 +15,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
 	current "github.com/containernetworking/cni/pkg/types/100"
 
+	"github.com/dockshim/dockshim/internal/state"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -36,6 +36,8 @@ type Options struct {
 	ConfDir  string
 	BinDirs  []string
 	CacheDir string
+	// LastGood, if set, keeps the last good config across restarts.
+	LastGood *state.Store[*pb.CNIConfigRecord]
 	// Observe, if set, is told of each finished "add" and "del".
 	Observe func(operation string, took time.Duration, err error)
 }
@@ -43,15 +45,17 @@ type Options struct {
 // Network is safe for concurrent use on different pods.
 type Network struct {
 	options  Options
-	lastGood atomic.Pointer[Status]
+	lastGood lastGood
 }
 
-// New does no I/O: the config is read whenever it is needed.
+// New needs no config yet: that is read whenever it is needed.
 func New(options Options) *Network {
 	if options.Observe == nil {
 		options.Observe = func(string, time.Duration, error) {}
 	}
-	return &Network{options: options}
+	n := &Network{options: options, lastGood: lastGood{store: options.LastGood}}
+	n.lastGood.load()
+	return n
 }
 
 // Add pins the network namespace of the pause process and attaches it. It returns the pod's

@@ -11,6 +11,10 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
+// shimGroupAnnotation has containerd run a container under the shim process of another, as it does for
+// the pods of its own CRI. That spares each container a process, and its start the time to launch one.
+const shimGroupAnnotation = "io.containerd.runc.v2.group"
+
 // ContainerInput is a checked request, with what was looked up for it.
 type ContainerInput struct {
 	Config       *runtimeapi.ContainerConfig
@@ -57,6 +61,10 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 	host := newHostConfig(in.Pause.CgroupParent, in.Pause.Runtime)
 	host.GroupAdd = decimals(in.User.GetSupplementalGroups())
 	host.LogConfig = container.LogConfig{Type: "local", Config: in.LogOptions}
+	// A shim from before an upgrade may run its old runc on a spec that only the new one knows.
+	if build := in.Node.ShimBuild; build != "" && build == in.Pause.Sandbox.GetShimBuild() {
+		host.Annotations[shimGroupAnnotation] = in.Pause.ID
+	}
 	err = firstError([]error{
 		joinNamespaces(host, linux.GetSecurityContext().GetNamespaceOptions(), in.Pause, in.TargetID),
 		setSecurity(host, in),

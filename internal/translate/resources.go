@@ -56,7 +56,7 @@ func setResources(host *container.HostConfig, r *runtimeapi.LinuxContainerResour
 	host.OomScoreAdj = int(max(r.GetOomScoreAdj(), node.MinOOMScore))
 	// systemd resets memory.oom.group whenever it touches a scope, and takes this only at creation.
 	if node.OOMPolicy && r.GetUnified()[oomGroupKey] == "1" {
-		host.Annotations = map[string]string{"org.systemd.property.OOMPolicy": "'kill'"}
+		host.Annotations["org.systemd.property.OOMPolicy"] = "'kill'"
 	}
 	return err
 }

@@ -40,6 +40,7 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 		Namespaces:     cmp.Or(security.GetNamespaceOptions(), &runtimeapi.NamespaceOption{}),
 		LogDirectory:   in.Config.GetLogDirectory(),
 		Privileged:     security.GetPrivileged(),
+		ShimBuild:      in.Node.ShimBuild,
 	}
 	if domain, ok := linux.GetSysctls()["kernel.domainname"]; ok {
 		sandbox.UtsSysctls = map[string]string{"kernel.domainname": domain}

@@ -33,6 +33,8 @@ type Node struct {
 	RecursiveReadOnly   bool
 	OOMPolicy           bool // An annotation can set this property of a container's systemd scope.
 	MinOOMScore         int64
+	// ShimBuild changes when Docker or containerd is upgraded. It is empty where containers can't share a shim.
+	ShimBuild string
 }
 
 // invalid is the error for a field that no node would accept.
@@ -50,6 +52,7 @@ func unsupported(field, cause string) error {
 func newHostConfig(cgroupParent, runtime string) *container.HostConfig {
 	return &container.HostConfig{
 		ContainerIDFile: ownerMark,
+		Annotations:     map[string]string{},
 		Runtime:         runtime,
 		Init:            new(false),
 		UsernsMode:      "host",

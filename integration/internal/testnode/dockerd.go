@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 )
 
@@ -129,6 +130,15 @@ func (d *Dockerd) HasAPI(t T, version string) bool {
 	has, err := ping(t.Context())
 	Must(t, err)
 	return len(has) > len(version) || len(has) == len(version) && has >= version
+}
+
+// ShimOf returns the id of the containerd shim process that a running container or sandbox is under.
+func ShimOf(t T, id string) int {
+	t.Helper()
+	pid := Docker(t, "inspect", "--format", "{{.State.Pid}}", id)
+	parent, err := strconv.Atoi(strings.TrimSpace(Command(t, "ps", "-o", "ppid=", pid)))
+	Must(t, err)
+	return parent
 }
 
 // ping returns dockerd's API version.
