@@ -46,6 +46,10 @@ func TestGuest(t *testing.T) {
 			}
 		})
 	}
+	if _, err := os.Stat("/sys/fs/selinux/enforce"); err == nil { // that guest is for this alone
+		run("SELinux", testSELinux)
+		return
+	}
 	run("Package", testPackage)
 	run("Node", testNode)
 	run("Pods", testPods)
