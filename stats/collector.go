@@ -20,6 +20,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -85,7 +86,16 @@ type container struct {
 
 type pod struct {
 	Pod
-	meter *meter // nil unless running, with a cgroup of its own
+	meter  *meter       // nil unless running, with a cgroup of its own
+	netDev *cgroup.File // nil unless running, with a network of its own
+}
+
+// retire releases the descriptors, one of which keeps the network namespace alive.
+func (p *pod) retire() {
+	p.meter.retire()
+	if p.netDev != nil {
+		go p.netDev.Close()
+	}
 }
 
 // NewCollector returns a Collector for this machine's cgroups.
@@ -147,9 +157,13 @@ func (c *Collector) SetPod(spec Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if old := c.pods[id]; old != nil && old.sameRun(spec.Process) {
-		next.meter = old.meter
+		next.meter, next.netDev = old.meter, old.netDev
 	} else if old != nil {
-		old.meter.retire()
+		old.retire()
+	}
+	// A pod on the host's network has no counters: the node's traffic is not its own.
+	if next.netDev == nil && spec.Running && !spec.HostNetwork && spec.PID > 0 {
+		next.netDev = c.host.File("/proc/" + strconv.Itoa(spec.PID) + "/net/dev")
 	}
 	// Only the running sandbox reports the pod's cgroup, which earlier ones shared.
 	if next.meter == nil && spec.Running && spec.Parent != "" && spec.Parent != "/" {
@@ -163,7 +177,7 @@ func (c *Collector) Remove(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if old := c.pods[id]; old != nil {
-		old.meter.retire()
+		old.retire()
 		delete(c.pods, id)
 	}
 	if old := c.containers[id]; old != nil {

@@ -8,8 +8,6 @@ import (
 	"unicode/utf8"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"github.com/dockshim/dockshim/internal/cgroup"
 )
 
 const (
@@ -26,12 +24,11 @@ type netInterface struct {
 type traffic struct{ bytes, packets, errors, dropped uint64 }
 
 // readInterfaces returns the counters of a running pod's own network namespace.
-// A pod on the host's network has none: the node's traffic is not its own.
 func readInterfaces(p *pod, buf *[]byte) []netInterface {
-	if !p.Running || p.HostNetwork || p.PID <= 0 {
+	if p.netDev == nil {
 		return nil
 	}
-	data, err := cgroup.ReadFile("/proc/"+strconv.Itoa(p.PID)+"/net/dev", *buf)
+	data, err := p.netDev.Read(*buf)
 	if err != nil {
 		logUnreadable(err, p.ID)
 		return nil

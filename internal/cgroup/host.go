@@ -15,7 +15,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,7 +35,7 @@ type Host struct {
 	// mount, as in a container that shares its host's cgroup namespace.
 	hidden   string
 	warned   sync.Map     // names of the settings that were skipped
-	spareFDs atomic.Int64 // how many more descriptors Readers may keep open
+	spareFDs atomic.Int64 // how many more descriptors Readers and Files may keep open
 }
 
 // Detect opens this machine's hierarchy.
@@ -130,30 +129,6 @@ func appendPIDs(pids []int, list []byte) []int {
 		}
 	}
 	return pids
-}
-
-// ReadFile reads a file of /proc or /sys into buf, growing it as needed. It
-// makes less than half the system calls of os.ReadFile.
-func ReadFile(file string, buf []byte) ([]byte, error) { return readFileAt(unix.AT_FDCWD, file, buf) }
-
-func readFileAt(dir int, file string, buf []byte) ([]byte, error) {
-	fd, err := unix.Openat(dir, file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: file, Err: err}
-	}
-	defer func() { _ = unix.Close(fd) }()
-	for buf = buf[:0]; ; {
-		buf = slices.Grow(buf, 256)
-		switch n, err := unix.Read(fd, buf[len(buf):cap(buf)]); {
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
-			return nil, &fs.PathError{Op: "read", Path: file, Err: err}
-		case n == 0:
-			return buf, nil
-		default:
-			buf = buf[:len(buf)+n]
-		}
-	}
 }
 
 // PathOf returns the cgroup of a process; on v1, its memory cgroup.

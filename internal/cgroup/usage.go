@@ -90,16 +90,6 @@ func (h *Host) Usage(path string) (Usage, error) {
 	return r.Usage()
 }
 
-// descriptorBudget leaves most of the process's descriptors to its other work,
-// and bounds the kernel's memory: it keeps a page for each open cgroup file.
-func descriptorBudget() int64 {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		return 0
-	}
-	return int64(min(limit.Cur/4, 4096))
-}
-
 // Close releases the descriptors. The Reader remains usable.
 func (r *Reader) Close() {
 	for _, fd := range r.fds {
@@ -199,8 +189,7 @@ func (r *Reader) Processes() (int, error) {
 
 // hold keeps a descriptor, if the budget allows.
 func (r *Reader) hold(file, fd int) bool {
-	if r.host.spareFDs.Add(-1) < 0 {
-		r.host.spareFDs.Add(1)
+	if !r.host.takeSpareFD() {
 		return false
 	}
 	r.fds[file] = int32(fd + 1)
