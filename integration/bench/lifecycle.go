@@ -84,7 +84,7 @@ func (b *bench) lifecycle() {
 		}
 	}
 	compete(max(*pods/7, 2), (*bench).oneLife)
-	compete(2, (*bench).startAtOnce)
+	compete(5, (*bench).startAtOnce)
 	giveTurn(b)
 }
 
@@ -101,7 +101,7 @@ func (b *bench) oneLife(w stopwatch) {
 	time.Sleep(pause)
 	w.add(podStartCPU, b.nodeCPU()-before)
 
-	for range 4 {
+	for range 20 {
 		w.add(execSync, b.timed(func() error {
 			resp, err := b.Runtime.ExecSync(b.ctx, &runtimeapi.ExecSyncRequest{ContainerId: p.container, Cmd: []string{"true"}, Timeout: 60})
 			if err == nil && resp.GetExitCode() != 0 {
@@ -165,7 +165,9 @@ func (b *bench) bareStart(w stopwatch) {
 			return err
 		},
 		func() error {
-			return engine(http.MethodPost, "/containers/create", strings.ReplaceAll(containerSettings, `"container:`+model.id, `"container:`+sandbox.ID), &container)
+			// It joins the new sandbox's namespaces and shim, and borrows the standing pod's /etc files.
+			inNewPod := strings.NewReplacer(`"container:`+model.id, `"container:`+sandbox.ID, `"`+model.id, `"`+sandbox.ID)
+			return engine(http.MethodPost, "/containers/create", inNewPod.Replace(containerSettings), &container)
 		},
 		func() error { return engine(http.MethodPost, "/containers/"+container.ID+"/start", "", nil) })
 
