@@ -137,11 +137,10 @@ func TestImageConfigLeaksNothing(t *testing.T) {
 	testnode.Equal(t, "labels", len(container.Status(t).GetLabels()), 0)
 	testnode.Equal(t, "health checks", testnode.Docker(t, "inspect", "--format", "{{json .State.Health}}", container.ID), "null")
 	container.Exec(t, "echo written >/data/file")
-	volumes := testnode.Docker(t, "inspect", "--format", "{{range .Mounts}}{{.Name}} {{end}}", container.ID)
+	volume := testnode.Docker(t, "inspect", "--format", "{{range .Mounts}}{{.Name}}{{end}}", container.ID)
+	testnode.Equal(t, "the length of the volume's name", len(volume), 64)
 	pod.Remove(t)
-	for volume := range strings.FieldsSeq(volumes) {
-		testnode.Equal(t, "volume left", testnode.Docker(t, "volume", "ls", "--quiet", "--filter", "name="+volume), "")
-	}
+	testnode.Equal(t, "volume left", testnode.Docker(t, "volume", "ls", "--quiet", "--filter", "name="+volume), "")
 }
 
 func TestRefusedContainersLeaveNothing(t *testing.T) {

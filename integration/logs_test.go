@@ -324,10 +324,10 @@ func TestLogsOfSilentContainersCostNoReadsAndOneInotifyInstance(t *testing.T) {
 		n, _ := syscall.Read(fd, bytes.Repeat([]byte{0}, 4096))
 		return n > 0
 	}
-	time.Sleep(1500 * time.Millisecond)
-	if touched() {
-		t.Error("a silent container's log is being read")
-	}
+	testnode.Eventually(t, func() error { // the pass that copied the greeting may not be over
+		time.Sleep(1500 * time.Millisecond)
+		return testnode.Is("a silent container's log is being read", touched(), false)
+	})
 	c.Exec(t, "echo again >/proc/1/fd/1")
 	awaitLogged(t, c, "again")
 	if !touched() {
