@@ -207,6 +207,30 @@ func TestUsersAndGroups(t *testing.T) {
 	}
 }
 
+func TestRootIsTheSameWhetherOrNotItIsNamed(t *testing.T) {
+	t.Parallel()
+	const image, script = "example.test/odd-root:1", "echo $(id -u; id -g; id -G | tr ' ' '\\n' | sort -nu) $HOME"
+	testnode.BuildImage(t, image, "RUN echo root:x:0:5::/odd:/bin/sh >/etc/passwd; echo wheel:x:10:root >/etc/group")
+	type security = runtimeapi.LinuxContainerSecurityContext
+	pod := node.NewPod(t)
+	for name, test := range map[string]struct {
+		security *security
+		groups   string
+	}{
+		"unnamed": {&security{}, "5 8 10"},
+		"named":   {&security{RunAsUser: &runtimeapi.Int64Value{}}, "5 8 10"},
+		"strict":  {&security{SupplementalGroupsPolicy: runtimeapi.SupplementalGroupsPolicy_Strict}, "5 8"},
+	} {
+		config := testnode.ContainerConfig(name, script+"; "+testnode.Idle)
+		test.security.SupplementalGroups = []int64{8}
+		config.Image.Image, config.Linux.SecurityContext = image, test.security
+		container, want := pod.Start(t, config), "0 5 "+test.groups+" /odd"
+		awaitLogged(t, container, " F "+want+"\n")
+		testnode.Equal(t, name+", in an exec", container.Exec(t, script), want)
+		testnode.Equal(t, name+", in the status", fmt.Sprint(container.Status(t).GetUser().GetLinux().GetSupplementalGroups()), "["+test.groups+"]")
+	}
+}
+
 func TestSeccompModes(t *testing.T) {
 	t.Parallel()
 	pod := node.NewPod(t)

@@ -2,7 +2,6 @@ package translate
 
 import (
 	"cmp"
-	"fmt"
 	"path/filepath"
 
 	"github.com/docker/docker/api/types/container"
@@ -38,11 +37,9 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 		return Spec{}, err
 	}
 	config := &container.Config{
-		Image:      in.Image.ID,
-		Entrypoint: in.Config.GetCommand(),
-		Cmd:        in.Config.GetArgs(),
-		// Given both ids, Docker adds no groups of its own accord, so User is exactly what runs.
-		User:        fmt.Sprintf("%d:%d", in.User.GetUid(), in.User.GetGid()),
+		Image:       in.Image.ID,
+		Entrypoint:  in.Config.GetCommand(),
+		Cmd:         in.Config.GetArgs(),
 		Labels:      labels,
 		OpenStdin:   in.Config.GetStdin(),
 		StdinOnce:   in.Config.GetStdinOnce(),
@@ -59,7 +56,7 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 
 	linux := in.Config.GetLinux()
 	host := newHostConfig(in.Pause.CgroupParent, in.Pause.Runtime)
-	host.GroupAdd = decimals(in.User.GetSupplementalGroups())
+	config.User, host.GroupAdd = dockerUser(in)
 	host.LogConfig = container.LogConfig{Type: "local", Config: in.LogOptions}
 	// A shim from before an upgrade may run its old runc on a spec that only the new one knows.
 	if build := in.Node.ShimBuild; build != "" && build == in.Pause.Sandbox.GetShimBuild() {

@@ -3,6 +3,7 @@ package translate
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -83,6 +84,18 @@ func ResolveUser(security *runtimeapi.LinuxContainerSecurityContext, image *Imag
 	}
 	slices.Sort(groups)
 	return &runtimeapi.LinuxContainerUser{Uid: int64(primary.Uid), Gid: int64(primary.Gid), SupplementalGroups: slices.Compact(groups)}, nil
+}
+
+// dockerUser returns the user and groups that make Docker run a container as in.User.
+func dockerUser(in ContainerInput) (user string, groups []string) {
+	security := in.Config.GetLinux().GetSecurityContext()
+	// Where nobody names a user, Docker's choice is ours. Naming it would cost each exec a look-up.
+	if in.Image.User == "" && security.GetRunAsUser() == nil && security.GetRunAsUsername() == "" &&
+		security.GetSupplementalGroupsPolicy() == runtimeapi.SupplementalGroupsPolicy_Merge {
+		return "", decimals(append([]int64{in.User.GetGid()}, security.GetSupplementalGroups()...))
+	}
+	// Given both ids, Docker adds no groups of its own accord.
+	return fmt.Sprintf("%d:%d", in.User.GetUid(), in.User.GetGid()), decimals(in.User.GetSupplementalGroups())
 }
 
 func decimals(ids []int64) []string {
