@@ -83,7 +83,7 @@ func (b *bench) lifecycle() {
 			}
 		}
 	}
-	compete(max(*pods/7, 2), (*bench).oneLife)
+	compete(max(*pods*4/11, 2), (*bench).oneLife)
 	compete(5, (*bench).startAtOnce)
 	giveTurn(b)
 }
@@ -101,7 +101,7 @@ func (b *bench) oneLife(w stopwatch) {
 	time.Sleep(pause)
 	w.add(podStartCPU, b.nodeCPU()-before)
 
-	for range 20 {
+	for range 8 {
 		w.add(execSync, b.timed(func() error {
 			resp, err := b.Runtime.ExecSync(b.ctx, &runtimeapi.ExecSyncRequest{ContainerId: p.container, Cmd: []string{"true"}, Timeout: 60})
 			if err == nil && resp.GetExitCode() != 0 {
