@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -96,7 +97,8 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 		"--config", dir+"/config.toml", "--address", "/run/stranger.sock", "--root", dir+"/root", "--state", dir+"/state"))
 	defer stranger.Stop(t)
 	stranger.Await(t, func() error { return testnode.Dial("unix", "/run/stranger.sock") })
-	workload := pidIn(t, node.NewPod(t).Run(t, "app", testnode.Idle).PID(t))
+	pod := node.NewPod(t)
+	workload := pidIn(t, pod.Run(t, "app", testnode.Idle).PID(t))
 	// A container in the node's PID namespace that passes itself off as a shim.
 	id := testnode.Docker(t, "run", "--detach", "--pid=host", "--publish=127.0.0.1:18080:80", testnode.Busybox, "sh", "-c",
 		"printf containerd-shim >/proc/$$/comm; sleep 86400 & wait",
@@ -105,7 +107,7 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 	impostor := pidIn(t, testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", id))
 
 	dockerd := node.Dockerd.PID()
-	runtime := []int{parentPID(t, workload), parentPID(t, impostor), dockerd}
+	runtime := []int{testnode.ShimOf(t, pod.ID), parentPID(t, workload), parentPID(t, impostor), dockerd}
 	for child := range strings.FieldsSeq(testnode.Command(t, "ps", "-o", "pid=", "--ppid", strconv.Itoa(dockerd))) {
 		runtime = append(runtime, pidIn(t, child)) // containerd, and perhaps docker-proxy
 	}
@@ -136,8 +138,14 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 	if usage := status.GetUsage(); status.GetCgroup() != cgroup || usage.GetCpuSeconds() == 0 || usage.GetMemoryLimitBytes() != 1<<30 {
 		t.Errorf("the runtime is %v", status)
 	}
-	if len(status.GetProcesses()) != len(runtime)+1 { // and the sandbox's shim
-		t.Fatalf("got %v, want %v and one more shim", status.GetProcesses(), runtime)
+	var listed []int
+	for _, process := range status.GetProcesses() {
+		listed = append(listed, int(process.GetPid()))
+	}
+	slices.Sort(listed)
+	slices.Sort(runtime)
+	if !slices.Equal(listed, slices.Compact(runtime)) { // the workload may share its sandbox's shim
+		t.Fatalf("got %v, want %v", status.GetProcesses(), runtime)
 	}
 	mayLower := exec.Command("sh", "-c", "echo -999 >/proc/self/oom_score_adj").Run() == nil
 	for _, daemon := range status.GetProcesses()[:2] {
