@@ -128,39 +128,36 @@ func (b *bench) statsFloors() {
 	b.sample(decodeFloor, func(int) error { return proto.Unmarshal(wire, &runtimeapi.ListContainerStatsResponse{}) })
 }
 
-// rest measures the CPU that a kubelet at rest costs. For dockshim, windows of polling alternate with windows in
-// which it is frozen, so that Docker's own slow rhythms fall on both sides.
+// rest measures the CPU that a kubelet at rest costs. dockshim is polled for long enough to include one of its own
+// relists of Docker, and is frozen before and after, for the cost of Docker with no caller.
 func (b *bench) rest() {
-	const window = 10
-	rounds := 2
+	const frozen = 20 * time.Second
+	seconds, alone := 20, time.Duration(0)
+	freeze := func() {
+		b.daemon.Signal(b, syscall.SIGSTOP)
+		before := b.runtimeCPU()
+		time.Sleep(frozen)
+		alone += b.runtimeCPU() - before
+		b.daemon.Signal(b, syscall.SIGCONT)
+		testnode.Eventually(b, b.listsAll) // its heartbeat may have timed out
+	}
 	if b.run.runtime == dockshim {
-		rounds = 3
+		seconds = 20 + len(b.standing)*6/5 // it relists after 10 s, and 1.2 s for each pod with two containers
+		freeze()
 	}
-	var polled, alone, daemon, polledFor, aloneFor time.Duration
-	for range rounds {
-		began, all, own := time.Now(), b.runtimeCPU(), b.processCPU(b.daemon.PID())
-		if b.run.runtime == dockshim {
-			testnode.Eventually(b, b.listsAll) // its heartbeat may have timed out while it was frozen
-		}
-		for second := range window {
-			testnode.Must(b, b.poll(second))
-			time.Sleep(time.Until(began.Add(time.Duration(second+1) * time.Second)))
-		}
-		polled, daemon, polledFor = polled+b.runtimeCPU()-all, daemon+b.processCPU(b.daemon.PID())-own, polledFor+time.Since(began)
-		if b.run.runtime == dockshim {
-			b.daemon.Signal(b, syscall.SIGSTOP)
-			began, all = time.Now(), b.runtimeCPU()
-			time.Sleep(window * time.Second)
-			alone, aloneFor = alone+b.runtimeCPU()-all, aloneFor+time.Since(began)
-			b.daemon.Signal(b, syscall.SIGCONT)
-		}
+	began, all, own := time.Now(), b.runtimeCPU(), b.processCPU(b.daemon.PID())
+	for second := range seconds {
+		testnode.Must(b, b.poll(second))
+		time.Sleep(time.Until(began.Add(time.Duration(second+1) * time.Second)))
 	}
-	b.saveValue(restCPU, 100*polled.Seconds()/polledFor.Seconds(), "%")
-	b.saveValue(restDaemonCPU, 100*daemon.Seconds()/polledFor.Seconds(), "%")
-	if aloneFor > 0 {
-		b.saveValue(idleCPU, 100*alone.Seconds()/aloneFor.Seconds(), "%")
+	all, own = b.runtimeCPU()-all, b.processCPU(b.daemon.PID())-own
+	polled := time.Since(began)
+	b.saveValue(restCPU, 100*all.Seconds()/polled.Seconds(), "%")
+	b.saveValue(restDaemonCPU, 100*own.Seconds()/polled.Seconds(), "%")
+	if b.run.runtime == dockshim {
+		freeze()
+		b.saveValue(idleCPU, 100*alone.Seconds()/(2*frozen).Seconds(), "%")
 	}
-	testnode.Eventually(b, b.listsAll)
 	b.footprint("")
 }
 
