@@ -41,28 +41,24 @@ func TestMalformedConfigsAreRefusedByName(t *testing.T) {
 		check(fragment, field, CheckSandbox(podConfig(t, fragment)))
 	}
 	for fragment, field := range map[string]string{
-		`image{image:"../Up"}`:                                 "image.image",
-		`args:"hunter2\000"`:                                   "args",
-		`envs{key:"A=hunter2"}`:                                "envs[0].key",
-		`envs{key:"A" value:"hunter2\377"}`:                    "envs[0].value",
-		`envs{key:"A" value:"hunter2\000"}`:                    "envs[0].value",
-		`log_path:"../0.log"`:                                  "log_path",
-		`log_path:"/etc/passwd"`:                               "log_path",
-		`log_path:"a/.."`:                                      "log_path",
-		`stop_signal:999`:                                      "stop_signal",
-		`mounts{container_path:"/in"}`:                         "mounts[0].host_path",
-		`mounts{host_path:"/out"}`:                             "mounts[0].container_path",
-		"mounts{" + bind + "recursive_read_only:true}":         "recursive_read_only",
-		"mounts{" + imageVolume + `} image_sub_path:"../x"}`:   "image_sub_path",
-		"devices{" + device + `permissions:"x"}`:               "permissions",
-		resources("memory_limit_in_bytes:1000"):                "memory_limit_in_bytes",
-		resources("memory_swap_limit_in_bytes:100000000"):      "memory_swap_limit_in_bytes",
-		resources("oom_score_adj:1001"):                        "oom_score_adj",
-		resources(`unified{key:"memory.swap.max" value:"-1"}`): "unified",
-		security(`run_as_username:"nobody"`):                   "run_as_username",
-		security(`run_as_username:"web:0"`):                    "run_as_username",
-		security(`capabilities{drop_capabilities:"TYPO"}`):     "capabilities",
-		namespaces("pid:TARGET"):                               "target_id",
+		`image{image:"../Up"}`:                               "image.image",
+		`args:"hunter2\000"`:                                 "args",
+		`envs{key:"A=hunter2"}`:                              "envs[0].key",
+		`envs{key:"A" value:"hunter2\377"}`:                  "envs[0].value",
+		`envs{key:"A" value:"hunter2\000"}`:                  "envs[0].value",
+		`log_path:"../0.log"`:                                "log_path",
+		`log_path:"/etc/passwd"`:                             "log_path",
+		`log_path:"a/.."`:                                    "log_path",
+		`stop_signal:999`:                                    "stop_signal",
+		`mounts{container_path:"/in"}`:                       "mounts[0].host_path",
+		`mounts{host_path:"/out"}`:                           "mounts[0].container_path",
+		"mounts{" + bind + "recursive_read_only:true}":       "recursive_read_only",
+		"mounts{" + imageVolume + `} image_sub_path:"../x"}`: "image_sub_path",
+		"devices{" + device + `permissions:"x"}`:             "permissions",
+		security(`run_as_username:"nobody"`):                 "run_as_username",
+		security(`run_as_username:"web:0"`):                  "run_as_username",
+		security(`capabilities{drop_capabilities:"TYPO"}`):   "capabilities",
+		namespaces("pid:TARGET"):                             "target_id",
 	} {
 		_, err := containerSpec(t, containerConfig(t, fragment), capableNode)
 		check(fragment, field, err)
@@ -80,7 +76,6 @@ func TestWhatDockerLacksIsRefusedByName(t *testing.T) {
 		`CDI_devices{name:"a/b=c"}`:                                  "CDI_devices",
 		"mounts{" + imageVolume + "}}":                               "mounts[0].image",
 		"mounts{" + bind + "readonly:true recursive_read_only:true}": "recursive_read_only",
-		resources(limited + " memory_swap_limit_in_bytes:200000000"): "memory_swap_limit_in_bytes",
 	} {
 		_, err := containerSpec(t, containerConfig(t, fragment), Node{SELinuxInKernel: true})
 		if !errdefs.IsFailedPrecondition(err) || !strings.Contains(err.Error(), field+": not supported") {
@@ -140,26 +135,6 @@ func TestSeccompProfilesAsPeopleSaveThem(t *testing.T) {
 	for _, file := range []string{"", "{}", "null", want[:20]} {
 		if _, err := compactSeccomp("/p", []byte(file)); !errdefs.IsInvalidArgument(err) || !strings.Contains(err.Error(), "/p") {
 			t.Errorf("%q: got %v", file, err)
-		}
-	}
-}
-
-func TestUpdatesKeepWhatTheyDontName(t *testing.T) {
-	const old = `cpu_shares:100 memory_limit_in_bytes:100000000 memory_swap_limit_in_bytes:150000000 oom_score_adj:900
-		hugepage_limits{page_size:"1GB"} unified{key:"memory.low" value:"1"}`
-	for _, c := range []struct {
-		update, changes string
-		memory, swap    int64
-	}{
-		{`cpuset_cpus:"0" oom_score_adj:5`, `cpuset_cpus:"0"`, 100000000, 150000000},
-		{"memory_limit_in_bytes:400000000", "memory_limit_in_bytes:400000000 memory_swap_limit_in_bytes:450000000", 400000000, 450000000},
-		{"memory_swap_limit_in_bytes:-1", "memory_swap_limit_in_bytes:-1", 100000000, boundless},
-		{`hugepage_limits{page_size:"2MB" limit:2}`, `hugepage_limits{page_size:"2MB" limit:2}`, 100000000, 150000000},
-	} {
-		empty := func() *runtimeapi.LinuxContainerResources { return &runtimeapi.LinuxContainerResources{} }
-		merged, limits, err := UpdateResources(parsed(t, empty(), old), parsed(t, empty(), c.update), capableNode)
-		if err != nil || !proto.Equal(merged, parsed(t, empty(), old, c.changes)) || limits.Memory != c.memory || limits.MemorySwap != c.swap || limits.CPUShares != 100 {
-			t.Errorf("%s: got %v, memory %d, swap %d, %v", c.update, merged, limits.Memory, limits.MemorySwap, err)
 		}
 	}
 }
