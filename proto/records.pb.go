@@ -825,6 +825,60 @@ func (x *CNIConfigRecord) GetConfig() []byte {
 	return nil
 }
 
+// LostExitRecord says that a run of a container has ended, although Docker missed its exit.
+type LostExitRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Both are in nanoseconds since the epoch. The start tells which run it was.
+	StartedAt     int64 `protobuf:"varint,1,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	FinishedAt    int64 `protobuf:"varint,2,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LostExitRecord) Reset() {
+	*x = LostExitRecord{}
+	mi := &file_dockshim_records_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LostExitRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LostExitRecord) ProtoMessage() {}
+
+func (x *LostExitRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_records_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LostExitRecord.ProtoReflect.Descriptor instead.
+func (*LostExitRecord) Descriptor() ([]byte, []int) {
+	return file_dockshim_records_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *LostExitRecord) GetStartedAt() int64 {
+	if x != nil {
+		return x.StartedAt
+	}
+	return 0
+}
+
+func (x *LostExitRecord) GetFinishedAt() int64 {
+	if x != nil {
+		return x.FinishedAt
+	}
+	return 0
+}
+
 var File_dockshim_records_proto protoreflect.FileDescriptor
 
 const file_dockshim_records_proto_rawDesc = "" +
@@ -916,7 +970,12 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\tpod_cidrs\x18\x01 \x03(\tR\bpodCidrs\"=\n" +
 	"\x0fCNIConfigRecord\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x16\n" +
-	"\x06config\x18\x02 \x01(\fR\x06configB$Z\"github.com/dockshim/dockshim/protob\x06proto3"
+	"\x06config\x18\x02 \x01(\fR\x06config\"P\n" +
+	"\x0eLostExitRecord\x12\x1d\n" +
+	"\n" +
+	"started_at\x18\x01 \x01(\x03R\tstartedAt\x12\x1f\n" +
+	"\vfinished_at\x18\x02 \x01(\x03R\n" +
+	"finishedAtB$Z\"github.com/dockshim/dockshim/protob\x06proto3"
 
 var (
 	file_dockshim_records_proto_rawDescOnce sync.Once
@@ -930,7 +989,7 @@ func file_dockshim_records_proto_rawDescGZIP() []byte {
 	return file_dockshim_records_proto_rawDescData
 }
 
-var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_dockshim_records_proto_goTypes = []any{
 	(*Label)(nil),                      // 0: dockshim.v1.Label
 	(*Sandbox)(nil),                    // 1: dockshim.v1.Sandbox
@@ -943,41 +1002,42 @@ var file_dockshim_records_proto_goTypes = []any{
 	(*LayerRecord)(nil),                // 8: dockshim.v1.LayerRecord
 	(*NodeRecord)(nil),                 // 9: dockshim.v1.NodeRecord
 	(*CNIConfigRecord)(nil),            // 10: dockshim.v1.CNIConfigRecord
-	nil,                                // 11: dockshim.v1.Sandbox.LabelsEntry
-	nil,                                // 12: dockshim.v1.Sandbox.AnnotationsEntry
-	nil,                                // 13: dockshim.v1.Sandbox.UtsSysctlsEntry
-	nil,                                // 14: dockshim.v1.Container.LabelsEntry
-	nil,                                // 15: dockshim.v1.Container.AnnotationsEntry
-	(*v1.PodSandboxMetadata)(nil),      // 16: runtime.v1.PodSandboxMetadata
-	(*v1.NamespaceOption)(nil),         // 17: runtime.v1.NamespaceOption
-	(*v1.ContainerMetadata)(nil),       // 18: runtime.v1.ContainerMetadata
-	(*v1.ImageSpec)(nil),               // 19: runtime.v1.ImageSpec
-	(*v1.Mount)(nil),                   // 20: runtime.v1.Mount
-	(*v1.LinuxContainerResources)(nil), // 21: runtime.v1.LinuxContainerResources
-	(*v1.LinuxContainerUser)(nil),      // 22: runtime.v1.LinuxContainerUser
+	(*LostExitRecord)(nil),             // 11: dockshim.v1.LostExitRecord
+	nil,                                // 12: dockshim.v1.Sandbox.LabelsEntry
+	nil,                                // 13: dockshim.v1.Sandbox.AnnotationsEntry
+	nil,                                // 14: dockshim.v1.Sandbox.UtsSysctlsEntry
+	nil,                                // 15: dockshim.v1.Container.LabelsEntry
+	nil,                                // 16: dockshim.v1.Container.AnnotationsEntry
+	(*v1.PodSandboxMetadata)(nil),      // 17: runtime.v1.PodSandboxMetadata
+	(*v1.NamespaceOption)(nil),         // 18: runtime.v1.NamespaceOption
+	(*v1.ContainerMetadata)(nil),       // 19: runtime.v1.ContainerMetadata
+	(*v1.ImageSpec)(nil),               // 20: runtime.v1.ImageSpec
+	(*v1.Mount)(nil),                   // 21: runtime.v1.Mount
+	(*v1.LinuxContainerResources)(nil), // 22: runtime.v1.LinuxContainerResources
+	(*v1.LinuxContainerUser)(nil),      // 23: runtime.v1.LinuxContainerUser
 }
 var file_dockshim_records_proto_depIdxs = []int32{
 	1,  // 0: dockshim.v1.Label.sandbox:type_name -> dockshim.v1.Sandbox
 	2,  // 1: dockshim.v1.Label.container:type_name -> dockshim.v1.Container
-	16, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
-	11, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
-	12, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
-	17, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
-	13, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
-	18, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
-	14, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
-	15, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
-	19, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
-	20, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
-	21, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
-	22, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
+	17, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
+	12, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
+	13, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
+	18, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
+	14, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
+	19, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
+	15, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
+	16, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
+	20, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
+	21, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
+	22, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
+	23, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
 	1,  // 14: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
 	5,  // 15: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
-	21, // 16: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
-	21, // 17: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	22, // 16: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
+	22, // 17: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
 	4,  // 18: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
 	6,  // 19: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
-	21, // 20: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	22, // 20: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
 	21, // [21:21] is the sub-list for method output_type
 	21, // [21:21] is the sub-list for method input_type
 	21, // [21:21] is the sub-list for extension type_name
@@ -1000,7 +1060,7 @@ func file_dockshim_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dockshim_records_proto_rawDesc), len(file_dockshim_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

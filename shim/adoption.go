@@ -27,7 +27,7 @@ import (
 // adopt runs before the sandbox is first listed: the kubelet replaces a pod that it sees without
 // its address, however briefly.
 func (s *service) adopt(pause *translate.Object) error {
-	if pause.NeverStarted() || pause.Unconfirmed || s.sandboxes.get(pause.ID) != nil || errdefs.IsFailedPrecondition(s.sandboxes.problems()[pause.ID]) {
+	if pause.NeverStarted() || pause.Unconfirmed || s.sandboxes.Get(pause.ID) != nil || errdefs.IsFailedPrecondition(s.sandboxes.Problems()[pause.ID]) {
 		return nil
 	}
 	record := &pb.SandboxRecord{Sandbox: pause.Sandbox}
@@ -46,7 +46,7 @@ func (s *service) adopt(pause *translate.Object) error {
 // adoptOrphans lists the sandboxes that left only a checkpoint or a damaged record, so that the
 // kubelet has their addresses freed.
 func (s *service) adoptOrphans(snapshot *mirror.Snapshot) {
-	problems := s.sandboxes.problems()
+	problems := s.sandboxes.Problems()
 	ids := slices.Collect(maps.Keys(problems))
 	checkpoints, _ := os.ReadDir(s.checkpointPath("")) // Most nodes have no such folder.
 	for _, file := range checkpoints {
@@ -75,8 +75,8 @@ func (s *service) adoptOrphans(snapshot *mirror.Snapshot) {
 func (s *service) keepAdopted(id string, record *pb.SandboxRecord) error {
 	klog.InfoS("Adopting a sandbox", "id", id, "pod", record.GetSandbox().GetMetadata().GetName(),
 		"ips", record.GetSetUp().GetIps())
-	s.sandboxes.remember(id, record)
-	return s.sandboxes.put(id, record)
+	s.sandboxes.Keep(id, record)
+	return nil
 }
 
 // recoverAttachment prefers the config that ADD used, and makes do with today's.

@@ -28,7 +28,7 @@ func (s *service) CreateContainer(ctx context.Context, r *runtimeapi.CreateConta
 			return err
 		}
 		// A retry may overlap the call that it repeats.
-		release, err := s.locks.acquire(ctx, spec.Name, exclusive)
+		release, err := s.locks.Acquire(ctx, spec.Name, exclusive)
 		if err != nil {
 			return err
 		}
@@ -42,7 +42,7 @@ func (s *service) CreateContainer(ctx context.Context, r *runtimeapi.CreateConta
 		if err != nil {
 			return err
 		}
-		if err := relabel(created); err != nil {
+		if err := relabel(created, translate.VolumeLabel(config.GetLinux().GetSecurityContext(), created.MountLabel, p.pause.MountLabel)); err != nil {
 			s.undo(ctx, created.ID, s.remove)
 			return err
 		}
@@ -59,19 +59,21 @@ func (s *service) planContainer(ctx context.Context, p pod, r *runtimeapi.Create
 	config := r.GetConfig()
 	security := config.GetLinux().GetSecurityContext()
 	in := translate.ContainerInput{
-		Config:       config,
-		Pause:        p.pause,
-		LogDirectory: cmp.Or(r.GetSandboxConfig().GetLogDirectory(), p.sandbox.GetLogDirectory()),
-		PodFiles:     s.podFiles(p.pause),
-		LogOptions:   s.logOptions,
-		CreatedAt:    s.creationTime(p, config.GetMetadata().GetName()),
-		Node:         s.nodeFor(p.pause.Runtime),
+		Config:        config,
+		Pause:         p.pause,
+		SandboxConfig: r.GetSandboxConfig(),
+		PodFiles:      s.podFiles(p.pause),
+		LogOptions:    s.logOptions,
+		CreatedAt:     s.creationTime(p, config.GetMetadata().GetName()),
+		Node:          s.nodeFor(p.pause.Runtime),
 	}
 	if err := s.cgroups.CheckLimits(extraLimits(config.GetLinux().GetResources())); err != nil {
 		return spec, err
 	}
-	if in.Seccomp, err = s.loadProfiles(security); err != nil {
-		return spec, err
+	if !security.GetPrivileged() {
+		if in.Seccomp, err = s.loadProfiles(security); err != nil {
+			return spec, err
+		}
 	}
 	if in.TargetID, err = s.pidTarget(p, security.GetNamespaceOptions()); err != nil {
 		return spec, err
@@ -143,7 +145,7 @@ func (s *service) StartContainer(ctx context.Context, r *runtimeapi.StartContain
 		return nil, err
 	}
 	return &runtimeapi.StartContainerResponse{}, s.withPod(ctx, c.Container.GetSandboxId(), shared, func(p pod) error {
-		release, err := s.locks.acquire(ctx, c.ID, exclusive)
+		release, err := s.locks.Acquire(ctx, c.ID, exclusive)
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,7 @@ package shim
 import (
 	"context"
 	"fmt"
-	"os"
+	"slices"
 
 	"github.com/containerd/errdefs"
 	"github.com/opencontainers/go-digest"
@@ -11,6 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/textfile"
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
@@ -79,7 +80,7 @@ func (s *service) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRequ
 
 func (s *service) removeImage(ctx context.Context, id string) error {
 	// While one removal is under way, Docker may tell a second that the image is gone, yet still show it.
-	release, err := s.locks.acquire(ctx, id, exclusive)
+	release, err := s.locks.Acquire(ctx, id, exclusive)
 	if err != nil {
 		return err
 	}
@@ -106,27 +107,42 @@ func (s *service) pull(ctx context.Context, ref string, auth *runtimeapi.AuthCon
 	return s.mirror.RefreshImage(ctx, name)
 }
 
-func (s *service) ensurePauseImage(ctx context.Context) error {
+// pauseImage is the one that a new pod would get.
+func (s *service) pauseImage() string {
+	if !s.config.AnyPauseVersion {
+		return s.config.PauseImage
+	}
+	var tags []string
+	for _, image := range s.mirror.LastKnown().Images {
+		tags = append(tags, image.Tags...)
+	}
+	return translate.NewestVersion(s.config.PauseImage, tags)
+}
+
+func (s *service) ensurePauseImage(ctx context.Context) (string, error) {
 	// On a new node, many pods miss it at once.
-	release, err := s.locks.acquire(ctx, s.config.PauseImage, exclusive)
+	release, err := s.locks.Acquire(ctx, s.config.PauseImage, exclusive)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer release()
-	if _, err = s.mirror.RefreshImage(ctx, s.config.PauseImage); errdefs.IsNotFound(err) {
-		_, err = s.pull(ctx, s.config.PauseImage, nodeCredentials(s.config.PauseImage))
+	_ = s.mirror.RelistImages(ctx)
+	name := s.pauseImage()
+	if _, err = s.mirror.RefreshImage(ctx, name); errdefs.IsNotFound(err) {
+		name = s.config.PauseImage
+		_, err = s.pull(ctx, name, nodeCredentials(name))
 	}
 	if err != nil {
-		return fmt.Errorf("pause image %s: %w", s.config.PauseImage, err)
+		return "", fmt.Errorf("pause image %s: %w", name, err)
 	}
-	return nil
+	return name, nil
 }
 
 // nodeCredentials are for the pause image, which the kubelet doesn't pull and so sends none for.
 // They come from the files that it would read.
 func nodeCredentials(ref string) *runtimeapi.AuthConfig {
 	for _, path := range []string{"/var/lib/kubelet/config.json", "/root/.docker/config.json"} {
-		file, err := os.ReadFile(path)
+		file, err := textfile.Read(path)
 		if err != nil {
 			continue
 		}
@@ -164,7 +180,9 @@ func (s *service) checkImageSpec(field string, spec *runtimeapi.ImageSpec) error
 }
 
 func (s *service) imageEntry(image *translate.Image) *runtimeapi.Image {
-	return translate.ImageEntry(image, s.pinned)
+	entry := translate.ImageEntry(image, s.pinned)
+	entry.Pinned = entry.Pinned || slices.Contains(image.Tags, s.pauseImage())
+	return entry
 }
 
 // pinnedNames are the full names and ids of the images that garbage collection must spare.

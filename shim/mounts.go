@@ -35,14 +35,14 @@ func makeHostPaths(mounts []*runtimeapi.Mount) error {
 
 // relabel gives the mounts that ask for it their container's SELinux label, if it has one.
 // Docker's own way, in Binds, can't be combined with the other options of a mount.
-func relabel(c *translate.Object) error {
+func relabel(c *translate.Object, mountLabel string) error {
 	for i, m := range c.Container.GetMounts() {
-		if !m.GetSelinuxRelabel() || m.GetImage() != nil || c.MountLabel == "" {
+		if !m.GetSelinuxRelabel() || m.GetImage() != nil || mountLabel == "" {
 			continue
 		}
 		path, err := filepath.EvalSymlinks(m.GetHostPath())
 		if err == nil {
-			err = label.Relabel(path, c.MountLabel, false)
+			err = label.Relabel(path, mountLabel, false)
 		}
 		// Some file systems, such as NFS, have one label for all files.
 		if err != nil && !errors.Is(err, errors.ErrUnsupported) {

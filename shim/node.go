@@ -2,16 +2,15 @@ package shim
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
 	"github.com/containerd/errdefs"
-	"github.com/opencontainers/selinux/go-selinux"
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/textfile"
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
@@ -21,8 +20,7 @@ const (
 	// legacyHandler is cri-dockerd's name for the default runtime.
 	legacyHandler = "docker"
 
-	maxSeccompProfile = 4 << 20
-	appArmorProfiles  = "/sys/kernel/security/apparmor/profiles"
+	appArmorProfiles = "/sys/kernel/security/apparmor/profiles"
 )
 
 func (s *service) cgroupDriver() cgroup.Driver {
@@ -58,8 +56,10 @@ func (s *service) nodeFor(runtime string) translate.Node {
 		Seccomp:             daemon.Seccomp,
 		SeccompOffByDefault: daemon.SeccompOffByDefault,
 		AppArmor:            daemon.AppArmor,
-		SELinuxInKernel:     selinux.GetEnabled(),
-		SELinuxInDocker:     daemon.SELinux,
+		SELinux:             daemon.SELinux,
+		UsernsRemap:         daemon.UsernsRemap,
+		CgroupV2:            s.cgroups.V2(),
+		Capabilities:        daemon.Capabilities,
 		SwapLimit:           daemon.SwapLimit,
 		CDI:                 daemon.CDI,
 		ImageMounts:         daemon.ImageMounts,
@@ -81,8 +81,8 @@ func kernelHasRecursiveReadOnly() bool {
 
 // loadProfiles finds the security profiles that a request names, and returns seccomp's file, if any.
 func (s *service) loadProfiles(security translate.SecurityContext) ([]byte, error) {
-	if len(translate.SELinuxLabels(security)) > 0 && !selinux.GetEnabled() {
-		s.warnSELinux.Do(func() { klog.Warning("The kernel runs without SELinux: pods' SELinux labels have no effect") })
+	if len(translate.SELinuxLabels(security)) > 0 && !s.engine.Daemon().SELinux {
+		s.warnSELinux.Do(func() { klog.Warning("Docker runs without SELinux: pods' SELinux labels have no effect") })
 	}
 	if name := translate.AppArmorName(security); name != "" {
 		// Where the list can't be read, the start will tell.
@@ -94,22 +94,9 @@ func (s *service) loadProfiles(security translate.SecurityContext) ([]byte, erro
 	if path == "" {
 		return nil, nil
 	}
-	text, err := readSmallFile(path, maxSeccompProfile)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("linux.security_context.seccomp: %w: %w", err, errdefs.ErrInvalidArgument)
 	}
 	return text, nil
-}
-
-// readSmallFile neither waits on a pipe nor reads a device for ever.
-func readSmallFile(path string, limit int64) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > limit {
-		return nil, fmt.Errorf("%s is not a regular file of at most %d bytes", path, limit)
-	}
-	return io.ReadAll(io.LimitReader(file, limit))
 }

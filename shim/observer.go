@@ -25,7 +25,7 @@ func (s *service) Settle(before, after *translate.Object) {
 	switch {
 	case after == nil && before.Container != nil:
 		s.logs.Forget(before.ID)
-		err = errors.Join(unlinkLegacyLog(before), s.resources.remove(before.ID))
+		err = errors.Join(unlinkLegacyLog(before), s.resources.Remove(before.ID))
 	case after == nil:
 	case after.Sandbox != nil:
 		err = s.adopt(after)
@@ -46,7 +46,7 @@ func (s *service) Changed(before, after *translate.Object) {
 		return
 	}
 	// A start by hand, or one that Docker finished after its caller gave up, has no extra limits yet.
-	if !s.locks.wanted(after.ID) {
+	if !s.locks.Wanted(after.ID) {
 		s.recheckLimits()
 	}
 }

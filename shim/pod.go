@@ -59,7 +59,7 @@ func (p pod) status() *runtimeapi.PodSandboxStatus {
 
 // podIn takes a full id.
 func (s *service) podIn(snapshot *mirror.Snapshot, id string) (p pod, found bool) {
-	p = pod{id: id, record: s.sandboxes.get(id)}
+	p = pod{id: id, record: s.sandboxes.Get(id)}
 	p.sandbox = p.record.GetSandbox()
 	if o := snapshot.Object(id); o != nil && o.Sandbox != nil {
 		p.pause, p.sandbox = o, o.Sandbox
@@ -68,7 +68,7 @@ func (s *service) podIn(snapshot *mirror.Snapshot, id string) (p pod, found bool
 }
 
 func (s *service) podsIn(snapshot *mirror.Snapshot) []pod {
-	records := s.sandboxes.all()
+	records := s.sandboxes.All()
 	pods := make([]pod, 0, len(snapshot.Sandboxes))
 	for _, pause := range snapshot.Sandboxes {
 		pods = append(pods, pod{id: pause.ID, sandbox: pause.Sandbox, pause: pause, record: records[pause.ID]})
@@ -127,7 +127,7 @@ func (s *service) withPod(ctx context.Context, prefix string, mode lockMode, act
 	if err != nil {
 		return err
 	}
-	release, err := s.locks.acquire(ctx, translate.SandboxName(p.sandbox.GetMetadata()), mode)
+	release, err := s.locks.Acquire(ctx, translate.SandboxName(p.sandbox.GetMetadata()), mode)
 	if err != nil {
 		return err
 	}

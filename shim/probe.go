@@ -94,7 +94,7 @@ func (s *service) sweepProbes(ctx context.Context) error {
 }
 
 func (s *service) accountsOf(ctx context.Context, imageID string) (accounts translate.Accounts, err error) {
-	release, err := s.locks.acquire(ctx, imageID, exclusive)
+	release, err := s.locks.Acquire(ctx, imageID, exclusive)
 	if err != nil {
 		return accounts, err
 	}

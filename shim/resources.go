@@ -23,7 +23,7 @@ func (s *service) UpdateContainerResources(ctx context.Context, r *runtimeapi.Up
 	if err != nil {
 		return nil, err
 	}
-	release, err := s.locks.acquire(ctx, c.ID, exclusive)
+	release, err := s.locks.Acquire(ctx, c.ID, exclusive)
 	if err != nil {
 		return nil, err
 	}
@@ -43,12 +43,13 @@ func (s *service) UpdateContainerResources(ctx context.Context, r *runtimeapi.Up
 	if err := s.writeExtraLimits(ctx, c, merged); err != nil {
 		return nil, err
 	}
-	return &runtimeapi.UpdateContainerResourcesResponse{}, s.resources.put(c.ID, &pb.ResourcesRecord{Resources: merged})
+	s.resources.Keep(c.ID, &pb.ResourcesRecord{Resources: merged})
+	return &runtimeapi.UpdateContainerResourcesResponse{}, nil
 }
 
 // resourcesOf is what was asked for, never a value converted back from the kernel's.
 func (s *service) resourcesOf(c *translate.Object) *runtimeapi.LinuxContainerResources {
-	if updated := s.resources.get(c.ID); updated != nil {
+	if updated := s.resources.Get(c.ID); updated != nil {
 		return updated.GetResources()
 	}
 	return c.Container.GetResources()

@@ -38,9 +38,9 @@ func (s *service) Version(context.Context, *runtimeapi.VersionRequest) (*runtime
 }
 
 // Status decides whether the node is Ready.
-func (s *service) Status(_ context.Context, r *runtimeapi.StatusRequest) (reply *runtimeapi.StatusResponse, err error) {
+func (s *service) Status(ctx context.Context, r *runtimeapi.StatusRequest) (reply *runtimeapi.StatusResponse, err error) {
 	_, outage := s.mirror.Snapshot()
-	network := s.network.Status()
+	network := s.network.Health(ctx)
 	networkReason := "NetworkPluginNotReady"
 	if network.Ready() {
 		networkReason = "ConfigIgnored"
@@ -62,7 +62,7 @@ func (s *service) Status(_ context.Context, r *runtimeapi.StatusRequest) (reply 
 	}
 	if r.GetVerbose() {
 		reply.Info, err = verbose("config", runtimeInfo{
-			Version: s.config.Version, StateDir: s.config.StateDir, PauseImage: s.config.PauseImage,
+			Version: s.config.Version, StateDir: s.config.StateDir, PauseImage: s.pauseImage(),
 			CNIConfig: network.File, CNIBinDirs: s.config.CNIBinDirs, PodCIDRs: s.podCIDRs(),
 			DockerEndpoint: s.config.DockerEndpoint, Docker: daemon,
 		})
@@ -92,7 +92,7 @@ func condition(kind string, met bool, reason string, problem error) *runtimeapi.
 
 func (s *service) unreadableRecords() error {
 	var errs []error
-	for _, problems := range []map[string]error{s.sandboxes.problems(), s.resources.problems(), s.node.problems()} {
+	for _, problems := range []map[string]error{s.sandboxes.Problems(), s.resources.Problems(), s.node.Problems()} {
 		errs = slices.AppendSeq(errs, maps.Values(problems))
 	}
 	return errors.Join(errs...)
@@ -127,13 +127,13 @@ func (s *service) RuntimeConfig(context.Context, *runtimeapi.RuntimeConfigReques
 func (s *service) UpdateRuntimeConfig(_ context.Context, r *runtimeapi.UpdateRuntimeConfigRequest) (*runtimeapi.UpdateRuntimeConfigResponse, error) {
 	cidrs, err := parseCIDRs(r.GetRuntimeConfig().GetNetworkConfig().GetPodCidr())
 	if err == nil && len(cidrs) > 0 {
-		err = s.node.put(nodeRecordID, &pb.NodeRecord{PodCidrs: cidrs})
+		s.node.Keep(nodeRecordID, &pb.NodeRecord{PodCidrs: cidrs})
 	}
 	return &runtimeapi.UpdateRuntimeConfigResponse{}, err
 }
 
 func (s *service) podCIDRs() []string {
-	if record := s.node.get(nodeRecordID); record != nil {
+	if record := s.node.Get(nodeRecordID); record != nil {
 		return record.GetPodCidrs()
 	}
 	cidrs, _ := parseCIDRs(s.config.PodCIDR) // New has checked it.

@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/network"
 	"github.com/dockshim/dockshim/internal/translate"
 	pb "github.com/dockshim/dockshim/proto"
 )
@@ -17,12 +18,12 @@ import (
 // RunPodSandbox makes a pod's namespaces, held by a pause container, and gives it a network.
 func (s *service) RunPodSandbox(ctx context.Context, r *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
 	// 1. Decide everything, so that a bad request has no effect.
-	spec, attachment, err := s.planSandbox(r)
+	spec, attachment, err := s.planSandbox(ctx, r)
 	if err != nil {
 		return nil, err
 	}
 	// 2. Keep other calls off this pod.
-	release, err := s.locks.acquire(ctx, spec.Name, exclusive)
+	release, err := s.locks.Acquire(ctx, spec.Name, exclusive)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +45,7 @@ func (s *service) bringUp(ctx context.Context, pause *translate.Object, attachme
 	// 4. Record what a teardown will need, before there is anything to tear down.
 	linux := config.GetLinux()
 	record := &pb.SandboxRecord{Sandbox: pause.Sandbox, Attachment: attachment, Overhead: linux.GetOverhead(), Resources: linux.GetResources()}
-	if err := s.sandboxes.put(pause.ID, record); err != nil {
+	if err := s.sandboxes.Put(pause.ID, record); err != nil {
 		return err
 	}
 	// 5. Write the files that its containers will share.
@@ -64,15 +65,18 @@ func (s *service) bringUp(ctx context.Context, pause *translate.Object, attachme
 		if setUp.Ips, err = s.network.Add(ctx, pause.ID, pause.Pid, attachment); err != nil {
 			return err
 		}
+		if err := network.SetSysctls(pause.ID, translate.NetworkSysctls(config)); err != nil {
+			return err
+		}
 	}
 	// 8. Save the result, which is what makes the sandbox ready.
 	record = proto.CloneOf(record)
 	record.SetUp = setUp
-	return s.sandboxes.put(pause.ID, record)
+	return s.sandboxes.Put(pause.ID, record)
 }
 
 // planSandbox returns no attachment for a pod on the host's network.
-func (s *service) planSandbox(r *runtimeapi.RunPodSandboxRequest) (spec translate.Spec, attachment *pb.Attachment, err error) {
+func (s *service) planSandbox(ctx context.Context, r *runtimeapi.RunPodSandboxRequest) (spec translate.Spec, attachment *pb.Attachment, err error) {
 	config := r.GetConfig()
 	if err := translate.CheckSandbox(config); err != nil {
 		return spec, nil, err
@@ -81,11 +85,17 @@ func (s *service) planSandbox(r *runtimeapi.RunPodSandboxRequest) (spec translat
 	if err != nil {
 		return spec, nil, err
 	}
-	in := translate.SandboxInput{Config: config, Handler: r.GetRuntimeHandler(), PauseImage: s.config.PauseImage, CreatedAt: time.Now().UnixNano()}
+	in := translate.SandboxInput{Config: config, Handler: r.GetRuntimeHandler(), PauseImage: s.pauseImage(), CreatedAt: time.Now().UnixNano()}
+	if _, unknown := s.runtimeFor("", in.Handler); unknown != nil {
+		_, _ = s.engine.Connect(ctx) // Docker may have been reloaded a moment ago.
+	}
 	if in.Runtime, err = s.runtimeFor("runtime_handler", in.Handler); err != nil {
 		return spec, nil, err
 	}
 	in.Node = s.nodeFor(in.Runtime)
+	if in.Runtime != in.Handler {
+		in.Runtime = ""
+	}
 	if in.CgroupParent, err = cgroup.DockerParent(s.cgroupDriver(), config.GetLinux().GetCgroupParent()); err != nil {
 		return spec, nil, err
 	}
@@ -124,7 +134,7 @@ func (s *service) createPause(ctx context.Context, spec translate.Spec, metadata
 	if !errdefs.IsNotFound(err) {
 		return pause, err
 	}
-	if err := s.ensurePauseImage(ctx); err != nil {
+	if spec.Config.Image, err = s.ensurePauseImage(ctx); err != nil {
 		return nil, err
 	}
 	return s.create(ctx, spec, makeRoom)
@@ -139,6 +149,7 @@ func (s *service) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.U
 		record := proto.CloneOf(p.record)
 		record.Overhead = translate.MergeResources(record.GetOverhead(), r.GetOverhead())
 		record.Resources = translate.MergeResources(record.GetResources(), r.GetResources())
-		return s.sandboxes.put(p.id, record)
+		s.sandboxes.Keep(p.id, record)
+		return nil
 	})
 }

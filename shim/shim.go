@@ -25,6 +25,7 @@ import (
 	"github.com/dockshim/dockshim/internal/logs"
 	"github.com/dockshim/dockshim/internal/mirror"
 	"github.com/dockshim/dockshim/internal/network"
+	"github.com/dockshim/dockshim/internal/state"
 	"github.com/dockshim/dockshim/internal/stream"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/stats"
@@ -39,7 +40,9 @@ type Config struct {
 	DockerTimeout  time.Duration
 	DockerLogSize  int64
 
-	PauseImage           string
+	PauseImage string
+	// AnyPauseVersion lets the newest tag of PauseImage that is on the node stand in for it.
+	AnyPauseVersion      bool
 	PinnedImages         []string
 	PullProgressDeadline time.Duration
 
@@ -54,6 +57,13 @@ type Config struct {
 	// ObserveDocker and ObserveCNI, if set, are told of each finished call.
 	ObserveDocker, ObserveCNI func(operation string, took time.Duration, err error)
 }
+
+const (
+	shared    = state.Shared
+	exclusive = state.Exclusive
+)
+
+type lockMode = state.LockMode
 
 // Shim is a CRI runtime.
 type Shim struct {
@@ -77,12 +87,13 @@ type service struct {
 	stats   *stats.Collector
 
 	stateLock *os.File
-	sandboxes *records[*pb.SandboxRecord]
-	resources *records[*pb.ResourcesRecord]
-	node      *records[*pb.NodeRecord]
+	sandboxes *state.Table[*pb.SandboxRecord]
+	resources *state.Table[*pb.ResourcesRecord]
+	node      *state.Table[*pb.NodeRecord]
+	lostExits *state.Table[*pb.LostExitRecord]
 	layers    layerStore
 
-	locks  locks
+	locks  state.Locks
 	events eventHub
 	probes *probes
 	// limitsInDoubt wakes the upkeep.
@@ -123,7 +134,7 @@ func New(config Config) (*Shim, error) {
 		_ = s.stateLock.Close()
 		return nil, err
 	}
-	s.mirror = mirror.New(s.engine, s)
+	s.mirror = mirror.New(s.engine, s, s.lostExits)
 	return &Shim{service: s}, nil
 }
 

@@ -23,13 +23,16 @@ func (s *service) openState() (err error) {
 	if s.stateLock, err = lockDir(s.config.StateDir); err != nil {
 		return fmt.Errorf("state folder %s: %w", s.config.StateDir, err)
 	}
-	if s.sandboxes, err = openRecords[*pb.SandboxRecord](s.statePath("sandboxes")); err != nil {
+	if s.sandboxes, err = state.OpenTable[*pb.SandboxRecord](s.statePath("sandboxes")); err != nil {
 		return err
 	}
-	if s.resources, err = openRecords[*pb.ResourcesRecord](s.statePath("resources")); err != nil {
+	if s.resources, err = state.OpenTable[*pb.ResourcesRecord](s.statePath("resources")); err != nil {
 		return err
 	}
-	if s.node, err = openRecords[*pb.NodeRecord](s.statePath("node")); err != nil {
+	if s.node, err = state.OpenTable[*pb.NodeRecord](s.statePath("node")); err != nil {
+		return err
+	}
+	if s.lostExits, err = state.OpenTable[*pb.LostExitRecord](s.statePath("exits")); err != nil {
 		return err
 	}
 	if s.layers.records, err = state.Open[*pb.LayerRecord](s.statePath("layers")); err != nil {

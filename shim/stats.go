@@ -96,7 +96,7 @@ func (s *service) tellStats(before, o *translate.Object) {
 	}
 	process := stats.Process{Name: o.Name, Running: o.Running(), PID: o.Pid, StartedAt: timeOf(o.StartedAt), Cgroup: s.cgroupOf(o)}
 	if o.Sandbox != nil {
-		process.Image = s.config.PauseImage
+		process.Image = s.pauseImage()
 		spec := stats.Pod{Process: process, ID: o.ID, Metadata: o.Sandbox.GetMetadata(), HostNetwork: translate.HostNetwork(o.Sandbox)}
 		if o.CgroupParent != "" {
 			spec.Parent = cgroup.ParentPath(s.cgroupDriver(), o.CgroupParent)

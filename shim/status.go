@@ -1,11 +1,14 @@
 package shim
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/network"
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -20,7 +23,7 @@ func (s *service) PodSandboxStatus(_ context.Context, r *runtimeapi.PodSandboxSt
 	if r.GetVerbose() {
 		info := podInfo{Overhead: p.record.GetOverhead(), Resources: p.record.GetResources(), Privileged: p.sandbox.GetPrivileged()}
 		if p.pause != nil {
-			info.dockerInfo = s.dockerInfoOf(p.pause)
+			info.dockerInfo = s.dockerInfoOf(p.pause, p)
 		}
 		if attachment := p.record.GetAttachment(); attachment != nil {
 			info.NetNS, info.CNICapabilities = network.NamespacePath(p.id), attachment.GetCapabilities()
@@ -41,25 +44,36 @@ func (s *service) ContainerStatus(_ context.Context, r *runtimeapi.ContainerStat
 		translate.NameLegacyImage(reply.Status, s.mirror.LastKnown().Image(c.Container.GetImageId()))
 	}
 	if r.GetVerbose() {
-		reply.Info, err = verbose("info", containerInfo{SandboxID: c.Container.GetSandboxId(), dockerInfo: s.dockerInfoOf(c)})
+		p, _ := s.podIn(s.mirror.LastKnown(), c.Container.GetSandboxId())
+		security := &runtimeapi.LinuxContainerSecurityContext{Privileged: c.Privileged}
+		reply.Info, err = verbose("info", containerInfo{
+			SandboxID: p.id, dockerInfo: s.dockerInfoOf(c, p), Privileged: c.Privileged,
+			Config: &runtimeapi.ContainerConfig{
+				Metadata: c.Container.GetMetadata(), Image: c.Container.GetImage(), Linux: &runtimeapi.LinuxContainerConfig{SecurityContext: security},
+			},
+		})
 	}
 	return reply, err
 }
 
 // dockerInfo spells its keys as containerd does, where it has them: people's scripts read .info.pid.
 type dockerInfo struct {
-	Pid           int    `json:"pid"`
-	Runtime       string `json:"runtimeType,omitempty"`
-	CgroupParent  string `json:"cgroupParent,omitempty"`
-	Cgroup        string `json:"cgroupsPath,omitempty"`
-	Hostname      string `json:"hostname,omitempty"`
-	WritableLayer string `json:"writableLayer,omitempty"`
-	Adopted       bool   `json:"adopted"`
+	Pid           int         `json:"pid"`
+	Runtime       string      `json:"runtimeType,omitempty"`
+	CgroupParent  string      `json:"cgroupParent,omitempty"`
+	Cgroup        string      `json:"cgroupsPath,omitempty"`
+	Hostname      string      `json:"hostname,omitempty"`
+	WritableLayer string      `json:"writableLayer,omitempty"`
+	Adopted       bool        `json:"adopted"`
+	RuntimeSpec   *specs.Spec `json:"runtimeSpec,omitempty"`
 }
 
 type containerInfo struct {
 	dockerInfo
 	SandboxID string `json:"sandboxID"`
+	// Agents look for the privileged flag in either place: CRI-O's, and containerd's.
+	Privileged bool                        `json:"privileged"`
+	Config     *runtimeapi.ContainerConfig `json:"config"`
 }
 
 type podInfo struct {
@@ -71,9 +85,14 @@ type podInfo struct {
 	Resources       *runtimeapi.LinuxContainerResources `json:"resources,omitempty"`
 }
 
-func (s *service) dockerInfoOf(o *translate.Object) dockerInfo {
+func (s *service) dockerInfoOf(o *translate.Object, p pod) dockerInfo {
+	cgroupsPath := s.cgroupOf(o)
+	if s.cgroupDriver() == cgroup.Systemd {
+		cgroupsPath = cmp.Or(o.CgroupParent, "system.slice") + ":docker:" + o.ID
+	}
 	return dockerInfo{
-		Pid: o.Pid, Runtime: o.Runtime, CgroupParent: o.CgroupParent, Cgroup: s.cgroupOf(o),
+		RuntimeSpec: translate.RuntimeSpec(o, p.sandbox, s.resourcesOf(o), cgroupsPath, network.NamespacePath(p.id)),
+		Pid:         o.Pid, Runtime: o.Runtime, CgroupParent: o.CgroupParent, Cgroup: s.cgroupOf(o),
 		Hostname: o.Hostname, WritableLayer: o.UpperDir, Adopted: o.Adopted,
 	}
 }

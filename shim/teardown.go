@@ -33,7 +33,7 @@ func (s *service) RemovePodSandbox(ctx context.Context, r *runtimeapi.RemovePodS
 
 // stopSandbox needs the pod's exclusive lock.
 func (s *service) stopSandbox(ctx context.Context, id string) error {
-	if err := s.sandboxes.problems()[id]; errdefs.IsFailedPrecondition(err) {
+	if err := s.sandboxes.Problems()[id]; errdefs.IsFailedPrecondition(err) {
 		return err // Only the newer release that wrote the record knows how to undo it.
 	}
 	kill := func(o *translate.Object) error { return s.stop(ctx, o, 0) }
@@ -56,7 +56,7 @@ func (s *service) stopSandbox(ctx context.Context, id string) error {
 // detach first voids the address, durably, so that it is never reported once another pod can have it.
 // It needs no room on the disk, since evicting pods is how a node makes room.
 func (s *service) detach(ctx context.Context, id string, killPause func() error) error {
-	record := s.sandboxes.get(id)
+	record := s.sandboxes.Get(id)
 	if record.GetAttachment() == nil {
 		return nil
 	}
@@ -64,7 +64,7 @@ func (s *service) detach(ctx context.Context, id string, killPause func() error)
 		record = proto.CloneOf(record)
 		record.SetUp = nil
 		// A set-up holds for one run of the pause, so the end of that run voids it just as well.
-		if err := s.sandboxes.put(id, record); err != nil && killPause() != nil {
+		if err := s.sandboxes.Put(id, record); err != nil && killPause() != nil {
 			return err
 		}
 	}
@@ -73,10 +73,7 @@ func (s *service) detach(ctx context.Context, id string, killPause func() error)
 	}
 	record = proto.CloneOf(record)
 	record.Attachment = nil
-	if err := s.sandboxes.put(id, record); err != nil {
-		klog.ErrorS(err, "Can't record that a sandbox's address is free; at worst DEL will be repeated", "id", id)
-		s.sandboxes.remember(id, record)
-	}
+	s.sandboxes.Keep(id, record)
 	return nil
 }
 
@@ -95,7 +92,7 @@ func (s *service) removeSandbox(ctx context.Context, id string) error {
 	if err := errors.Join(os.RemoveAll(s.podFilesDir(id)), s.removeCheckpoint(id)); err != nil {
 		return err
 	}
-	return s.sandboxes.remove(id)
+	return s.sandboxes.Remove(id)
 }
 
 // undo cleans up after a failed call, whose own context may well be over.

@@ -31,8 +31,14 @@ func (s *service) upkeep(ctx context.Context) error {
 			// Only a whole snapshot can tell that a container is gone.
 			if _, err := s.mirror.Snapshot(); err == nil {
 				s.forgetAccounts()
+				s.sandboxes.Flush()
+				s.resources.Flush()
+				s.node.Flush()
+				errs = append(errs, s.network.CollectGarbage(ctx, func() []string {
+					return mapped(s.podsIn(s.mirror.LastKnown()), func(p pod) string { return p.id })
+				}))
 				gone := func(id string) bool { return s.mirror.LastKnown().Object(id) == nil }
-				errs = append(errs, s.restoreOOMGroups(), s.resources.removeIf(gone), s.sweepProbes(ctx))
+				errs = append(errs, s.restoreOOMGroups(), s.resources.RemoveIf(gone), s.sweepProbes(ctx))
 			}
 		}
 		if err := errors.Join(errs...); err != nil && ctx.Err() == nil {
@@ -53,7 +59,7 @@ func (s *service) restoreLimits(ctx context.Context, c *translate.Object) error 
 	if !c.Running() {
 		return nil
 	}
-	release, err := s.locks.acquire(ctx, c.ID, exclusive)
+	release, err := s.locks.Acquire(ctx, c.ID, exclusive)
 	if err != nil {
 		return err
 	}
@@ -65,7 +71,7 @@ func (s *service) restoreLimits(ctx context.Context, c *translate.Object) error 
 func (s *service) restoreOOMGroups() error {
 	var errs []error
 	for _, c := range s.mirror.LastKnown().Containers {
-		if !c.Running() || !s.systemdOwnsV2() || s.locks.wanted(c.ID) {
+		if !c.Running() || !s.systemdOwnsV2() || s.locks.Wanted(c.ID) {
 			continue
 		}
 		if err := s.cgroups.RestoreOOMGroup(s.cgroupOf(c), s.resourcesOf(c).GetUnified()); !errors.Is(err, fs.ErrNotExist) {

@@ -18,6 +18,10 @@ import (
 // as cri-dockerd's do.
 func (s *service) create(ctx context.Context, spec translate.Spec, makeRoom func(holder *translate.Object) error) (*translate.Object, error) {
 	id, err := s.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host)
+	if errdefs.IsInvalidArgument(err) && s.engine.Daemon().LogDriver == spec.Host.LogConfig.Type && spec.Host.LogConfig.Config != nil {
+		spec = spec.WithBufferedLog()
+		id, err = s.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host)
+	}
 	if errdefs.IsConflict(err) {
 		if err := s.clearName(ctx, spec.Name, makeRoom); err != nil {
 			return nil, err
@@ -62,14 +66,7 @@ func (s *service) start(ctx context.Context, id string) (*translate.Object, erro
 }
 
 func (s *service) stop(ctx context.Context, o *translate.Object, grace time.Duration) error {
-	if o.Exited() {
-		return nil
-	}
-	if err := s.engine.StopContainer(ctx, o.ID, grace); err != nil {
-		return err
-	}
-	_, err := s.mirror.Refresh(ctx, o.ID)
-	return err
+	return s.mirror.Stop(ctx, o, grace)
 }
 
 func (s *service) remove(ctx context.Context, id string) error {

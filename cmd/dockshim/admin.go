@@ -3,10 +3,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -29,7 +32,7 @@ func newStatusCommand(o *options) *cobra.Command {
 	command := &cobra.Command{Use: "status", Short: "Show the running daemon's Docker, pods and managed processes", Args: cobra.NoArgs}
 	format := addFormatFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		reply, err := ask(command.Context(), o.endpoint, pb.AdminClient.Status, &pb.StatusRequest{})
+		reply, err := ask(command.Context(), o.daemonEndpoints(command), pb.AdminClient.Status, &pb.StatusRequest{})
 		if err != nil {
 			return err
 		}
@@ -50,7 +53,7 @@ func newDoctorCommand(o *options) *cobra.Command {
 	format := addFormatFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		hasOwnFlags := slices.ContainsFunc([]string{"docker-endpoint", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir"}, command.Flags().Changed)
-		findings := diagnose(command.Context(), o, hasOwnFlags)
+		findings := diagnose(command.Context(), o, o.daemonEndpoints(command), hasOwnFlags)
 		if err := format.print(command, &pb.DoctorResponse{Findings: findings}, admin.DoctorTable(findings)); err != nil {
 			return err
 		}
@@ -62,11 +65,11 @@ func newDoctorCommand(o *options) *cobra.Command {
 	return command
 }
 
-func diagnose(ctx context.Context, o *options, hasOwnFlags bool) []*pb.Finding {
+func diagnose(ctx context.Context, o *options, endpoints []string, hasOwnFlags bool) []*pb.Finding {
 	if hasOwnFlags {
 		return admin.Check(ctx, o.shim)
 	}
-	reply, err := ask(ctx, o.endpoint, pb.AdminClient.Doctor, &pb.DoctorRequest{})
+	reply, err := ask(ctx, endpoints, pb.AdminClient.Doctor, &pb.DoctorRequest{})
 	if err != nil {
 		return append(admin.Check(ctx, o.shim), &pb.Finding{
 			Check: "daemon", Level: pb.Finding_WARN, Detail: err.Error(),
@@ -76,8 +79,41 @@ func diagnose(ctx context.Context, o *options, hasOwnFlags bool) []*pb.Finding {
 	return append(reply.GetFindings(), &pb.Finding{Check: "daemon", Level: pb.Finding_OK, Detail: "running; these checks are its own"})
 }
 
-// ask makes one call to the daemon's admin API.
-func ask[Request, Reply any](ctx context.Context, endpoint string,
+// socketLink leads to the socket of the daemon that started last, so that the subcommands need no flag.
+const socketLink = "/run/dockshim/socket"
+
+func linkSocket(socket string) error {
+	path, err := filepath.Abs(socket)
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(socketLink) // An earlier daemon's.
+	return cmp.Or(os.MkdirAll(filepath.Dir(socketLink), 0o755), os.Symlink(path, socketLink))
+}
+
+// daemonEndpoints are the places to look for a daemon. After a migration it is on cri-dockerd's socket.
+func (o *options) daemonEndpoints(command *cobra.Command) []string {
+	if command.Flags().Changed("container-runtime-endpoint") {
+		return []string{o.endpoint}
+	}
+	return []string{o.endpoint, socketLink, "/run/cri-dockerd.sock"}
+}
+
+// ask makes one call to the admin API at the first endpoint that has it. An error is about the first endpoint.
+func ask[Request, Reply any](ctx context.Context, endpoints []string,
+	method func(pb.AdminClient, context.Context, *Request, ...grpc.CallOption) (*Reply, error), request *Request,
+) (reply *Reply, firstErr error) {
+	for _, endpoint := range endpoints {
+		reply, err := askAt(ctx, endpoint, method, request)
+		if err == nil {
+			return reply, nil
+		}
+		firstErr = cmp.Or(firstErr, err)
+	}
+	return nil, firstErr
+}
+
+func askAt[Request, Reply any](ctx context.Context, endpoint string,
 	method func(pb.AdminClient, context.Context, *Request, ...grpc.CallOption) (*Reply, error), request *Request,
 ) (*Reply, error) {
 	socket := strings.TrimPrefix(endpoint, "unix://")

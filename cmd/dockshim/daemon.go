@@ -39,6 +39,9 @@ func serve(ctx context.Context, o *options) error {
 		return err
 	}
 	defer listener.Close()
+	if err := linkSocket(listener.Addr().String()); err != nil {
+		klog.ErrorS(err, "Cannot tell status and doctor where the socket is")
+	}
 	o.shim.Version = describeVersion()
 	observer := o.monitoring.observe(&o.shim)
 	runtime, err := shim.New(o.shim)

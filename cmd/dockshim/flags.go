@@ -34,7 +34,8 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags := command.PersistentFlags()
 	flags.StringVar(&o.endpoint, "container-runtime-endpoint", "unix:///run/dockshim.sock", "The CRI socket, or fd:// for the one that systemd passes")
 	flags.StringVar(&o.shim.DockerEndpoint, "docker-endpoint", "unix:///var/run/docker.sock", "Docker's socket")
-	flags.StringVar(&o.shim.PauseImage, "pod-infra-container-image", "registry.k8s.io/pause:3.10", "The image of the container that holds a pod's namespaces")
+	flags.StringVar(&o.shim.PauseImage, "pod-infra-container-image", "registry.k8s.io/pause:3.10.1",
+		"The image of the container that holds a pod's namespaces; unless this flag is given, the newest version on the node will do")
 	flags.StringVar(&o.shim.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "The folder of CNI configs; the first by name is used")
 	flags.StringSliceVar(&o.shim.CNIBinDirs, "cni-bin-dir", []string{"/opt/cni/bin", "/usr/lib/cni"}, "The folders of CNI plugins")
 

@@ -34,6 +34,9 @@ func newCommand() *cobra.Command {
 		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
 		SilenceErrors: true,
+		PersistentPreRun: func(command *cobra.Command, _ []string) {
+			o.shim.AnyPauseVersion = !command.Flags().Changed("pod-infra-container-image")
+		},
 		RunE: func(command *cobra.Command, _ []string) error {
 			if o.legacy.buildInfo {
 				_, err := fmt.Fprint(command.OutOrStdout(), describeBuild())

@@ -9,6 +9,7 @@ import (
 	"github.com/moby/sys/capability"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/dockertest"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/shim"
@@ -44,24 +45,31 @@ func TestCheckDriver(t *testing.T) {
 	wantFinding(t, checkDriver("none", true), pb.Finding_FAIL, "no cgroups")
 }
 
+func TestCheckConfinement(t *testing.T) {
+	wantFinding(t, checkConfinement(&docker.Daemon{}, false), pb.Finding_OK, "applies")
+	wantFinding(t, checkConfinement(&docker.Daemon{SELinux: true}, true), pb.Finding_OK, "applies")
+	wantFinding(t, checkConfinement(&docker.Daemon{}, true), pb.Finding_WARN, "SELinux")
+	wantFinding(t, checkConfinement(&docker.Daemon{UsernsRemap: true}, false), pb.Finding_FAIL, "userns-remap")
+}
+
 func TestCheckCNI(t *testing.T) {
 	dir := t.TempDir()
 	config := shim.Config{CNIConfDir: dir, CNIBinDirs: []string{dir}}
-	wantFinding(t, checkCNI(config), pb.Finding_FAIL, "no CNI config")
+	wantFinding(t, checkCNI(t.Context(), config), pb.Finding_FAIL, "no CNI config")
 	for _, step := range []struct {
 		file, text string
 		level      pb.Finding_Level
 		detail     string
 	}{
 		{"20.conf", `{"cniVersion":"1.0.0","name":"pods","type":"bridge","ipam":{"type":"host-local"}}`, pb.Finding_FAIL, `"bridge"`},
-		{"bridge", "", pb.Finding_FAIL, `"host-local"`},
+		{"bridge", "", pb.Finding_WARN, "host-local"},
 		{"host-local", "", pb.Finding_OK, `"pods"`},
-		{"10.conf", "{", pb.Finding_WARN, "10.conf"},
+		{"10.conf", "{", pb.Finding_FAIL, "10.conf"},
 	} {
 		if err := os.WriteFile(filepath.Join(dir, step.file), []byte(step.text), 0o755); err != nil {
 			t.Fatal(err)
 		}
-		wantFinding(t, checkCNI(config), step.level, step.detail)
+		wantFinding(t, checkCNI(t.Context(), config), step.level, step.detail)
 	}
 }
 

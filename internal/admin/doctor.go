@@ -10,10 +10,12 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/sys/capability"
+	"github.com/opencontainers/selinux/go-selinux"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/network"
+	"github.com/dockshim/dockshim/internal/translate"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
@@ -25,7 +27,7 @@ const checkTimeout = 20 * time.Second
 // Check looks at all that pods need under a config. It makes connections of its own, so it needs no daemon.
 func Check(ctx context.Context, config shim.Config) []*pb.Finding {
 	return slices.Concat(checkDocker(ctx, config), []*pb.Finding{
-		checkCgroups(), checkCNI(config), checkForwarding(ctx), checkSwap(), checkCapabilities(),
+		checkCgroups(), checkCNI(ctx, config), checkForwarding(ctx), checkSwap(), checkCapabilities(),
 	})
 }
 
@@ -63,7 +65,8 @@ func checkDocker(ctx context.Context, config shim.Config) []*pb.Finding {
 		c.ok(fmt.Sprintf("Docker %s, API %s, %s image store", daemon.Version, daemon.APIVersion, imageStore(daemon.ContainerdStore, daemon.StorageDriver))),
 		checkDriver(cgroup.Driver(daemon.CgroupDriver), cgroup.SystemdRuns()),
 		checkLiveRestore(daemon),
-		checkPauseImage(ctx, engine, config.PauseImage),
+		checkConfinement(daemon, selinux.GetEnabled()),
+		checkPauseImage(ctx, engine, config),
 	}
 }
 
@@ -93,8 +96,30 @@ func checkLiveRestore(daemon *docker.Daemon) *pb.Finding {
 	return c.warn("off: a restart of Docker ends every pod", `set "live-restore": true in /etc/docker/daemon.json, then systemctl reload docker`)
 }
 
-func checkPauseImage(ctx context.Context, engine *docker.Client, image string) *pb.Finding {
+func checkConfinement(daemon *docker.Daemon, kernelHasSELinux bool) *pb.Finding {
+	const c check = "confinement"
+	switch {
+	case daemon.UsernsRemap:
+		return c.fail("userns-remap is on: pods would get a writable cgroup tree, so none is started",
+			`remove "userns-remap" from /etc/docker/daemon.json, restart Docker, and pull or build its images again`)
+	case kernelHasSELinux && !daemon.SELinux:
+		return c.warn("the kernel has SELinux, but Docker doesn't use it: pods' SELinux options have no effect",
+			`drain the node, set "selinux-enabled": true in /etc/docker/daemon.json, and restart Docker`)
+	}
+	return c.ok("Docker applies what pods ask for")
+}
+
+func checkPauseImage(ctx context.Context, engine *docker.Client, config shim.Config) *pb.Finding {
 	const c check = "pause image"
+	image := config.PauseImage
+	if config.AnyPauseVersion {
+		summaries, _ := engine.ListImages(ctx) // Without a list, the named version is the one.
+		var tags []string
+		for _, summary := range summaries {
+			tags = append(tags, summary.RepoTags...)
+		}
+		image = translate.NewestVersion(image, tags)
+	}
 	_, err := engine.InspectImage(ctx, image)
 	switch {
 	case err == nil:
@@ -118,15 +143,17 @@ func checkCgroups() *pb.Finding {
 	return c.warn("v1, which recent kubelets refuse by default", toV2+", or set the kubelet's failCgroupV1: false")
 }
 
-func checkCNI(config shim.Config) *pb.Finding {
+func checkCNI(ctx context.Context, config shim.Config) *pb.Finding {
 	const c check = "CNI"
-	status := network.New(network.Options{ConfDir: config.CNIConfDir, BinDirs: config.CNIBinDirs}).Status()
-	switch {
-	case !status.Ready():
-		return c.fail(status.Problem.Error(), fmt.Sprintf("install a network add-on, or put a config in %s and its plugins in %s; "+
+	pods := network.New(network.Options{ConfDir: config.CNIConfDir, BinDirs: config.CNIBinDirs})
+	status := pods.Health(ctx)
+	if !status.Ready() {
+		return c.fail(status.Problem.Error(), fmt.Sprintf("install a network add-on, or mend or remove the first config in %s and put its plugins in %s; "+
 			"until then only host-network pods run", config.CNIConfDir, strings.Join(config.CNIBinDirs, " or ")))
-	case status.Problem != nil:
-		return c.warn(fmt.Sprintf("using %s, after passing over %v", status.File, status.Problem), "mend or remove what was passed over")
+	}
+	if missing := pods.MissingIPAM(status); len(missing) > 0 {
+		return c.warn(fmt.Sprintf("%s names the IPAM %s, which is not among the plugins", status.File, strings.Join(missing, ", ")),
+			"install it, unless the network's own plugin serves it, as Azure's does")
 	}
 	return c.ok(fmt.Sprintf("network %q from %s, with all its plugins", status.Name, status.File))
 }

@@ -32,12 +32,18 @@ type Daemon struct {
 
 	CgroupDriver string // "cgroupfs", "systemd" or "none".
 	LiveRestore  bool
+	LogDriver    string // The default one, whose options other containers of that driver inherit.
+	UsernsRemap  bool
 
 	ContainerdCommit  string
 	ContainerdAddress string // Empty where the daemon doesn't tell.
 
 	// MinOOMScore is the lowest oom_score_adj that it can give a container.
 	MinOOMScore int64
+	// Capabilities are those that it can give a container.
+	Capabilities []string
+	// SharesPIDs means that the process ids which it reports are ours too.
+	SharesPIDs bool
 
 	DefaultRuntime string
 	Runtimes       map[string]Runtime
@@ -85,7 +91,8 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		ContainerdCommit:    info.ContainerdCommit.ID,
 		CgroupDriver:        info.CgroupDriver,
 		LiveRestore:         info.LiveRestoreEnabled,
-		MinOOMScore:         minOOMScore(ctx, api),
+		LogDriver:           info.LoggingDriver,
+		UsernsRemap:         secures("userns"),
 		DefaultRuntime:      info.DefaultRuntime,
 		Runtimes:            map[string]Runtime{},
 		Seccomp:             secures("seccomp"),
@@ -98,6 +105,9 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		ReadOnlyModes:       speaks(readOnlyModeAPI),
 		ImageMounts:         speaks(imageMountsAPI),
 	}
+	pid := listenerPID(ctx, api)
+	daemon.Capabilities, daemon.MinOOMScore = privileges(pid)
+	daemon.SharesPIDs = sharesPIDs(pid)
 	if info.Containerd != nil {
 		daemon.ContainerdAddress = info.Containerd.Address
 	}

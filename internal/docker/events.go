@@ -15,15 +15,17 @@ var changes = []events.Action{
 	events.ActionCreate, events.ActionStart, events.ActionDie, events.ActionOOM, events.ActionDestroy,
 	events.ActionPull, events.ActionLoad, events.ActionImport, events.ActionPush,
 	events.ActionTag, events.ActionUnTag, events.ActionDelete, events.ActionPrune,
+	events.ActionReload,
 }
 
-// Watch subscribes to changes of containers and images, and calls handle for each until ctx or
+// Watch subscribes to changes of containers, images and the daemon's config, and calls handle for each until ctx or
 // the stream ends; the channel then gets the cause. Handle must not block: the daemon drops
 // events for a slow reader, and slows down for everyone.
 func (c *Client) Watch(ctx context.Context, handle func(events.Message)) (<-chan error, error) {
 	filter := filters.NewArgs(
 		filters.Arg("type", string(events.ContainerEventType)),
 		filters.Arg("type", string(events.ImageEventType)),
+		filters.Arg("type", string(events.DaemonEventType)),
 	)
 	for _, action := range changes {
 		filter.Add("event", string(action))

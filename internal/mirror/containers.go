@@ -127,8 +127,11 @@ func (m *Mirror) update(id string, listed *container.Summary) error {
 	after := before
 	switch {
 	case err == nil:
-		after = translate.FromInspect(details, before)
+		if after = translate.FromInspect(details, before); after != nil {
+			after = m.judge(after)
+		}
 	case errdefs.IsNotFound(err):
+		m.forgetExit(id)
 		after, err = nil, nil
 	case before == nil && listed != nil && !errdefs.IsUnavailable(err):
 		after = translate.FromSummary(*listed)

@@ -107,14 +107,15 @@ func (m *Mirror) relistImagesLoop(ctx context.Context) {
 			time.Sleep(imageQuiet)
 		case <-time.After(relistFloor + relistPerImage*time.Duration(len(m.snapshot.Load().Images))):
 		}
-		if err := m.relistImages(ctx); err != nil {
+		if err := m.RelistImages(ctx); err != nil {
 			klog.V(2).InfoS("Can't relist images", "err", err)
 			m.markImages()
 		}
 	}
 }
 
-func (m *Mirror) relistImages(ctx context.Context) error {
+// RelistImages lists Docker's images now.
+func (m *Mirror) RelistImages(ctx context.Context) error {
 	select {
 	case <-m.imagesDirty:
 	default:

@@ -21,7 +21,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/state"
 	"github.com/dockshim/dockshim/internal/translate"
+	pb "github.com/dockshim/dockshim/proto"
 )
 
 const (
@@ -48,8 +50,9 @@ type Observer interface {
 
 // Mirror is safe for concurrent use.
 type Mirror struct {
-	engine   *docker.Client
-	observer Observer
+	engine    *docker.Client
+	observer  Observer
+	lostExits *state.Table[*pb.LostExitRecord]
 
 	snapshot    atomic.Pointer[Snapshot]
 	outage      atomic.Pointer[error] // Nil while the snapshot can be trusted.
@@ -59,6 +62,7 @@ type Mirror struct {
 
 	inspectSlots chan struct{}
 	imagesDirty  chan struct{}
+	reloaded     chan struct{}
 
 	mu sync.Mutex // Guards what follows, and writes to snapshot. Never held across I/O.
 	// queued has a key for each id with a worker, and the pass that it will run next, if any.
@@ -67,15 +71,20 @@ type Mirror struct {
 	hinted map[string]*time.Timer
 	// failed holds the ids whose last inspect failed.
 	failed map[string]bool
+	// absent holds the containers whose processes are gone, until Docker agrees.
+	absent map[string]absence
 	// imageWrites counts the changes to images, so that an older answer can tell it was overtaken.
 	imageWrites uint64
 }
 
 // New returns a mirror that is Unavailable until Run has filled it.
-func New(engine *docker.Client, observer Observer) *Mirror {
+func New(engine *docker.Client, observer Observer, lostExits *state.Table[*pb.LostExitRecord]) *Mirror {
 	m := &Mirror{
 		engine:       engine,
 		observer:     observer,
+		lostExits:    lostExits,
+		absent:       map[string]absence{},
+		reloaded:     make(chan struct{}, 1),
 		tried:        make(chan struct{}),
 		inspectSlots: make(chan struct{}, inspectConcurrency),
 		imagesDirty:  make(chan struct{}, 1),
@@ -146,9 +155,10 @@ func (m *Mirror) follow(ctx context.Context) error {
 		return err
 	}
 	loops.Go(func() { cancel(<-ended) })
-	if err := errors.Join(m.relistImages(ctx), m.resync(ctx)); err != nil {
+	if err := errors.Join(m.RelistImages(ctx), m.resync(ctx)); err != nil {
 		return err
 	}
+	_ = m.lostExits.RemoveIf(func(id string) bool { return m.snapshot.Load().Object(id) == nil }) // They do no harm.
 	m.observer.Connected(m.snapshot.Load())
 	m.resyncs.Add(1)
 	klog.InfoS("Connected to Docker", "version", daemon.Version, "api", daemon.APIVersion,
@@ -157,21 +167,33 @@ func (m *Mirror) follow(ctx context.Context) error {
 
 	loops.Go(func() { m.relistContainersLoop(ctx) })
 	loops.Go(func() { m.relistImagesLoop(ctx) })
-	for hasProcess := m.markEnded(nil); ; hasProcess = m.markEnded(hasProcess) {
+	for {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
+		case <-m.reloaded:
+			// A reload can add runtimes, and change the default one.
+			if _, err := m.engine.Connect(ctx); err != nil {
+				return err
+			}
 		case <-time.After(heartbeat):
 		}
 		pingCtx, cancel := context.WithTimeout(ctx, pingTimeout)
 		m.report(m.engine.Ping(pingCtx))
 		cancel()
 		m.retryFailed()
+		m.markEnded()
+		m.lostExits.Flush()
 	}
 }
 
 func (m *Mirror) hint(event events.Message) {
-	if event.Type == events.ImageEventType {
+	if event.Type == events.DaemonEventType {
+		select {
+		case m.reloaded <- struct{}{}:
+		default:
+		}
+	} else if event.Type == events.ImageEventType {
 		m.markImages()
 	} else if _, inPod := event.Actor.Attributes[translate.TypeLabel]; inPod || m.snapshot.Load().Object(event.Actor.ID) != nil {
 		m.markSoon(event.Actor.ID)

@@ -19,7 +19,9 @@ import (
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/dockertest"
 	"github.com/dockshim/dockshim/internal/mirror"
+	"github.com/dockshim/dockshim/internal/state"
 	"github.com/dockshim/dockshim/internal/translate"
+	pb "github.com/dockshim/dockshim/proto"
 )
 
 const (
@@ -53,7 +55,9 @@ func newModel(t *testing.T, seed uint64) *model {
 	m.engine.AddImage(dockertest.Image{RepoTags: []string{baseImage}})
 	client, err := docker.New(m.engine.Endpoint(), patience, nil)
 	m.must(err)
-	m.mirror = mirror.New(client, m)
+	lostExits, err := state.OpenTable[*pb.LostExitRecord](t.TempDir())
+	m.must(err)
+	m.mirror = mirror.New(client, m, lostExits)
 	var running sync.WaitGroup
 	running.Go(func() { _ = m.mirror.Run(t.Context()) })
 	t.Cleanup(running.Wait)

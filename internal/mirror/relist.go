@@ -2,14 +2,12 @@ package mirror
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/translate"
@@ -81,8 +79,7 @@ func agrees(o *translate.Object, summary *container.Summary) bool {
 	}
 	switch summary.State {
 	case container.StateRunning, container.StatePaused:
-		// A restart leaves the list as it was, but not the process.
-		return o.Running() && (o.Pid <= 0 || exists(o.Pid))
+		return o.Running()
 	case container.StateExited, container.StateDead:
 		return o.Exited()
 	case container.StateCreated:
@@ -90,20 +87,3 @@ func agrees(o *translate.Object, summary *container.Summary) bool {
 	}
 	return false
 }
-
-// markEnded marks each container whose process has gone since the last look, and returns those that
-// have one now. An exit is the event that matters most, and the kernel tells of it for next to nothing.
-func (m *Mirror) markEnded(hadProcess map[*translate.Object]bool) map[*translate.Object]bool {
-	snapshot, hasProcess := m.snapshot.Load(), make(map[*translate.Object]bool, len(hadProcess))
-	for _, o := range slices.Concat(snapshot.Sandboxes, snapshot.Containers) {
-		if o.Pid > 0 && exists(o.Pid) {
-			hasProcess[o] = true
-		} else if hadProcess[o] { // One never seen may be in another PID namespace.
-			m.mark(o.ID, nil)
-		}
-	}
-	return hasProcess
-}
-
-// exists sends signal 0, which only asks.
-func exists(pid int) bool { return !errors.Is(unix.Kill(pid, 0), unix.ESRCH) }

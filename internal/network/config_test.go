@@ -17,11 +17,21 @@ func TestWhichConfigIsInForce(t *testing.T) {
 	steps := []struct{ file, content, want, problem string }{
 		{"plugin", "", "", "no CNI config"},
 		{"20.conf", broken, "", "20.conf"},
-		{"90.conf", good("spare"), "spare", "20.conf"},
+		// The next file's network may enforce none of the first one's policies.
+		{"90.conf", good("spare"), "", "20.conf"},
 		{"20.conf", good("first"), "first", ""},
 		{"20.conf", broken, "first", "20.conf"},
+		{"20.conf", `{"name":"first","type":"absent"}`, "first", "absent"},
+		{"20.conf", `{"name":"first","Plugins":[{"type":"plugin"}]}`, "", `"plugins"`},
+		{"20.conf", `{"name":"first","plugins":[]}`, "", "no plugins"},
+		{"20.conf", `{"name":"first","plugins":null}`, "", "plugins"},
+		{"20.conf", `{"name":"first","plugins":[null]}`, "", "type"},
+		{"20.conf", `null`, "", "name"},
+		{"20.conf", `{"name":"a/b","type":"plugin"}`, "", "name"},
+		{"20.conf", `{"name":"first","type":"plugin","ipam":{"type":"served-by-the-plugin"}}`, "first", ""},
 		{"10.conf", broken, "first", "10.conf"},
-		{"90.conf", removed, "first", "20.conf"},
+		{"20.conf", good("edited"), "edited", "10.conf"},
+		{"90.conf", removed, "edited", "10.conf"},
 		// An add-on that was taken away must not come back while the next is being installed.
 		{"20.conf", removed, "", "10.conf"},
 		{"10.conf", good("second"), "second", ""},

@@ -19,6 +19,8 @@ const lastGoodID = "last-good"
 type lastGood struct {
 	store  *state.Store[*pb.CNIConfigRecord] // May be nil.
 	status atomic.Pointer[Status]
+	// unsaved is set while the store holds an older config, as after a write to a full disk.
+	unsaved atomic.Bool
 }
 
 func (l *lastGood) load() {
@@ -30,10 +32,10 @@ func (l *lastGood) load() {
 	if err == nil {
 		list, err = libcni.NetworkConfFromBytes(record.GetConfig())
 	}
-	if err == nil {
+	if err == nil && len(list.Plugins) > 0 { // Release 8f345a0 took an empty list for a good one.
 		l.status.Store(&Status{File: record.GetFile(), Name: list.Name, list: list})
-	} else if !errdefs.IsNotFound(err) {
-		klog.ErrorS(err, "Can't read the last good CNI config")
+	} else if err != nil && !errdefs.IsNotFound(err) {
+		klog.ErrorS(err, "Cannot read the last good CNI config")
 	}
 }
 
@@ -47,11 +49,12 @@ func (l *lastGood) get() Status {
 
 func (l *lastGood) set(file string, list *libcni.NetworkConfigList) {
 	old := l.status.Swap(&Status{File: file, Name: list.Name, list: list})
-	if l.store == nil || old != nil && old.File == file && bytes.Equal(old.list.Bytes, list.Bytes) {
+	if l.store == nil || !l.unsaved.Load() && old != nil && old.File == file && bytes.Equal(old.list.Bytes, list.Bytes) {
 		return
 	}
 	// Without a sync, as the kubelet's Status call is waiting.
-	if err := l.store.SaveLazily(lastGoodID, &pb.CNIConfigRecord{File: file, Config: list.Bytes}); err != nil {
-		klog.ErrorS(err, "Can't store the last good CNI config")
+	err := l.store.SaveLazily(lastGoodID, &pb.CNIConfigRecord{File: file, Config: list.Bytes})
+	if failedBefore := l.unsaved.Swap(err != nil); err != nil && !failedBefore {
+		klog.ErrorS(err, "Cannot store the last good CNI config")
 	}
 }

@@ -6,15 +6,14 @@
 package network
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
@@ -46,6 +45,10 @@ type Options struct {
 type Network struct {
 	options  Options
 	lastGood lastGood
+	// changing is held shared by each ADD and DEL, and alone by a GC.
+	changing sync.RWMutex
+	// collected is the config that the last GC ran on, or nil if a GC is due.
+	collected atomic.Pointer[libcni.NetworkConfigList]
 }
 
 // New needs no config yet: that is read whenever it is needed.
@@ -61,11 +64,15 @@ func New(options Options) *Network {
 // Add pins the network namespace of the pause process and attaches it. It returns the pod's
 // addresses, the primary one first.
 func (n *Network) Add(ctx context.Context, id string, pausePid int, attachment *pb.Attachment) ([]string, error) {
+	list, err := storedList(attachment)
+	if err != nil {
+		return nil, err
+	}
 	if err := pin(id, pausePid); err != nil {
 		return nil, err
 	}
 	var ips []net.IP
-	err := n.invoke(ctx, "add", id, attachment, func(cni libcni.CNI, list *libcni.NetworkConfigList, pod *libcni.RuntimeConf) error {
+	err = n.invoke(ctx, "add", id, list, attachment, &pluginRunner{}, func(cni libcni.CNI, pod *libcni.RuntimeConf) error {
 		raw, err := cni.AddNetworkList(ctx, list, pod)
 		if err != nil {
 			return err
@@ -82,43 +89,22 @@ func (n *Network) Add(ctx context.Context, id string, pausePid int, attachment *
 	return ordered(ips), err
 }
 
-// Del frees what Add took, and unpins the namespace.
-func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment) error {
-	del := func(cni libcni.CNI, list *libcni.NetworkConfigList, pod *libcni.RuntimeConf) error {
-		return cni.DelNetworkList(ctx, list, pod)
-	}
-	err := n.invoke(ctx, "del", id, attachment, del)
-	if err != nil && ctx.Err() == nil {
-		// A config that fails ADD often fails DEL too. Once it is mended, the pod must be able to go.
-		if mended := n.successor(attachment.GetConfig()); mended != nil {
-			retry := &pb.Attachment{Config: mended, Args: attachment.GetArgs(), Capabilities: attachment.GetCapabilities()}
-			err = n.invoke(ctx, "del", id, retry, del)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	// cri-dockerd also ran the loopback plugin, whose work ends with the namespace.
-	_ = os.Remove(filepath.Join(n.options.CacheDir, "results", legacyLoopback+"-"+id+"-"+podInterface))
-	return unpin(id)
-}
-
-// successor returns the config in force, if that is a changed form of the same network.
-func (n *Network) successor(config []byte) []byte {
-	old, err := libcni.NetworkConfFromBytes(config)
-	if now := n.Status().list; err == nil && now != nil && now.Name == old.Name && !bytes.Equal(now.Bytes, config) {
-		return now.Bytes
-	}
-	return nil
-}
-
-func (n *Network) invoke(ctx context.Context, operation, id string, attachment *pb.Attachment,
-	run func(libcni.CNI, *libcni.NetworkConfigList, *libcni.RuntimeConf) error,
-) error {
+func storedList(attachment *pb.Attachment) (*libcni.NetworkConfigList, error) {
 	list, err := libcni.NetworkConfFromBytes(attachment.GetConfig())
 	if err != nil {
-		return fmt.Errorf("stored CNI config: %w", err)
+		return nil, fmt.Errorf("stored CNI config: %w", err)
 	}
+	return list, nil
+}
+
+func (n *Network) cni(plugins *pluginRunner) *libcni.CNIConfig {
+	return libcni.NewCNIConfigWithCacheDir(n.options.BinDirs, n.options.CacheDir, plugins)
+}
+
+// invoke runs an ADD or a DEL of a list, with the arguments that an attachment stores.
+func (n *Network) invoke(ctx context.Context, operation, id string, list *libcni.NetworkConfigList, attachment *pb.Attachment,
+	plugins *pluginRunner, run func(libcni.CNI, *libcni.RuntimeConf) error,
+) error {
 	var capabilities map[string]json.RawMessage
 	if err := json.Unmarshal(attachment.GetCapabilities(), &capabilities); err != nil {
 		return fmt.Errorf("stored CNI capabilities: %w", err)
@@ -133,13 +119,14 @@ func (n *Network) invoke(ctx context.Context, operation, id string, attachment *
 	pod.Args = append(pod.Args, [2]string{sandboxIDArg, id})
 
 	// After a reboot there is no namespace, which CNI spells as an empty path.
-	plugins := &pluginRunner{namespace: lockNamespace(ctx, id)}
-	if plugins.namespace != nil {
+	if plugins.namespace = lockNamespace(ctx, id); plugins.namespace != nil {
 		defer unlockNamespace(plugins.namespace)
 		pod.NetNS = NamespacePath(id)
 	}
+	n.changing.RLock()
+	defer n.changing.RUnlock()
 	start := time.Now()
-	err = run(libcni.NewCNIConfigWithCacheDir(n.options.BinDirs, n.options.CacheDir, plugins), list, pod)
+	err := run(n.cni(plugins), pod)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

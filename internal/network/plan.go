@@ -20,6 +20,7 @@ type capabilities struct {
 	Bandwidth   bandwidth         `json:"bandwidth,omitzero"`
 	IPRanges    [][]ipRange       `json:"ipRanges,omitempty"`
 	DNS         *dns              `json:"dns,omitempty"`
+	CgroupPath  string            `json:"cgroupPath,omitempty"`
 	Annotations map[string]string `json:"io.kubernetes.cri.pod-annotations,omitempty"`
 }
 
@@ -50,7 +51,7 @@ type dns struct {
 
 // Plan returns how a pod would be attached, with the config now in force.
 func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig, podCIDRs []string) (*pb.Attachment, error) {
-	asked := capabilities{Annotations: pod.GetAnnotations()}
+	asked := capabilities{Annotations: pod.GetAnnotations(), CgroupPath: pod.GetLinux().GetCgroupParent()}
 	var err error
 	if asked.Bandwidth.IngressRate, asked.Bandwidth.IngressBurst, err = limit(pod, "kubernetes.io/ingress-bandwidth"); err != nil {
 		return nil, err
@@ -93,7 +94,7 @@ func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig, podCIDRs []string) (*pb
 
 // quantitySuffixes are those of a Kubernetes quantity.
 var quantitySuffixes = map[string]float64{
-	"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15,
+	"n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15,
 	"Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40, "Pi": 1 << 50,
 }
 
@@ -108,7 +109,7 @@ func limit(pod *runtimeapi.PodSandboxConfig, annotation string) (rate, burst uin
 	if !ok {
 		return 0, 0, nil
 	}
-	digits := strings.TrimRight(text, "kKMGTPi")
+	digits := strings.TrimRight(text, "numkKMGTPi")
 	number, err := strconv.ParseFloat(digits, 64)
 	bits := number * quantitySuffixes[text[len(digits):]]
 	if inRange := bits >= minRate && bits <= maxRate; err != nil || !inRange {

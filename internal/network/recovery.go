@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/containernetworking/cni/libcni"
-
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -17,8 +15,7 @@ const legacyLoopback = "cni-loopback"
 // Cached rebuilds an attachment that we have no record of from libcni's cache, which has an entry
 // from the end of an ADD until its DEL. It returns nil when there is none.
 func (n *Network) Cached(id string) *pb.Attachment {
-	cni := libcni.NewCNIConfigWithCacheDir(n.options.BinDirs, n.options.CacheDir, nil)
-	entries, _ := cni.GetCachedAttachments(id) // An unreadable cache is as good as an empty one.
+	entries, _ := n.cni(&pluginRunner{}).GetCachedAttachments(id) // An unreadable cache is as good as an empty one.
 	for _, entry := range entries {
 		capabilities, err := json.Marshal(entry.CapabilityArgs)
 		if err != nil || entry.Network == legacyLoopback || entry.IfName != podInterface {

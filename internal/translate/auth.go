@@ -8,8 +8,6 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/registry"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -36,7 +34,7 @@ func RegistryAuth(auth *runtimeapi.AuthConfig) (registry.AuthConfig, error) {
 
 // AuthFromDockerConfig returns what a config.json, as `docker login` writes it, holds for an
 // image's registry, or nil.
-func AuthFromDockerConfig(file []byte, ref string) (*runtimeapi.AuthConfig, error) {
+func AuthFromDockerConfig(text []byte, ref string) (*runtimeapi.AuthConfig, error) {
 	named, err := reference.ParseNormalizedNamed(ref)
 	if err != nil {
 		return nil, err
@@ -44,7 +42,6 @@ func AuthFromDockerConfig(file []byte, ref string) (*runtimeapi.AuthConfig, erro
 	var config struct {
 		Auths map[string]registry.AuthConfig `json:"auths"`
 	}
-	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file)
 	if json.Unmarshal(text, &config) != nil {
 		return nil, errors.New("not a Docker config in JSON") // The cause could quote a secret.
 	}

@@ -3,11 +3,9 @@ package translate
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -17,6 +15,7 @@ import (
 const (
 	maxHostname = 64 // The kernel's limit.
 	maxPort     = 65535
+	lineBreaks  = "\r\n"
 
 	securityField   = "linux.security_context"
 	namespacesField = securityField + ".namespace_options"
@@ -33,10 +32,10 @@ func CheckSandbox(config *runtimeapi.PodSandboxConfig) error {
 		required("metadata.namespace", metadata.GetNamespace()),
 		required("metadata.uid", metadata.GetUid()),
 		checkEnums("", config.ProtoReflect()),
-		checkWords("hostname", config.GetHostname()),
+		checkLines("hostname", config.GetHostname()),
 		checkLogDirectory(config.GetLogDirectory()),
 		checkDNS(config.GetDnsConfig()),
-		checkPorts(config.GetPortMappings(), security.GetNamespaceOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE),
+		checkPorts(config.GetPortMappings()),
 		checkNamespaces(security.GetNamespaceOptions()),
 		checkIDs(security.GetRunAsUser(), security.GetRunAsGroup(), security.GetSupplementalGroups()),
 		checkProfiles(security),
@@ -77,7 +76,9 @@ func CheckContainer(config *runtimeapi.ContainerConfig, pod *runtimeapi.PodSandb
 		checkNamespaces(security.GetNamespaceOptions()),
 		checkIDs(security.GetRunAsUser(), security.GetRunAsGroup(), security.GetSupplementalGroups()),
 		checkProfiles(security),
-		checkCapabilities(security.GetCapabilities()),
+	}
+	if len(security.GetCapabilities().GetAddAmbientCapabilities()) > 0 {
+		errs = append(errs, unsupported(securityField+".capabilities.add_ambient_capabilities", "Docker has no ambient capabilities"))
 	}
 	if path := config.GetLogPath(); path != "" && (!isInside(path) || filepath.Clean(path) == ".") {
 		errs = append(errs, invalid("log_path", "%q is not a file inside log_directory", path))
@@ -141,11 +142,12 @@ func checkText(field string, texts ...string) error {
 	return nil
 }
 
-// checkWords refuses what would become another word or line in a file such as resolv.conf.
-func checkWords(field string, words ...string) error {
-	for _, word := range words {
-		if strings.ContainsFunc(word, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
-			return invalid(field, "%q holds a space or a control character", word)
+// checkLines refuses what would add a line to a file such as resolv.conf. A line break at the end,
+// which YAML easily leaves there, adds none.
+func checkLines(field string, texts ...string) error {
+	for _, text := range texts {
+		if strings.ContainsAny(strings.TrimRight(text, lineBreaks), lineBreaks+"\x00") {
+			return invalid(field, "%q holds a line break or a NUL byte", text)
 		}
 	}
 	return nil
@@ -173,33 +175,24 @@ func checkLogDirectory(dir string) error {
 	return checkAbsolute("log_directory", dir)
 }
 
+// checkDNS leaves the meaning to the pod's resolver: the kubelet passes on the node's lines unchecked.
 func checkDNS(dns *runtimeapi.DNSConfig) error {
-	for _, server := range dns.GetServers() {
-		if _, err := netip.ParseAddr(server); err != nil {
-			return invalid("dns_config.servers", "%q is not an IP address", server)
-		}
-	}
 	return errors.Join(
-		checkWords("dns_config.servers", dns.GetServers()...), // An IPv6 zone may hold anything.
-		checkWords("dns_config.searches", dns.GetSearches()...),
-		checkWords("dns_config.options", dns.GetOptions()...),
+		checkLines("dns_config.servers", dns.GetServers()...),
+		checkLines("dns_config.searches", dns.GetSearches()...),
+		checkLines("dns_config.options", dns.GetOptions()...),
 	)
 }
 
-func checkPorts(ports []*runtimeapi.PortMapping, hostNetwork bool) error {
+// checkPorts leaves host_ip to the CNI plugins. Kubernetes doesn't check it either.
+func checkPorts(ports []*runtimeapi.PortMapping) error {
 	for i, port := range ports {
 		field := fmt.Sprintf("port_mappings[%d]", i)
-		host, inside := port.GetHostPort(), port.GetContainerPort()
-		_, badAddress := netip.ParseAddr(port.GetHostIp())
-		switch {
+		switch host, inside := port.GetHostPort(), port.GetContainerPort(); {
 		case host < 0 || host > maxPort:
 			return invalid(field+".host_port", "%d is not a port", host)
 		case inside < 0 || inside > maxPort || inside == 0 && host != 0:
 			return invalid(field+".container_port", "%d is not a port", inside)
-		case port.GetHostIp() != "" && badAddress != nil:
-			return invalid(field+".host_ip", "%q is not an IP address", port.GetHostIp())
-		case hostNetwork && host != 0 && host != inside:
-			return invalid(field+".host_port", "must equal container_port on the host network")
 		}
 	}
 	return nil

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
 
 	"github.com/docker/docker/api/types/container"
@@ -16,18 +17,18 @@ const shimGroupAnnotation = "io.containerd.runc.v2.group"
 
 // ContainerInput is a checked request, with what was looked up for it.
 type ContainerInput struct {
-	Config       *runtimeapi.ContainerConfig
-	Pause        *Object
-	LogDirectory string
-	Image        *Image
-	User         *runtimeapi.LinuxContainerUser
-	TargetID     string            // The container whose PID namespace it joins, if any.
-	Volumes      map[string]*Image // The images that it mounts, by the references in Config.
-	PodFiles     map[string]string // Files such as /etc/resolv.conf, each to its path on the host.
-	Seccomp      []byte            // The file that SeccompProfile names.
-	LogOptions   map[string]string
-	CreatedAt    int64
-	Node         Node
+	Config        *runtimeapi.ContainerConfig
+	SandboxConfig *runtimeapi.PodSandboxConfig // As this request repeats it.
+	Pause         *Object
+	Image         *Image
+	User          *runtimeapi.LinuxContainerUser
+	TargetID      string            // The container whose PID namespace it joins, if any.
+	Volumes       map[string]*Image // The images that it mounts, by the references in Config.
+	PodFiles      map[string]string // Files such as /etc/resolv.conf, each to its path on the host.
+	Seccomp       []byte            // The file that SeccompProfile names.
+	LogOptions    map[string]string
+	CreatedAt     int64
+	Node          Node
 }
 
 // ContainerSpec describes one of a pod's containers.
@@ -48,21 +49,24 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 		Healthcheck: noHealthCheck(),
 	}
 	if dir := in.Config.GetWorkingDir(); dir != "" {
-		config.WorkingDir = filepath.Join("/", dir) // Kubernetes allows a relative one; Docker doesn't.
+		config.WorkingDir = inContainer(dir)
 	}
 	for _, env := range in.Config.GetEnvs() {
 		config.Env = append(config.Env, env.GetKey()+"="+string(env.GetValue()))
 	}
 
 	linux := in.Config.GetLinux()
-	host := newHostConfig(in.Pause.CgroupParent, in.Pause.Runtime)
+	host := newHostConfig(in.Pause.CgroupParent, in.Pause.Runtime, in.Node)
 	config.User, host.GroupAdd = dockerUser(in)
-	host.LogConfig = container.LogConfig{Type: "local", Config: in.LogOptions}
+	// The mode is named because the one in daemon.json may drop lines.
+	host.LogConfig = container.LogConfig{Type: "local", Config: map[string]string{"mode": "blocking"}}
+	maps.Copy(host.LogConfig.Config, in.LogOptions)
 	// A shim from before an upgrade may run its old runc on a spec that only the new one knows.
 	if build := in.Node.ShimBuild; build != "" && build == in.Pause.Sandbox.GetShimBuild() {
 		host.Annotations[shimGroupAnnotation] = in.Pause.ID
 	}
 	err = firstError([]error{
+		in.Node.check(),
 		joinNamespaces(host, linux.GetSecurityContext().GetNamespaceOptions(), in.Pause, in.TargetID),
 		setSecurity(host, in),
 		setResources(host, linux.GetResources(), in.Node),
@@ -70,6 +74,16 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 		setDevices(host, in.Config, in.Node),
 	})
 	return Spec{Name: ContainerName(in.Pause.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host}, err
+}
+
+// WithBufferedLog is for a Docker whose daemon.json sets max-buffer-size for the local log driver. That
+// can't be unset, and forbids the blocking mode. So the buffer is made as large as one of the log's files.
+func (s Spec) WithBufferedLog() Spec {
+	host := *s.Host
+	options := maps.Clone(host.LogConfig.Config)
+	options["mode"], options["max-buffer-size"] = "non-blocking", options["max-size"]
+	host.LogConfig.Config, s.Host = options, &host
+	return s
 }
 
 func containerRecord(in ContainerInput) *pb.Container {
@@ -88,8 +102,8 @@ func containerRecord(in ContainerInput) *pb.Container {
 		Resources:   in.Config.GetLinux().GetResources(),
 		User:        in.User,
 	}
-	if in.LogDirectory != "" && in.Config.GetLogPath() != "" {
-		record.LogPath = filepath.Join(in.LogDirectory, in.Config.GetLogPath())
+	if dir := cmp.Or(in.SandboxConfig.GetLogDirectory(), in.Pause.Sandbox.GetLogDirectory()); dir != "" && in.Config.GetLogPath() != "" {
+		record.LogPath = filepath.Join(dir, in.Config.GetLogPath())
 	}
 	return record
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/versions"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -131,4 +132,18 @@ func CheckImageRef(field, ref string) error {
 		return invalid(field, "%q: %v", ref, err)
 	}
 	return nil
+}
+
+// NewestVersion returns the highest of the tags that are versions in name's repository, such as
+// pause:3.10.1. It returns name if there is none.
+func NewestVersion(name string, tags []string) string {
+	repository := name[:strings.LastIndex(name, ":")+1]
+	newest := ""
+	for _, tag := range tags {
+		version, same := strings.CutPrefix(tag, repository)
+		if same && strings.Trim(version, "0123456789.") == "" && versions.GreaterThan(version, newest) {
+			newest, name = version, tag
+		}
+	}
+	return name
 }

@@ -21,6 +21,13 @@ var propagations = map[runtimeapi.MountPropagation]mount.Propagation{
 	runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL:     mount.PropagationRShared,
 }
 
+// shortID is as much of an image's id as Docker shows. Early Docker 29 puts a volume's source in a file's
+// name, where a whole id doesn't fit.
+const shortID = 12
+
+// inContainer makes a path absolute. Kubernetes allows relative ones, as for the termination log; Docker doesn't.
+func inContainer(path string) string { return filepath.Join("/", path) }
+
 func checkMounts(mounts []*runtimeapi.Mount) error {
 	for i, m := range mounts {
 		if err := checkMount(fmt.Sprintf("mounts[%d]", i), m); err != nil {
@@ -31,12 +38,12 @@ func checkMounts(mounts []*runtimeapi.Mount) error {
 }
 
 func checkMount(field string, m *runtimeapi.Mount) error {
-	if err := checkAbsolute(field+".container_path", m.GetContainerPath()); err != nil {
+	if err := cmp.Or(required(field+".container_path", m.GetContainerPath()), checkText(field+".container_path", m.GetContainerPath())); err != nil {
 		return err
 	}
 	private := m.GetPropagation() == runtimeapi.MountPropagation_PROPAGATION_PRIVATE
 	switch {
-	case filepath.Clean(m.GetContainerPath()) == "/":
+	case inContainer(m.GetContainerPath()) == "/":
 		return invalid(field+".container_path", "can't be the root")
 	case len(m.GetUidMappings()) > 0:
 		return unsupported(field+".uidMappings", "Docker has no id-mapped mounts")
@@ -64,7 +71,7 @@ func checkMount(field string, m *runtimeapi.Mount) error {
 
 func setMounts(host *container.HostConfig, in ContainerInput) error {
 	// Docker refuses two mounts on one path. The later would hide the earlier, so keep that one.
-	byTarget := map[string]mount.Mount{}
+	byTarget, uses := map[string]mount.Mount{}, map[string]int{}
 	for target, source := range in.PodFiles {
 		byTarget[target] = mount.Mount{
 			Type: mount.TypeBind, Source: source, Target: target,
@@ -72,12 +79,15 @@ func setMounts(host *container.HostConfig, in ContainerInput) error {
 		}
 	}
 	for i, m := range in.Config.GetMounts() {
-		made := mount.Mount{Target: filepath.Clean(m.GetContainerPath())}
+		made := mount.Mount{Target: inContainer(m.GetContainerPath())}
 		switch {
 		case m.GetImage() != nil && !in.Node.ImageMounts:
 			return unsupported(fmt.Sprintf("mounts[%d].image", i), "image volumes need Docker 28 or later")
 		case m.GetImage() != nil:
-			made.Type, made.Source, made.ReadOnly = mount.TypeImage, in.Volumes[m.GetImage().GetImage()].ID, true
+			// Docker 28 can't mount one source twice, so each use of an image spells its id at another length.
+			id := strings.TrimPrefix(in.Volumes[m.GetImage().GetImage()].ID, "sha256:")
+			made.Type, made.Source, made.ReadOnly = mount.TypeImage, id[:min(shortID+uses[id], len(id))], true
+			uses[id]++
 			if path := filepath.Clean(m.GetImageSubPath()); path != "." {
 				made.ImageOptions = &mount.ImageOptions{Subpath: path}
 			}
@@ -117,7 +127,7 @@ func checkDevices(config *runtimeapi.ContainerConfig) error {
 		field := fmt.Sprintf("devices[%d]", i)
 		errs = append(errs,
 			checkAbsolute(field+".host_path", device.GetHostPath()),
-			checkAbsolute(field+".container_path", device.GetContainerPath()))
+			checkText(field+".container_path", device.GetContainerPath()))
 		if strings.Trim(device.GetPermissions(), "rwm") != "" {
 			errs = append(errs, invalid(field+".permissions", "%q is not made of r, w and m", device.GetPermissions()))
 		}
@@ -132,7 +142,7 @@ func setDevices(host *container.HostConfig, config *runtimeapi.ContainerConfig, 
 	for _, device := range config.GetDevices() {
 		host.Devices = append(host.Devices, container.DeviceMapping{
 			PathOnHost:        device.GetHostPath(),
-			PathInContainer:   device.GetContainerPath(),
+			PathInContainer:   inContainer(cmp.Or(device.GetContainerPath(), device.GetHostPath())),
 			CgroupPermissions: cmp.Or(device.GetPermissions(), "rwm"),
 		})
 	}
@@ -141,11 +151,17 @@ func setDevices(host *container.HostConfig, config *runtimeapi.ContainerConfig, 
 	for _, device := range config.GetCDIDevices() {
 		names = append(names, device.GetName())
 	}
+	if len(names) > 0 && !node.CDI {
+		return unsupported("CDI_devices", "this Docker lacks CDI, or has it turned off")
+	}
+	// Device plugins may name them this older way too, for the runtimes that have CDI.
+	for key, list := range config.GetAnnotations() {
+		if node.CDI && strings.HasPrefix(key, "cdi.k8s.io/") {
+			names = append(names, strings.Split(list, ",")...)
+		}
+	}
 	if len(names) == 0 {
 		return nil
-	}
-	if !node.CDI {
-		return unsupported("CDI_devices", "this Docker lacks CDI, or has it turned off")
 	}
 	slices.Sort(names)
 	host.DeviceRequests = []container.DeviceRequest{{Driver: "cdi", DeviceIDs: slices.Compact(names)}}

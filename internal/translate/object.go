@@ -2,6 +2,7 @@ package translate
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,6 +45,7 @@ type Object struct {
 	MountLabel   string
 	UpperDir     string // The writable layer, where Docker tells.
 	JSONLogPath  string // An adopted container's log.
+	Confinement
 
 	maps *encodedMaps
 }
@@ -60,6 +62,14 @@ func (o *Object) NeverStarted() bool { return o.State == runtimeapi.ContainerSta
 // CreatedAt is in nanoseconds since the epoch.
 func (o *Object) CreatedAt() int64 {
 	return cmp.Or(o.Sandbox.GetCreatedAt(), o.Container.GetCreatedAt())
+}
+
+// WithLostExit returns a copy that ended at the given time with an exit code that nobody knows, and so failed.
+// The code and the reason are containerd's for that case.
+func (o Object) WithLostExit(finishedAt int64) *Object {
+	o.State, o.Pid, o.FinishedAt = runtimeapi.ContainerState_CONTAINER_EXITED, 0, max(finishedAt, o.StartedAt)
+	o.ExitCode, o.Reason, o.Message = 255, "Unknown", "The process has ended, but Docker missed its exit code"
+	return &o
 }
 
 // FromInspect returns nil for a container that is no part of a pod. Known is what was last seen
@@ -81,6 +91,11 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 		StopSignal:   signalFromDocker(config.StopSignal),
 		MountLabel:   details.MountLabel,
 		UpperDir:     details.GraphDriver.Data["UpperDir"],
+		Confinement: Confinement{
+			Privileged: host.Privileged, ReadonlyRoot: host.ReadonlyRootfs, HostIPC: host.IpcMode.IsHost(), HostPID: host.PidMode.IsHost(),
+			NoNewPrivileges: slices.Contains(host.SecurityOpt, noNewPrivileges(true)) || slices.Contains(host.SecurityOpt, "no-new-privileges"),
+			OOMScore:        host.OomScoreAdj, WorkingDir: config.WorkingDir,
+		},
 	}
 	if o.Adopted {
 		o.JSONLogPath = details.LogPath

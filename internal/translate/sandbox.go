@@ -3,6 +3,7 @@ package translate
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -19,7 +20,7 @@ const SandboxOOMScore = -998
 type SandboxInput struct {
 	Config       *runtimeapi.PodSandboxConfig
 	Handler      string
-	Runtime      string // Docker's name for Handler.
+	Runtime      string // Docker's name for Handler, or empty for its default.
 	PauseImage   string
 	CgroupParent string // As Docker takes it.
 	Seccomp      []byte // The file that SeccompProfile names.
@@ -49,6 +50,9 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 	if err != nil {
 		return Spec{}, err
 	}
+	if err := in.Node.check(); err != nil {
+		return Spec{}, err
+	}
 	options, err := confinement(security, in.Seccomp, in.Node)
 	if err != nil {
 		return Spec{}, err
@@ -63,30 +67,50 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 	}
 
 	// The pause needs no rights, whatever its pod's containers may have.
-	host := newHostConfig(in.CgroupParent, in.Runtime)
-	host.SecurityOpt = slices.Concat(options, []string{noNewPrivileges})
+	host := newHostConfig(in.CgroupParent, in.Runtime, in.Node)
+	host.SecurityOpt = slices.Concat(options, []string{noNewPrivileges(true)})
 	host.CapDrop = []string{allCapabilities}
 	host.ReadonlyRootfs = true
 	host.GroupAdd = decimals(security.GetSupplementalGroups())
 	host.CPUShares = minShares
 	host.OomScoreAdj = int(max(SandboxOOMScore, in.Node.MinOOMScore))
-	host.Sysctls = linux.GetSysctls()
+	host.Sysctls = maps.Clone(linux.GetSysctls())
+	for name := range NetworkSysctls(in.Config) {
+		delete(host.Sysctls, name)
+	}
 	host.LogConfig.Type = "none"
 	setSandboxNamespaces(config, host, sandbox.GetNamespaces())
 	return Spec{Name: SandboxName(sandbox.GetMetadata()), Config: config, Host: host}, nil
 }
 
-// ResolvConf renders a checked DNS config.
+// NetworkSysctls are those of a pod's sysctls that must wait for CNI, since they may name its
+// interfaces. On the host's network there are none: Docker gets them, and refuses.
+func NetworkSysctls(config *runtimeapi.PodSandboxConfig) map[string]string {
+	if config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() == nodeMode {
+		return nil
+	}
+	sysctls := maps.Clone(config.GetLinux().GetSysctls())
+	maps.DeleteFunc(sysctls, func(name, _ string) bool { return !strings.HasPrefix(name, "net.") })
+	return sysctls
+}
+
+// ResolvConf renders a checked DNS config, with its lines in containerd's order.
 func ResolvConf(dns *runtimeapi.DNSConfig) []byte {
 	var text []byte
+	line := func(keyword string, words ...string) {
+		if len(words) == 0 {
+			return
+		}
+		text = append(text, keyword...)
+		for _, word := range words {
+			text = append(text, " "+strings.TrimRight(word, lineBreaks)...)
+		}
+		text = append(text, '\n')
+	}
+	line("search", dns.GetSearches()...)
 	for _, server := range dns.GetServers() {
-		text = fmt.Appendln(text, "nameserver", server)
+		line("nameserver", server)
 	}
-	if searches := dns.GetSearches(); len(searches) > 0 {
-		text = fmt.Appendln(text, "search", strings.Join(searches, " "))
-	}
-	if options := dns.GetOptions(); len(options) > 0 {
-		text = fmt.Appendln(text, "options", strings.Join(options, " "))
-	}
+	line("options", dns.GetOptions()...)
 	return text
 }

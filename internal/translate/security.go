@@ -2,21 +2,20 @@ package translate
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/opencontainers/runc/libcontainer/capabilities"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 const (
 	allCapabilities = "ALL"
-	noNewPrivileges = "no-new-privileges"
 
 	defaultProfile    = runtimeapi.SecurityProfile_RuntimeDefault
 	unconfinedProfile = runtimeapi.SecurityProfile_Unconfined
@@ -81,24 +80,26 @@ func setSecurity(host *container.HostConfig, in ContainerInput) (err error) {
 	host.MaskedPaths, host.ReadonlyPaths = []string{}, []string{}
 
 	if security.GetPrivileged() {
-		if !in.Pause.Sandbox.GetPrivileged() {
+		// The request's own sandbox config counts too: a debug container may be the pod's first privileged one.
+		if !in.Pause.Sandbox.GetPrivileged() && !in.SandboxConfig.GetLinux().GetSecurityContext().GetPrivileged() {
 			return invalid(securityField+".privileged", "the sandbox is not privileged")
 		}
 		host.Privileged, host.CgroupnsMode = true, container.CgroupnsModeHost
 	} else {
 		host.MaskedPaths = append(host.MaskedPaths, security.GetMaskedPaths()...)
 		host.ReadonlyPaths = append(host.ReadonlyPaths, security.GetReadonlyPaths()...)
-		host.CapDrop = capabilityNames(security.GetCapabilities().GetDropCapabilities())
+		host.CapDrop = capabilityNames(security.GetCapabilities().GetDropCapabilities(), in.Node.Capabilities)
 		// Docker lets an add beat a drop; other CRI runtimes do the reverse.
-		host.CapAdd = slices.DeleteFunc(capabilityNames(security.GetCapabilities().GetAddCapabilities()),
+		host.CapAdd = slices.DeleteFunc(capabilityNames(security.GetCapabilities().GetAddCapabilities(), capabilities.KnownCapabilities()),
 			func(name string) bool { return slices.Contains(host.CapDrop, name) })
 		host.SecurityOpt, err = confinement(security, in.Seccomp, in.Node)
 	}
-	if security.GetNoNewPrivs() {
-		host.SecurityOpt = append(host.SecurityOpt, noNewPrivileges)
-	}
+	host.SecurityOpt = append(host.SecurityOpt, noNewPrivileges(security.GetNoNewPrivs()))
 	return err
 }
+
+// noNewPrivileges is sent when false too, or the default in daemon.json would decide.
+func noNewPrivileges(on bool) string { return "no-new-privileges=" + strconv.FormatBool(on) }
 
 // confinement returns Docker's security options for seccomp, AppArmor and SELinux.
 func confinement(security SecurityContext, seccompFile []byte, node Node) ([]string, error) {
@@ -128,11 +129,20 @@ func confinement(security SecurityContext, seccompFile []byte, node Node) ([]str
 		options = append(options, "apparmor="+AppArmorName(security))
 	}
 
-	labels := SELinuxLabels(security)
-	if len(labels) > 0 && node.SELinuxInKernel && !node.SELinuxInDocker {
-		return nil, unsupported(securityField+".selinux_options", "dockerd runs without --selinux-enabled")
+	// Like containerd without enable_selinux, a Docker without --selinux-enabled confines nothing by label.
+	if node.SELinux {
+		options = append(options, SELinuxLabels(security)...)
 	}
-	return append(options, labels...), nil
+	return options, nil
+}
+
+// VolumeLabel is the SELinux label for a container's volumes. Docker gives a privileged container a level
+// of its own, which would lock the pod's other containers out, so it is the pod's unless another was asked for.
+func VolumeLabel(security *runtimeapi.LinuxContainerSecurityContext, containerLabel, podLabel string) string {
+	if security.GetPrivileged() || len(SELinuxLabels(security)) == 0 {
+		return cmp.Or(podLabel, containerLabel)
+	}
+	return containerLabel
 }
 
 // AppArmorName is the Localhost profile asked for, if any, as the kernel names it.
@@ -153,15 +163,14 @@ func SELinuxLabels(security SecurityContext) []string {
 }
 
 // compactSeccomp checks a profile now, which Docker would do only at the start.
-func compactSeccomp(path string, file []byte) (string, error) {
+func compactSeccomp(path string, text []byte) (string, error) {
 	var (
 		compact bytes.Buffer
 		parsed  struct {
 			DefaultAction string `json:"defaultAction"`
 		}
 	)
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file)
-	if err = firstError([]error{err, json.Unmarshal(text, &parsed), json.Compact(&compact, text)}); err != nil {
+	if err := cmp.Or(json.Unmarshal(text, &parsed), json.Compact(&compact, text)); err != nil {
 		return "", invalid(securityField+".seccomp", "%s: %v", path, err)
 	}
 	// Docker takes such a profile to mean no seccomp at all.
@@ -171,26 +180,16 @@ func compactSeccomp(path string, file []byte) (string, error) {
 	return compact.String(), nil
 }
 
-func checkCapabilities(asked *runtimeapi.Capability) error {
-	const field = securityField + ".capabilities"
-	if len(asked.GetAddAmbientCapabilities()) > 0 {
-		return unsupported(field+".add_ambient_capabilities", "Docker has no ambient capabilities")
-	}
-	for _, name := range capabilityNames(slices.Concat(asked.GetAddCapabilities(), asked.GetDropCapabilities())) {
-		if name != allCapabilities && !slices.Contains(capabilities.KnownCapabilities(), name) {
-			return invalid(field, "unknown capability %q", name)
-		}
-	}
-	return nil
-}
-
-func capabilityNames(asked []string) []string {
+// capabilityNames spells names as Docker does. It leaves out those that are not known, as runc would:
+// Docker refuses them, and they could neither give nor take anything.
+func capabilityNames(asked, known []string) []string {
 	var names []string
 	for _, name := range asked {
-		if name = strings.TrimPrefix(strings.ToUpper(name), "CAP_"); name != allCapabilities {
-			name = "CAP_" + name
+		if name = strings.TrimPrefix(strings.ToUpper(name), "CAP_"); name == allCapabilities {
+			names = append(names, name)
+		} else if slices.Contains(known, "CAP_"+name) {
+			names = append(names, "CAP_"+name)
 		}
-		names = append(names, name)
 	}
 	return names
 }

@@ -1,8 +1,9 @@
 // Package translate turns CRI requests into Docker's terms, and Docker's answers back into CRI's.
 //
 // It is pure: no I/O and no clock. What it needs to know of the node comes in as arguments.
-// Each field of a request either takes effect or fails with an error that names it: Check
-// functions refuse what is wrong anywhere, and Spec functions what this node can't do.
+// What a kubelet can send and containerd runs is run with the same result. The rest fails with an
+// error that names the field: Check functions refuse what is wrong anywhere, and Spec functions
+// what this node can't do.
 package translate
 
 import (
@@ -24,8 +25,9 @@ type Node struct {
 	Seccomp             bool
 	SeccompOffByDefault bool
 	AppArmor            bool
-	SELinuxInKernel     bool
-	SELinuxInDocker     bool
+	SELinux             bool // Docker labels containers.
+	UsernsRemap         bool
+	CgroupV2            bool
 	SwapLimit           bool
 	CDI                 bool
 	ImageMounts         bool
@@ -33,8 +35,18 @@ type Node struct {
 	RecursiveReadOnly   bool
 	OOMPolicy           bool // An annotation can set this property of a container's systemd scope.
 	MinOOMScore         int64
+	Capabilities        []string // Those that Docker can give a container.
 	// ShimBuild changes when Docker or containerd is upgraded. It is empty where containers can't share a shim.
 	ShimBuild string
+}
+
+// check refuses a Docker that cannot confine any pod. With userns-remap it gives a container that
+// opts out, as all of ours must, a writable cgroup tree and an image with shifted owners.
+func (n Node) check() error {
+	if n.UsernsRemap {
+		return unsupported("userns-remap in Docker's daemon.json", "pods could lift their own limits; remove that setting")
+	}
+	return nil
 }
 
 // invalid is the error for a field that no node would accept.
@@ -49,8 +61,13 @@ func unsupported(field, cause string) error {
 }
 
 // newHostConfig overrides the daemon-wide defaults that would change what a pod asked for.
-func newHostConfig(cgroupParent, runtime string) *container.HostConfig {
+func newHostConfig(cgroupParent, runtime string, node Node) *container.HostConfig {
+	cgroupNamespace := container.CgroupnsModeHost
+	if node.CgroupV2 {
+		cgroupNamespace = container.CgroupnsModePrivate
+	}
 	return &container.HostConfig{
+		CgroupnsMode:    cgroupNamespace,
 		ContainerIDFile: ownerMark,
 		Annotations:     map[string]string{},
 		Runtime:         runtime,

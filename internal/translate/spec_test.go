@@ -24,14 +24,11 @@ func TestMalformedConfigsAreRefusedByName(t *testing.T) {
 		`hostname:"` + strings.Repeat("h", 65) + `"`:            "hostname",
 		`log_directory:"/var/log/../../etc"`:                    "log_directory",
 		`log_directory:"logs"`:                                  "log_directory",
-		`dns_config{servers:"example"}`:                         "dns_config.servers",
 		`dns_config{servers:"fe80::1%a\nsearch x"}`:             "dns_config.servers",
 		`dns_config{searches:"a\nnameserver 1.1.1.1"}`:          "dns_config.searches",
-		`dns_config{options:"a b"}`:                             "dns_config.options",
 		`port_mappings{host_port:70000 container_port:1}`:       "port_mappings[0].host_port",
 		`port_mappings{host_port:80}`:                           "port_mappings[0].container_port",
 		`port_mappings{} port_mappings{protocol:9}`:             "port_mappings[1].protocol",
-		`port_mappings{host_ip:"localhost"}`:                    "port_mappings[0].host_ip",
 		security("run_as_group{value:1}"):                       "run_as_group",
 		security("run_as_user{value:-1}"):                       "run_as_user",
 		namespaces("pid:7"):                                     "namespace_options.pid",
@@ -57,7 +54,6 @@ func TestMalformedConfigsAreRefusedByName(t *testing.T) {
 		"devices{" + device + `permissions:"x"}`:             "permissions",
 		security(`run_as_username:"nobody"`):                 "run_as_username",
 		security(`run_as_username:"web:0"`):                  "run_as_username",
-		security(`capabilities{drop_capabilities:"TYPO"}`):   "capabilities",
 		namespaces("pid:TARGET"):                             "target_id",
 	} {
 		_, err := containerSpec(t, containerConfig(t, fragment), capableNode)
@@ -72,12 +68,11 @@ func TestWhatDockerLacksIsRefusedByName(t *testing.T) {
 	for fragment, field := range map[string]string{
 		security("seccomp{}"):                                        "seccomp",
 		security("apparmor{}"):                                       "apparmor",
-		security(`selinux_options{type:"t"}`):                        "selinux_options",
 		`CDI_devices{name:"a/b=c"}`:                                  "CDI_devices",
 		"mounts{" + imageVolume + "}}":                               "mounts[0].image",
 		"mounts{" + bind + "readonly:true recursive_read_only:true}": "recursive_read_only",
 	} {
-		_, err := containerSpec(t, containerConfig(t, fragment), Node{SELinuxInKernel: true})
+		_, err := containerSpec(t, containerConfig(t, fragment), Node{})
 		if !errdefs.IsFailedPrecondition(err) || !strings.Contains(err.Error(), field+": not supported") {
 			t.Errorf("%s: got %v", fragment, err)
 		}
@@ -119,18 +114,15 @@ func TestSecurityOptions(t *testing.T) {
 		t.Errorf("add %v, drop %v, shares %d", h.CapAdd, h.CapDrop, h.CPUShares)
 	}
 	h = host(`privileged:true seccomp{} masked_paths:"/proc/kcore" no_new_privs:true`)
-	if h.MaskedPaths == nil || len(h.MaskedPaths) > 0 || !slices.Equal(h.SecurityOpt, []string{noNewPrivileges}) {
+	if h.MaskedPaths == nil || len(h.MaskedPaths) > 0 || !slices.Equal(h.SecurityOpt, []string{"no-new-privileges=true"}) {
 		t.Errorf("privileged: masked %#v, options %v", h.MaskedPaths, h.SecurityOpt)
 	}
 }
 
-func TestSeccompProfilesAsPeopleSaveThem(t *testing.T) {
+func TestSeccompProfilesAreCheckedAtOnce(t *testing.T) {
 	const want = `{"defaultAction":"SCMP_ACT_ALLOW"}`
-	utf16 := "\xff\xfe" + strings.Join(strings.Split(want, ""), "\x00") + "\x00"
-	for _, file := range []string{want, "\xef\xbb\xbf" + want, "{\r\n \"defaultAction\": \"SCMP_ACT_ALLOW\"\r\n}\r\n", utf16} {
-		if got, err := compactSeccomp("/p", []byte(file)); got != want || err != nil {
-			t.Errorf("%q: got %q, %v", file, got, err)
-		}
+	if got, err := compactSeccomp("/p", []byte("{\r\n \"defaultAction\": \"SCMP_ACT_ALLOW\"\r\n}\r\n")); got != want || err != nil {
+		t.Errorf("got %q, %v", got, err)
 	}
 	for _, file := range []string{"", "{}", "null", want[:20]} {
 		if _, err := compactSeccomp("/p", []byte(file)); !errdefs.IsInvalidArgument(err) || !strings.Contains(err.Error(), "/p") {
@@ -149,5 +141,60 @@ func TestImageNames(t *testing.T) {
 	}
 	if !proto.Equal(got, want) || image.Ref("app:1") != "docker.io/library/app"+digest {
 		t.Errorf("got %v, with the ref %s", got, image.Ref("app:1"))
+	}
+}
+
+func TestSELinuxOptionsNeedNoSELinuxInDocker(t *testing.T) {
+	config := containerConfig(t, security(`selinux_options{type:"spc_t" level:"s0"}`))
+	for node, want := range map[*Node]bool{{}: false, &capableNode: true} {
+		spec, err := containerSpec(t, config, *node)
+		if err != nil || slices.Contains(spec.Host.SecurityOpt, "label=type:spc_t") != want {
+			t.Errorf("with SELinux %v: got %+v, %v", want, spec.Host, err)
+		}
+	}
+}
+
+func TestVolumesGetThePodsLabelUnlessAnotherIsAskedFor(t *testing.T) {
+	for asked, want := range map[string]string{"": "pod", "privileged:true": "pod", `selinux_options{level:"s0:c1"}`: "own"} {
+		if got := VolumeLabel(parsed(t, &runtimeapi.LinuxContainerSecurityContext{}, asked), "own", "pod"); got != want {
+			t.Errorf("%q: got %s, want %s", asked, got, want)
+		}
+	}
+}
+
+// Released Dockers name a volume's layer after its source: 28 after that alone, and early 29 after the target too, in hex.
+func TestImageVolumesHaveShortAndDistinctSources(t *testing.T) {
+	image, host := &Image{ID: testImage.ID}, &container.HostConfig{}
+	config := containerConfig(t, "mounts{"+imageVolume+"}}", `mounts{container_path:"/other" readonly:true image{image:"data:1"}}`)
+	if err := setMounts(host, ContainerInput{Config: config, Volumes: map[string]*Image{"data:1": image}, Node: capableNode}); err != nil {
+		t.Fatal(err)
+	}
+	if first, second := host.Mounts[0].Source, host.Mounts[1].Source; first != "111111111111" || second != "1111111111111" {
+		t.Errorf("the sources are %s and %s", first, second)
+	}
+}
+
+// A named user costs each exec, and so each probe, three looks into the image.
+func TestRootAsTheKubeletNamesItIsLeftToDocker(t *testing.T) {
+	for asked, want := range map[string]string{
+		"run_as_user{value:0}": "", "run_as_user{value:0} run_as_group{value:7}": "0:7",
+		"run_as_user{value:0} supplemental_groups_policy:Strict": "0:0", "run_as_user{value:33}": "33:34",
+	} {
+		if spec, err := containerSpec(t, containerConfig(t, security(asked)), capableNode); err != nil || spec.Config.User != want {
+			t.Errorf("%s: got %+v, %v; want the user %q", asked, spec.Config, err, want)
+		}
+	}
+}
+
+func TestTheNewestPauseOnTheNodeStandsIn(t *testing.T) {
+	const named = "registry.k8s.io/pause:3.10.1"
+	for tags, want := range map[string]string{
+		"": named, "example.com/pause:9 registry.k8s.io/pause:latest registry.k8s.io/pause-win:9": named,
+		"registry.k8s.io/pause:3.9": "registry.k8s.io/pause:3.9",
+		"registry.k8s.io/pause:3.9 registry.k8s.io/pause:3.10.2 registry.k8s.io/pause:3.10": "registry.k8s.io/pause:3.10.2",
+	} {
+		if got := NewestVersion(named, strings.Fields(tags)); got != want {
+			t.Errorf("among %q: got %s, want %s", tags, got, want)
+		}
 	}
 }

@@ -55,7 +55,7 @@ func ContainerEntry(o *Object) *runtimeapi.Container {
 		PodSandboxId: c.GetSandboxId(),
 		Metadata:     c.GetMetadata(),
 		Image:        c.GetImage(),
-		ImageRef:     c.GetImageRef(),
+		ImageRef:     c.GetImageId(), // Kubelets before 1.30 match it with image ids, to tell which are in use.
 		ImageId:      c.GetImageId(),
 		State:        o.State,
 		CreatedAt:    c.GetCreatedAt(),

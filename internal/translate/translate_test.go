@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/docker/docker/api/types/container"
+	"github.com/opencontainers/runc/libcontainer/capabilities"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -13,7 +14,7 @@ import (
 
 var (
 	capableNode = Node{
-		Seccomp: true, AppArmor: true, SELinuxInKernel: true, SELinuxInDocker: true, SwapLimit: true, CDI: true,
+		Seccomp: true, AppArmor: true, SELinux: true, Capabilities: capabilities.KnownCapabilities(), SwapLimit: true, CDI: true,
 		ImageMounts: true, ReadOnlyModes: true, RecursiveReadOnly: true, OOMPolicy: true, MinOOMScore: -1000,
 	}
 	testAccounts = Accounts{
@@ -70,7 +71,7 @@ func containerSpec(t testing.TB, config *runtimeapi.ContainerConfig, node Node) 
 	}
 	security := config.GetLinux().GetSecurityContext()
 	in := ContainerInput{
-		Config: config, Pause: FromInspect(inspected(t, pod), nil), LogDirectory: "/logs", Image: testImage, Volumes: map[string]*Image{},
+		Config: config, Pause: FromInspect(inspected(t, pod), nil), SandboxConfig: podConfig(t, `log_directory:"/logs"`), Image: testImage, Volumes: map[string]*Image{},
 		TargetID: security.GetNamespaceOptions().GetTargetId(), Seccomp: testProfile, CreatedAt: 2, Node: node,
 	}
 	for _, m := range config.GetMounts() {

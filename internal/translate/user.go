@@ -89,8 +89,9 @@ func ResolveUser(security *runtimeapi.LinuxContainerSecurityContext, image *Imag
 // dockerUser returns the user and groups that make Docker run a container as in.User.
 func dockerUser(in ContainerInput) (user string, groups []string) {
 	security := in.Config.GetLinux().GetSecurityContext()
-	// Where nobody names a user, Docker's choice is ours. Naming it would cost each exec a look-up.
-	if in.Image.User == "" && security.GetRunAsUser() == nil && security.GetRunAsUsername() == "" &&
+	// Naming a user costs each exec a look-up, so root is left to Docker where it is the default anyway.
+	// The kubelet sends uid 0 for an image without a USER.
+	if in.Image.User == "" && in.User.GetUid() == 0 && security.GetRunAsUsername() == "" && security.GetRunAsGroup() == nil &&
 		security.GetSupplementalGroupsPolicy() == runtimeapi.SupplementalGroupsPolicy_Merge {
 		return "", decimals(append([]int64{in.User.GetGid()}, security.GetSupplementalGroups()...))
 	}

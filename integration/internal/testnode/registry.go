@@ -20,7 +20,7 @@ const (
 	Busybox = "registry.k8s.io/e2e-test-images/busybox:1.29-2"
 	// Nginx serves "hello" on port 80.
 	Nginx = "registry.k8s.io/e2e-test-images/nginx:1.14-2"
-	Pause = "registry.k8s.io/pause:3.10"
+	Pause = "registry.k8s.io/pause:3.10.1"
 )
 
 // StartRegistry serves the node's own copy of the images on its loopback, under the names of the public

@@ -1,4 +1,4 @@
-package shim
+package state
 
 import (
 	"context"
@@ -10,24 +10,24 @@ import (
 
 func TestLocksExcludeHonourContextsAndLeaveNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var l locks
-		try := func(key string, mode lockMode, want error) func() {
+		var l Locks
+		try := func(key string, mode LockMode, want error) func() {
 			t.Helper()
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
-			release, err := l.acquire(ctx, key, mode)
+			release, err := l.Acquire(ctx, key, mode)
 			if !errors.Is(err, want) {
 				t.Fatalf("%s in mode %d: got %v, want %v", key, mode, err, want)
 			}
 			return release
 		}
-		first, second := try("pod", shared, nil), try("pod", shared, nil)
-		try("pod", exclusive, context.DeadlineExceeded)
-		try("other", exclusive, nil)()
+		first, second := try("pod", Shared, nil), try("pod", Shared, nil)
+		try("pod", Exclusive, context.DeadlineExceeded)
+		try("other", Exclusive, nil)()
 		first()
 		second()
-		sole := try("pod", exclusive, nil)
-		try("pod", shared, context.DeadlineExceeded)
+		sole := try("pod", Exclusive, nil)
+		try("pod", Shared, context.DeadlineExceeded)
 		sole()
 		if len(l.byKey) > 0 {
 			t.Errorf("left behind: %v", l.byKey)

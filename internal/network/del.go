@@ -1,0 +1,52 @@
+package network
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"path/filepath"
+
+	"github.com/containernetworking/cni/libcni"
+	"k8s.io/klog/v2"
+
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// Del frees what Add took, and unpins the namespace.
+//
+// While the pod's network is the node's, a failed DEL is an error, and the kubelet will retry. Once
+// that network is replaced or uninstalled no retry can help, so the failure is only logged.
+func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment) error {
+	stored, err := storedList(attachment)
+	if err != nil {
+		return err
+	}
+	del := func(list *libcni.NetworkConfigList, plugins *pluginRunner) error {
+		return n.invoke(ctx, "del", id, list, attachment, plugins, func(cni libcni.CNI, pod *libcni.RuntimeConf) error {
+			return cni.DelNetworkList(ctx, list, pod)
+		})
+	}
+	switch now := n.Status().list; {
+	case now != nil && now.Name != stored.Name || n.findPlugins(stored) != nil:
+		old := &pluginRunner{forgiving: true}
+		if err = del(stored, old); old.forgiven != nil {
+			klog.ErrorS(old.forgiven, "CNI DEL failed on a network that is no longer installed; stopping the pod anyway", "id", id, "network", stored.Name)
+			n.collected.Store(nil)
+			if now != nil {
+				err = del(now, &pluginRunner{forgiving: true}) // It may share host ports or an IPAM with the old one.
+			}
+		}
+	default:
+		// A config that fails ADD often fails DEL too. Once it is mended, the pod must be able to go.
+		if err = del(stored, &pluginRunner{}); err != nil && ctx.Err() == nil && now != nil && !bytes.Equal(now.Bytes, stored.Bytes) {
+			klog.ErrorS(err, "CNI DEL failed with the config that added the pod; trying today's", "id", id)
+			err = del(now, &pluginRunner{})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	// cri-dockerd also ran the loopback plugin, whose work ends with the namespace.
+	_ = os.Remove(filepath.Join(n.options.CacheDir, "results", legacyLoopback+"-"+id+"-"+podInterface))
+	return unpin(id)
+}

@@ -1,0 +1,42 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+)
+
+// SetSysctls writes net.* sysctls in a pod's namespace. Call it after Add: only then does eth0 exist.
+func SetSysctls(id string, sysctls map[string]string) error {
+	if len(sysctls) == 0 {
+		return nil
+	}
+	return InNamespace(NamespacePath(id), func() error {
+		for _, name := range slices.Sorted(maps.Keys(sysctls)) {
+			if err := setSysctl(name, sysctls[name]); err != nil {
+				return fmt.Errorf("linux.sysctls[%s]: %w: %w", name, err, errdefs.ErrInvalidArgument)
+			}
+		}
+		return nil
+	})
+}
+
+func setSysctl(name, value string) error {
+	// A slash in a name stands for a dot in a file's name, as in the interface eth0.100.
+	path := strings.NewReplacer(".", "/", "/", ".").Replace(name)
+	if !strings.HasPrefix(path, "net/") || path != filepath.Clean(path) {
+		return errors.New("not a sysctl of the network namespace")
+	}
+	file, err := os.OpenFile("/proc/sys/"+path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
+}
