@@ -34,7 +34,7 @@ func (s *service) RunningContainer(id string) (stream.Target, error) {
 	if err != nil {
 		return stream.Target{}, err
 	}
-	return stream.Target{ID: c.ID, Cgroup: s.cgroupOf(c), Pid: c.Pid, TTY: c.TTY, Stdin: c.Stdin}, nil
+	return stream.Target{ID: c.ID, Cgroup: s.cgroupOf(c), Pid: c.Pid, TTY: c.TTY, Stdin: c.Stdin, CDI: c.CDI}, nil
 }
 
 // SandboxNetNS implements stream.Locator.

@@ -50,6 +50,7 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 		}
 	}
 	cmd.Stdout = true // wanted or not, its end is how we learn of the exit
+	cmd.Env = deviceEnv(target)
 	id, err := s.engine.CreateExec(ctx, target.ID, cmd)
 	if err != nil {
 		return err
@@ -105,7 +106,7 @@ func (s *Server) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*
 	}
 
 	marker := markerName + "=" + rand.Text()
-	cmd := docker.Command{Args: r.Cmd, Env: []string{marker}, Stdio: docker.Stdio{Stdout: true, Stderr: true}}
+	cmd := docker.Command{Args: r.Cmd, Env: append(deviceEnv(target), marker), Stdio: docker.Stdio{Stdout: true, Stderr: true}}
 	id, err := s.engine.CreateExec(ctx, target.ID, cmd)
 	if err != nil {
 		return nil, err

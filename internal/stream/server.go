@@ -42,6 +42,7 @@ type Target struct {
 	ID, Cgroup string
 	Pid        int
 	TTY, Stdin bool
+	CDI        bool // it has CDI devices, which may have added to its environment
 }
 
 // Locator resolves the ids in requests.

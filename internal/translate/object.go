@@ -41,6 +41,7 @@ type Object struct {
 	Hostname     string
 	HostUTS      bool
 	TTY, Stdin   bool
+	CDI          bool // It has CDI devices.
 	StopSignal   runtimeapi.Signal
 	MountLabel   string
 	UpperDir     string // The writable layer, where Docker tells.
@@ -88,6 +89,7 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 		Hostname:     config.Hostname,
 		TTY:          config.Tty,
 		Stdin:        config.OpenStdin,
+		CDI:          len(host.DeviceRequests) > 0,
 		StopSignal:   signalFromDocker(config.StopSignal),
 		MountLabel:   details.MountLabel,
 		UpperDir:     details.GraphDriver.Data["UpperDir"],
