@@ -9,7 +9,8 @@
 //     may lag: resuming converts again from there, and leaves out what the CRI
 //     file already holds.
 //   - The cursor is saved before the first byte is read from a new Docker file
-//     or written to a new CRI file.
+//     or written to a new CRI file. If the state folder cannot take it, it is
+//     saved on the CRI file: see mark.go.
 //
 // Docker never waits for us. If it deletes a file that we have not read to its
 // end, the gap is logged and counted.

@@ -17,6 +17,20 @@ const (
 	maxFrame   = 64 << 10
 )
 
+// A full disk tears a frame anywhere, and Docker later appends the next one. So
+// frames are found by their opening: the length, the stream's field, and the tag
+// of the time. A container cannot print an opening, because the stream's tag is
+// a newline, and Docker splits the output at newlines.
+const (
+	stdoutOpening = "\n\x06stdout\x10"
+	stderrOpening = "\n\x06stderr\x10"
+	openingSize   = lengthSize + len(stdoutOpening)
+
+	// A frame that lacks only its last few bytes looks whole if the next happens
+	// to start with the same ones. This many of them can then belong to both.
+	maxBorrowed = lengthSize + 1
+)
+
 // The fields of LogEntry, and of the PartialLogEntryMetadata inside it.
 const (
 	fieldSource   = 1
@@ -50,27 +64,41 @@ type converter struct {
 	stamp  []byte // the current second is kept
 }
 
-// convert appends a record for each frame in data, and returns the bytes used.
-// It skips damage byte by byte until a frame fits again. An incomplete last
-// frame is left for later, unless final says that the rest will never come.
-func (c *converter) convert(data []byte, final bool) (used int) {
+// convert appends a record for each frame from data[from] on, and returns where
+// it stopped. The bytes before from must be the file's last maxBorrowed, if it
+// has that many. An incomplete last frame is left for later, unless final says
+// that the rest will never come.
+func (c *converter) convert(data []byte, from int, final bool) (used int) {
+	used = from
 	damaged := false
-	for used < len(data) {
-		e, size, err := parseFrame(data[used:])
-		switch {
-		case err == nil:
-			c.add(e)
-			used += size
-			damaged = false
-		case errors.Is(err, errIncomplete) && !final:
-			return used
-		default:
+	skipTo := func(offset int) {
+		if offset > used {
 			if !damaged {
 				c.unreadable++
 			}
-			used++
-			damaged = true
+			used, damaged = offset, true
 		}
+	}
+	for {
+		start := findFrame(data, max(0, used-maxBorrowed))
+		if start < 0 {
+			skipTo(len(data) - (openingSize - 1)) // the rest may begin a frame
+			break
+		}
+		skipTo(start)
+		e, size, err := parseFrame(data[start:])
+		if errors.Is(err, errIncomplete) {
+			break
+		}
+		if err != nil {
+			skipTo(start + openingSize)
+			continue
+		}
+		c.add(e)
+		used, damaged = start+size, false
+	}
+	if final {
+		skipTo(len(data))
 	}
 	return used
 }
@@ -100,16 +128,28 @@ func (c *converter) add(e entry) {
 	c.records = append(c.records, '\n')
 }
 
-// parseFrame reads the frame at the start of data. The entry points into data.
+// findFrame returns the offset of the first whole opening at or after from, or -1.
+func findFrame(data []byte, from int) int {
+	for ; from+openingSize <= len(data); from++ {
+		skipped := bytes.IndexByte(data[from+lengthSize:], '\n')
+		if from += skipped; skipped < 0 || from+openingSize > len(data) {
+			break
+		}
+		fields := string(data[from+lengthSize : from+openingSize])
+		if (fields == stdoutOpening || fields == stderrOpening) && binary.BigEndian.Uint32(data[from:]) <= maxFrame {
+			return from
+		}
+	}
+	return -1
+}
+
+// parseFrame reads the frame whose opening data starts with. The entry points into data.
 func parseFrame(data []byte) (e entry, size int, err error) {
-	if len(data) < lengthSize {
-		return e, 0, errIncomplete
-	}
 	length := binary.BigEndian.Uint32(data)
-	if length > maxFrame {
-		return e, 0, errUnreadable
-	}
 	size = int(length) + 2*lengthSize
+	if size < openingSize+lengthSize || findFrame(data[:min(size, len(data))], openingSize) >= 0 {
+		return e, 0, errUnreadable // torn: Docker has gone on to another frame
+	}
 	if len(data) < size {
 		return e, 0, errIncomplete
 	}

@@ -53,21 +53,28 @@ func findOutput(path string, inode uint64, create bool) (*output, error) {
 	if inode == 0 || exists && inodeOf(atPath) == inode {
 		return openOutput(path, create)
 	}
-	dir, name := filepath.Split(path)
-	entries, _ := os.ReadDir(dir) // openOutput reports what is wrong with the folder
-	for _, e := range entries {
-		// A compressed file may have inherited the inode of the one it replaced.
-		if !strings.HasPrefix(e.Name(), name+".") || slices.Contains([]string{".gz", ".tmp"}, filepath.Ext(e.Name())) {
-			continue
-		}
-		if info, err := e.Info(); err == nil && inodeOf(info) == inode {
-			if o, err := openOutput(dir+e.Name(), false); err == nil {
+	for _, rotated := range rotatedFiles(path) {
+		if info, err := os.Lstat(rotated); err == nil && inodeOf(info) == inode {
+			if o, err := openOutput(rotated, false); err == nil {
 				o.replaced = exists
 				return o, nil
 			}
 		}
 	}
 	return openOutput(path, create)
+}
+
+// rotatedFiles lists the files that the kubelet has renamed from path. It leaves
+// out compressed ones, which may have inherited the inode of an earlier log.
+func rotatedFiles(path string) (paths []string) {
+	dir, name := filepath.Split(path)
+	entries, _ := os.ReadDir(dir) // openOutput reports what is wrong with the folder
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), name+".") && !slices.Contains([]string{".gz", ".tmp"}, filepath.Ext(e.Name())) {
+			paths = append(paths, dir+e.Name())
+		}
+	}
+	return paths
 }
 
 func inodeOf(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }

@@ -62,14 +62,15 @@ func (t *tail) copyFrames(exited bool) (more bool, err error) {
 	defer bufferPool.Put(b)
 
 	rotated := !isNewest(t.source, t.SourceDir) // before reading: only then is its end final
-	n, err := t.source.ReadAt(b.frames[:], t.cursor.source.offset)
+	behind := min(t.cursor.source.offset, maxBorrowed)
+	n, err := t.source.ReadAt(b.frames[:], t.cursor.source.offset-behind)
 	atEnd := errors.Is(err, io.EOF)
 	if err != nil && !atEnd {
 		return false, err
 	}
 
 	c := converter{records: b.records[:0], skipUntil: t.cursor.skipUntil}
-	used := c.convert(b.frames[:n], atEnd && (rotated || exited))
+	used := c.convert(b.frames[:n], int(behind), atEnd && (rotated || exited))
 	b.records = c.records
 
 	written, err := t.output.put(c.records, t.cursor.size)
@@ -86,7 +87,7 @@ func (t *tail) copyFrames(exited bool) (more bool, err error) {
 		klog.ErrorS(nil, "Skipped unreadable frames in Docker's log", "container", t.ID, "dir", t.SourceDir, "after", t.cursor.source.offset)
 	}
 
-	t.cursor.source.offset += int64(used)
+	t.cursor.source.offset += int64(used) - behind
 	t.cursor.size += int64(len(c.records))
 	t.cursor.skipUntil = c.skipUntil
 	if t.cursor.size-t.saved.size >= checkpointBytes {
@@ -206,7 +207,7 @@ func (t *tail) switchOutput() error {
 	}
 	before := t.cursor
 	t.cursor.inode, t.cursor.size = next.inode, next.size
-	if err := t.save(); err != nil {
+	if err := t.save(next); err != nil {
 		t.cursor = before
 		next.close()
 		if next.size == 0 && next.inode != before.inode {

@@ -13,10 +13,11 @@ import (
 // rig drives a tail by hand, so that a test chooses the order of all events.
 type rig struct {
 	*tail
-	t         *testing.T
-	docker    *driver
-	stateDir  string
-	rotations int
+	t          *testing.T
+	docker     *driver
+	stateDir   string
+	rotations  int
+	unwritable bool // the state folder
 }
 
 func newRig(t *testing.T, maxSize int64) *rig {
@@ -36,6 +37,10 @@ func (r *rig) kill() {
 	r.release()
 	delete(r.copier.tails, r.ID)
 	r.tail = r.copier.tail(r.Job)
+	if r.unwritable { // to load the cursor
+		r.toggleStateFolder()
+		r.toggleStateFolder()
+	}
 }
 
 func (r *rig) catchUp() { must(r.t, r.drain(context.Background())) }
@@ -47,13 +52,33 @@ func (r *rig) finish() {
 
 func (r *rig) cursorPath() string { return filepath.Join(r.stateDir, r.ID) }
 
+// toggleStateFolder takes the folder away, or puts it back.
+func (r *rig) toggleStateFolder() {
+	from, to := r.stateDir, r.stateDir+".away"
+	if r.unwritable {
+		from, to = to, from
+	} else {
+		r.load() // the folder only stands for one that can't be written
+	}
+	must(r.t, os.Rename(from, to))
+	r.unwritable = !r.unwritable
+}
+
 // rewindCursor returns a function that undoes the saves made since this call.
 func (r *rig) rewindCursor() func() {
 	saved, err := os.ReadFile(r.cursorPath())
+	marks := findMarks(r.Job)
 	return func() {
 		must(r.t, os.RemoveAll(r.cursorPath()))
 		if err == nil {
 			must(r.t, os.WriteFile(r.cursorPath(), saved, 0o600))
+		}
+		must(r.t, removeMarks(r.Job))
+		for _, m := range marks {
+			o, err := openOutput(m.path, false)
+			must(r.t, err)
+			must(r.t, setMark(r.Job, o, m.serial, cursorFrom(m.cursor)))
+			o.close()
 		}
 	}
 }
@@ -80,12 +105,12 @@ func (r *rig) tearWrite(random *rand.Rand) {
 }
 
 func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
-	for seed := range uint64(50) {
+	for seed := range uint64(100) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			const fileSize = 150 << 10
 			r := newRig(t, fileSize)
-			copied := 0
+			copied, tears := 0, seed%3 == 0
 			output := func() {
 				for range random.IntN(6) {
 					if r.docker.want.Len()-copied > fileSize { // stay within Docker's slack
@@ -94,6 +119,10 @@ func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
 					}
 					size := []int{0, 1, 100, 100, 3000, 16 << 10, 40 << 10}[random.IntN(7)]
 					line := bytes.Repeat([]byte{[]byte("\x00\xff\ra")[random.IntN(4)]}, size)
+					if random.IntN(10) == 0 && tears {
+						torn := frame("stdout", r.docker.now, line, 0, true)
+						r.docker.write(torn[:1+random.IntN(len(torn)-maxBorrowed-1)])
+					}
 					r.docker.print([]string{"stdout", "stderr"}[random.IntN(2)], line)
 				}
 			}
@@ -110,6 +139,9 @@ func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
 				}
 			}
 			for range 40 {
+				if seed%2 == 1 && random.IntN(5) == 0 {
+					r.toggleStateFolder()
+				}
 				mishap()
 				if random.IntN(3) > 0 {
 					continue
@@ -120,12 +152,12 @@ func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
 				}
 				switch rewind := r.rewindCursor(); random.IntN(8) {
 				case 0: // Reopen never arrives
-					r.kill()
 					renameBack()
+					r.kill()
 				case 1: // killed before the reply
 					must(t, r.reopen())
-					r.kill()
 					renameBack()
+					r.kill()
 				case 2: // the reply comes too late
 					must(t, r.reopen())
 					renameBack()
@@ -141,7 +173,7 @@ func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
 			}
 			r.finish()
 			wantCopied(t, r.Job, r.docker)
-			if c := r.copier.Counters(); c.Gaps != 0 || c.Unreadable != 0 {
+			if c := r.copier.Counters(); c.Gaps != 0 || c.Unreadable != 0 && !tears {
 				t.Errorf("counters are %+v, want no gap and nothing unreadable", c)
 			}
 		})
@@ -243,27 +275,47 @@ func TestADeletedLogIsMadeAgainWhileTheContainerRuns(t *testing.T) {
 	wantCopied(t, r.Job, r.docker)
 }
 
-func TestLogsFlowWhileTheStateFolderIsUnwritable(t *testing.T) {
+func TestLogsRotateWhileTheStateFolderIsUnwritable(t *testing.T) {
 	r := newRig(t, 4000)
-	must(t, os.Remove(r.stateDir))
-	r.docker.printLines(100)
+	r.docker.printLines(5)
 	r.catchUp()
-	wantCopied(t, r.Job, r.docker)
-
-	renameBack := r.renameLog()
-	if err := r.reopen(); err == nil {
-		t.Fatal("Reopen succeeded without saving its cursor")
+	r.toggleStateFolder()
+	for range 10 { // until the state folder's cursor is in a file that Docker has deleted
+		r.docker.printLines(50)
+		r.catchUp()
+		r.renameLog()
+		must(t, r.reopen())
+		r.kill()
 	}
-	if _, err := os.Lstat(r.Path); err == nil {
-		t.Error("a failed Reopen left a new file")
-	}
-	renameBack()
 
-	must(t, os.Mkdir(r.stateDir, 0o700))
-	r.renameLog()
-	must(t, r.reopen())
-	r.kill()
+	r.toggleStateFolder()
 	r.docker.printLines(10)
 	r.finish()
 	wantCopied(t, r.Job, r.docker)
+	if marks, gaps := findMarks(r.Job), r.copier.Counters().Gaps; len(marks) > 0 || gaps > 0 {
+		t.Errorf("%d marks are left, and %d gaps were counted", len(marks), gaps)
+	}
+}
+
+func TestTheMarkOfAnotherContainerIsIgnored(t *testing.T) {
+	r := newRig(t, 4000)
+	must(t, setMark(Job{ID: "earlier"}, r.output, 1, cursor{size: 1}))
+	if marks := findMarks(r.Job); len(marks) > 0 {
+		t.Errorf("found %v", marks)
+	}
+}
+
+func TestSavingFailsIfTheLogFileTakesNoMarkEither(t *testing.T) {
+	r := newRig(t, 4000)
+	r.docker.printLines(5)
+	r.catchUp()
+	r.toggleStateFolder()
+	r.renameLog()
+	next, err := openOutput(r.Path, true)
+	must(t, err)
+	next.close()
+	r.cursor.inode, r.cursor.size = next.inode, 0
+	if before := r.saved; r.save(next) == nil || r.saved != before {
+		t.Error("the cursor counts as saved")
+	}
 }

@@ -41,7 +41,8 @@ type tail struct {
 	lock       chan struct{}
 	stopped    bool
 	cursor     cursor // how far the copy has come
-	saved      cursor // what the state folder holds
+	saved      cursor // what a restart would find
+	lastMark   uint64 // the serial of the newest mark, or 0 if there is none
 	loaded     bool
 	saveFailed bool     // and that was logged
 	source     *os.File // the Docker file that the cursor is in, or nil
