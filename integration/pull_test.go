@@ -169,3 +169,59 @@ func TestPullsThatAreSlowStalledOrCancelled(t *testing.T) {
 		testnode.WantCode(t, err, codes.Canceled)
 	})
 }
+
+func TestPullsThatWaitForADownloadSlot(t *testing.T) {
+	const deadline, slots = 3 * time.Second, 3 // Docker's default
+	node.Shim.Use(t, "--image-pull-progress-deadline="+deadline.String())
+	var holding atomic.Int32
+	var mayEnd atomic.Bool
+	ended := make(chan struct{})
+	defer close(ended)
+	slow := func(_ *http.Request, piece int) {
+		if piece == 1 {
+			holding.Add(1)
+		}
+		if !mayEnd.Load() {
+			time.Sleep(deadline / 15) // The containerd store tells of progress only at each MiB.
+		}
+	}
+	stallAt := func(at int) func(*http.Request, int) {
+		return func(_ *http.Request, piece int) {
+			if piece == at {
+				<-ended
+			}
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
+	start := func(image string) <-chan error {
+		result := make(chan error, 1)
+		go func() { result <- pullWith(t.Context(), image, nil) }()
+		return result
+	}
+	queued, neverStarts := pacedImage(t, func(*http.Request, int) {}), pacedImage(t, stallAt(0))
+	var holders []<-chan error
+	for _, image := range []string{pacedImage(t, slow), pacedImage(t, slow), pacedImage(t, slow)} {
+		holders = append(holders, start(image))
+	}
+	testnode.Eventually(t, func() error { return testnode.Is("downloads under way", holding.Load(), slots) })
+
+	waiter, stalled := start(queued), start(neverStarts)
+	select {
+	case err := <-waiter:
+		t.Fatalf("with every slot taken, a pull ended: %v", err)
+	case <-time.After(deadline * 3 / 2):
+	}
+	mayEnd.Store(true)
+	for _, result := range append(holders, waiter) {
+		testnode.Must(t, <-result)
+	}
+	testnode.Contains(t, "the error of a pull that got a slot and then nothing", fmt.Sprint(<-stalled), "no progress")
+
+	mayEnd.Store(false)
+	busy, halfWay := pacedImage(t, slow), pacedImage(t, stallAt(20))
+	other := start(busy)
+	testnode.Contains(t, "the error of a pull that stalled beside another", fmt.Sprint(<-start(halfWay)), "no progress")
+	testnode.Equal(t, "pulls that ended before it", len(other), 0)
+	mayEnd.Store(true)
+	testnode.Must(t, <-other)
+}

@@ -14,7 +14,7 @@ import (
 )
 
 // PullImage pulls for as long as it takes, unless the download makes no progress for patience.
-// Zero patience is endless.
+// Zero patience is endless. The wait for a download slot that another pull holds doesn't count.
 func (c *Client) PullImage(ctx context.Context, ref string, auth registry.AuthConfig, patience time.Duration) error {
 	credentials, err := registry.EncodeAuthConfig(auth)
 	if err != nil {
@@ -22,12 +22,13 @@ func (c *Client) PullImage(ctx context.Context, ref string, auth registry.AuthCo
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stall := time.AfterFunc(patience, func() {
-		if patience > 0 {
-			cancel(fmt.Errorf("the download made no progress for %s (--image-pull-progress-deadline): %w", patience, context.DeadlineExceeded))
-		}
+	// The containerd store doesn't say when a pull waits for a slot, and has even manifests wait.
+	daemon := c.Daemon()
+	queuesSilently := daemon != nil && daemon.ContainerdStore
+	watch := watchPull(&downloadSlots, patience, progressOf(nil, queuesSilently), func() {
+		cancel(fmt.Errorf("the download made no progress for %s (--image-pull-progress-deadline): %w", patience, context.DeadlineExceeded))
 	})
-	defer stall.Stop()
+	defer watch.stop()
 
 	_, err = open(ctx, c, "pull_image", func(ctx context.Context, api *client.Client) (none struct{}, err error) {
 		body, err := api.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: credentials})
@@ -35,11 +36,7 @@ func (c *Client) PullImage(ctx context.Context, ref string, auth registry.AuthCo
 			return none, err
 		}
 		defer body.Close()
-		return none, followPull(body, func(downloading bool) {
-			if stall.Stop(); downloading {
-				stall.Reset(patience)
-			}
-		})
+		return none, followPull(body, queuesSilently, watch.report)
 	})
 	return err
 }
@@ -52,9 +49,8 @@ type layerProgress struct {
 	} `json:"progressDetail"`
 }
 
-// followPull reads a pull's messages to the end. It reports each one that says something new,
-// and whether the daemon now waits for the registry.
-func followPull(body io.Reader, progressed func(downloading bool)) error {
+// followPull reads a pull's messages to the end. It reports each one that says something new.
+func followPull(body io.Reader, queuesSilently bool, report func(pullProgress)) error {
 	layers := map[string]layerProgress{}
 	for decoder := json.NewDecoder(body); ; {
 		var message struct {
@@ -74,23 +70,38 @@ func followPull(body io.Reader, progressed func(downloading bool)) error {
 		}
 		if layers[message.ID] != message.layerProgress {
 			layers[message.ID] = message.layerProgress
-			progressed(downloading(layers))
+			report(progressOf(layers, queuesSilently))
 		}
 	}
 }
 
-// downloading is false while the daemon works on its own disk, where long silences are normal.
-func downloading(layers map[string]layerProgress) bool {
-	var awaited, unpacking bool
+// pullProgress sums up the layers of a pull.
+type pullProgress struct {
+	local      bool // The daemon works on its own disk, where long silences are normal.
+	holdsSlot  bool // A layer is being downloaded.
+	queued     bool // No layer is, and the pull may be waiting for a slot.
+	downloaded int  // How many layers have arrived.
+}
+
+func progressOf(layers map[string]layerProgress, queuesSilently bool) (p pullProgress) {
+	var extracting, waiting bool
 	for _, layer := range layers {
 		switch layer.Status {
 		case "Extracting":
-			return false
+			extracting = true
+			p.downloaded++
 		case "Verifying Checksum", "Download complete", "Pull complete":
-			unpacking = true
-		case "Pulling fs layer", "Waiting", "Downloading":
-			awaited = true
+			p.downloaded++
+		case "Waiting":
+			waiting = true
+		case "Pulling fs layer":
+			waiting = waiting || queuesSilently
+			p.holdsSlot = p.holdsSlot || !queuesSilently
+		case "Downloading":
+			p.holdsSlot = true
 		}
 	}
-	return awaited || !unpacking
+	p.local = extracting || p.downloaded > 0 && !waiting && !p.holdsSlot
+	p.queued = !p.local && !p.holdsSlot && (waiting || queuesSilently)
+	return p
 }
