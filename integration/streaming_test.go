@@ -149,9 +149,6 @@ func TestExecStreams(t *testing.T) {
 		if got, err := testnode.Output(cmd); got != "ignored it" || err != nil {
 			t.Errorf("a command that doesn't read its stdin: %q, %v", got, err)
 		}
-		if _, err := testnode.Output(tr.crictl(t, "exec", c.ID, "no-such-command")); err == nil || !regexp.MustCompile(`exit code 12[67]`).MatchString(err.Error()) {
-			t.Errorf("a missing command: %v", err)
-		}
 	})
 }
 

@@ -70,8 +70,14 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 	var pid atomic.Int64
 	pid.Store(pidUnknown)
 	go func() { pid.Store(int64(s.awaitPid(ctx, id))) }()
+	outputEnded := make(chan struct{})
+	stdout := &refusalFilter{stdout: client.out, tty: cmd.TTY, notStarted: func() bool {
+		return pid.Load() <= 0 && s.notStarted(ctx, id, outputEnded)
+	}}
+	client.out = stdout
 	err = relay(ctx, client, process{
 		conn:       conn,
+		ended:      outputEnded,
 		tty:        cmd.TTY,
 		closeStdin: !cmd.TTY,
 		pid:        func() int { return int(pid.Load()) },
@@ -83,6 +89,9 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 		return err
 	}
 	cancelHangUp()
+	if err := stdout.err(); err != nil {
+		return err
+	}
 	// All of the output has been sent, even if the client stalled over the last of it.
 	state, err := s.awaitExit(context.WithoutCancel(ctx), id)
 	if err == nil && state.ExitCode != 0 {
@@ -138,7 +147,9 @@ func (s *Server) collect(ctx context.Context, id string) (*runtimeapi.ExecSyncRe
 	if err != nil {
 		return nil, err
 	}
-	if state.Pid == 0 { // it couldn't start, and Docker says why on stdout
+	// Docker says on stdout why a command couldn't start. That must not become an
+	// error: the kubelet would ignore it, and the probe would never fail.
+	if state.Pid == 0 {
 		stdout, stderr = stderr, stdout
 	}
 	return &runtimeapi.ExecSyncResponse{Stdout: stdout.data, Stderr: stderr.data, ExitCode: int32(state.ExitCode)}, nil

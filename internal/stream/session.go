@@ -91,6 +91,7 @@ func (e executor) execute(client stdio) error {
 // A process is Docker's end of an exec or attach.
 type process struct {
 	conn       *docker.Conn
+	ended      chan<- struct{} // if set, closed when no more is read from conn
 	tty        bool
 	closeStdin bool       // pass the end of the client's stdin on
 	pid        func() int // pidUnknown until Docker has told
@@ -142,6 +143,9 @@ type readAhead struct {
 
 func (r *readAhead) fill(ctx context.Context, p process) {
 	defer close(r.chunks)
+	if p.ended != nil {
+		defer close(p.ended)
+	}
 	buf := make([]byte, chunkSize)
 	for r.err == nil {
 		if len(r.chunks) >= allowance(p.pid()) {
