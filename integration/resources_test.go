@@ -4,6 +4,8 @@ package integration
 
 import (
 	"fmt"
+	"math"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -71,6 +73,43 @@ func TestLimitsAndUpdates(t *testing.T) {
 		&runtimeapi.UpdatePodSandboxResourcesRequest{PodSandboxId: pod.ID, Resources: &resources{MemoryLimitInBytes: 77 << 20}})
 	testnode.Must(t, err)
 	testnode.Contains(t, "the pod's verbose status", testnode.Crictl(t, "inspectp", pod.ID), fmt.Sprint(77<<20))
+}
+
+// Each of these runs on containerd.
+func TestResourcesAtTheKubeletsExtremes(t *testing.T) {
+	t.Parallel()
+	type resources = runtimeapi.LinuxContainerResources
+	memoryFile, quotaFile := onCgroupV2("memory.max", "memory.limit_in_bytes"), onCgroupV2("cpu.max", "cpu.cfs_quota_us")
+	sharesFile := onCgroupV2("cpu.weight", "cpu.shares")
+	noMemoryLimit, noQuota := onCgroupV2("max", fmt.Sprint(math.MaxInt64&^(os.Getpagesize()-1))), onCgroupV2("max", "-1")
+	pod := node.NewPod(t)
+	for name, c := range map[string]struct {
+		start, update *resources
+		file, want    string
+	}{
+		"most-shares":    {&resources{CpuShares: 262144}, nil, sharesFile, onCgroupV2("10000", "262144")},
+		"least-quota":    {&resources{CpuPeriod: 100000, CpuQuota: 1000}, nil, quotaFile, "1000"},
+		"huge-quota":     {&resources{CpuPeriod: 1000000, CpuQuota: 1e12}, nil, quotaFile, "1000000000000"},
+		"overflow-quota": {&resources{CpuPeriod: 100000, CpuQuota: -8446744073709551}, nil, quotaFile, noQuota},
+		"no-period":      {&resources{CpuQuota: 50000}, nil, quotaFile, "50000"},
+		"added-quota":    {&resources{CpuPeriod: 100000}, &resources{CpuPeriod: 100000, CpuQuota: 50000}, quotaFile, "50000"},
+		"lifted-quota":   {&resources{CpuPeriod: 100000, CpuQuota: 50000}, &resources{CpuPeriod: 100000, CpuQuota: -1}, quotaFile, noQuota},
+		"most-memory":    {&resources{MemoryLimitInBytes: math.MaxInt64}, nil, memoryFile, noMemoryLimit},
+		"added-memory":   {&resources{}, &resources{MemoryLimitInBytes: 64 << 20}, memoryFile, "67108864"},
+		"lifted-memory":  {&resources{MemoryLimitInBytes: 64 << 20}, &resources{MemoryLimitInBytes: -1}, memoryFile, noMemoryLimit},
+		"huge-pages":     {&resources{HugepageLimits: []*runtimeapi.HugepageLimit{{PageSize: "2MB", Limit: 4 << 20}}}, nil, memoryFile, noMemoryLimit},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config := testnode.ContainerConfig(name, testnode.Idle)
+			config.Linux.Resources = c.start
+			container := pod.Start(t, config)
+			if c.update != nil {
+				_, err := node.Runtime.UpdateContainerResources(t.Context(), &runtimeapi.UpdateContainerResourcesRequest{ContainerId: container.ID, Linux: c.update})
+				testnode.Must(t, err)
+			}
+			testnode.Equal(t, c.file, strings.Fields(cgroupValue(t, container.PID(t), c.file))[0], c.want)
+		})
+	}
 }
 
 func TestDevices(t *testing.T) {

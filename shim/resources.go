@@ -7,6 +7,8 @@ import (
 	"io/fs"
 
 	"github.com/containerd/errdefs"
+	"github.com/opencontainers/runc/libcontainer/system"
+	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
@@ -29,7 +31,8 @@ func (s *service) UpdateContainerResources(ctx context.Context, r *runtimeapi.Up
 	}
 	defer release()
 
-	merged, limits, err := translate.UpdateResources(s.resourcesOf(c), r.GetLinux(), s.nodeFor(c.Runtime))
+	old := s.resourcesOf(c)
+	merged, limits, err := translate.UpdateResources(old, r.GetLinux(), s.nodeFor(c.Runtime))
 	if err != nil {
 		return nil, err
 	}
@@ -37,14 +40,24 @@ func (s *service) UpdateContainerResources(ctx context.Context, r *runtimeapi.Up
 		return nil, err
 	}
 	// The record comes last: until the status shows the new limits, the kubelet keeps asking for them.
-	if err := s.engine.UpdateContainer(ctx, c.ID, limits); err != nil {
+	if err := s.engine.UpdateContainer(ctx, c.ID, limits); err != nil && !s.hasJustExited(c) {
 		return nil, err
 	}
-	if err := s.writeExtraLimits(ctx, c, merged); err != nil {
+	if err := s.cgroups.UpdateLimits(ctx, s.cgroupDriver(), s.cgroupOf(c), extraLimits(old), extraLimits(merged)); err != nil {
 		return nil, err
 	}
 	s.resources.Keep(c.ID, &pb.ResourcesRecord{Resources: merged})
 	return &runtimeapi.UpdateContainerResourcesResponse{}, nil
+}
+
+// hasJustExited reports whether a container that was last seen running has lost its process. Until Docker
+// learns of that, it fails each update.
+func (s *service) hasJustExited(c *translate.Object) bool {
+	if c.Pid == 0 || !s.engine.Daemon().SharesPIDs {
+		return false
+	}
+	stat, err := system.Stat(c.Pid)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) || stat.State == system.Zombie || stat.State == system.Dead
 }
 
 // resourcesOf is what was asked for, never a value converted back from the kernel's.
@@ -66,11 +79,7 @@ func extraLimits(r *runtimeapi.LinuxContainerResources) cgroup.Limits {
 }
 
 func (s *service) writeExtraLimits(ctx context.Context, c *translate.Object, r *runtimeapi.LinuxContainerResources) error {
-	err := s.cgroups.ApplyLimits(ctx, s.cgroupDriver(), s.cgroupOf(c), extraLimits(r))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // It isn't running.
-	}
-	return err
+	return s.cgroups.ApplyLimits(ctx, s.cgroupDriver(), s.cgroupOf(c), extraLimits(r))
 }
 
 func (s *service) cgroupOf(o *translate.Object) string {

@@ -3,7 +3,6 @@ package shim
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -38,7 +37,7 @@ func (s *service) upkeep(ctx context.Context) error {
 					return mapped(s.podsIn(s.mirror.LastKnown()), func(p pod) string { return p.id })
 				}))
 				gone := func(id string) bool { return s.mirror.LastKnown().Object(id) == nil }
-				errs = append(errs, s.restoreOOMGroups(), s.resources.RemoveIf(gone), s.sweepProbes(ctx))
+				errs = append(errs, s.undoSystemdReload(), s.resources.RemoveIf(gone), s.sweepProbes(ctx))
 			}
 		}
 		if err := errors.Join(errs...); err != nil && ctx.Err() == nil {
@@ -67,15 +66,12 @@ func (s *service) restoreLimits(ctx context.Context, c *translate.Object) error 
 	return s.writeExtraLimits(ctx, c, s.resourcesOf(c))
 }
 
-// restoreOOMGroups undoes a reload of systemd, for the containers whose scopes have no OOMPolicy.
-func (s *service) restoreOOMGroups() error {
+// undoSystemdReload restores the limits that systemd has reset because it was never told of them.
+func (s *service) undoSystemdReload() error {
 	var errs []error
 	for _, c := range s.mirror.LastKnown().Containers {
-		if !c.Running() || !s.systemdOwnsV2() || s.locks.Wanted(c.ID) {
-			continue
-		}
-		if err := s.cgroups.RestoreOOMGroup(s.cgroupOf(c), s.resourcesOf(c).GetUnified()); !errors.Is(err, fs.ErrNotExist) {
-			errs = append(errs, err)
+		if c.Running() && s.systemdOwnsV2() && !s.locks.Wanted(c.ID) {
+			errs = append(errs, s.cgroups.RestoreLimits(s.cgroupOf(c), s.resourcesOf(c).GetUnified()))
 		}
 	}
 	return errors.Join(errs...)

@@ -3,50 +3,36 @@
 package faults
 
 import (
-	"context"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"maps"
+	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 	"github.com/dockshim/dockshim/internal/dockertest"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-func TestLimitsReachAContainerThatNoCallSawStart(t *testing.T) {
-	// Plain files stand in for the cgroups that the fake Engine doesn't make.
-	testnode.Must(t, syscall.Mount("tmpfs", "/sys/fs/cgroup", "tmpfs", 0, ""))
-	defer func() { testnode.Must(t, syscall.Unmount("/sys/fs/cgroup", syscall.MNT_DETACH)) }()
-	const limitFile = "/hugetlb.2MB.limit_in_bytes"
-	testnode.WriteFile(t, "/sys/fs/cgroup/hugetlb"+limitFile, "")
-	testnode.WriteFile(t, "/sys/fs/cgroup/memory/tasks", "")
-	r := newRig(t, fake)
-	host := newPod(t, testnode.Idle).onHostNetwork()
-	sandboxID := host.run(t).sandboxID
-	for _, m := range mishaps[2:] {
-		p := host.sibling()
-		p.container.Linux.Resources.HugepageLimits = []*runtimeapi.HugepageLimit{{PageSize: "2MB", Limit: 4 << 20}}
-		id, err := p.create(t.Context(), sandboxID, 0)
-		testnode.Must(t, err)
-		path := "/sys/fs/cgroup/hugetlb/docker/" + id + limitFile
-		testnode.WriteFile(t, path, "")
-		fault := r.Inject(dockertest.Fault{Route: dockertest.ContainerStart, Nth: 1, Do: m.do})
-		r.befall(t, func(ctx context.Context) error { return startContainer(ctx, id) }, fault, m)
-		within(t, time.Second, m.name+": limited", func() error {
-			if limit := testnode.ReadFile(t, path); limit != fmt.Sprint(4<<20) {
-				return fmt.Errorf("%s: the limit is %q", m.name, limit)
-			}
-			return nil
-		})
+// runc refuses to update a container whose process has ended, and Docker passes that on until it learns of the exit.
+func TestUpdateOfAContainerThatExitsMeanwhile(t *testing.T) {
+	r := newRig(t, proxied)
+	in := newPod(t, testnode.Idle).onHostNetwork().run(t)
+	r.Inject(dockertest.Fault{Route: dockertest.ContainerUpdate, Nth: 1, Do: dockertest.Fail})
+	if updateContainer(t.Context(), in.containerID) == nil {
+		t.Fatal("a failed update of a running container is reported as a success")
 	}
+	exit := func(dockertest.Request) bool {
+		_, err := testnode.Output(exec.Command("docker", "stop", in.containerID))
+		return err == nil
+	}
+	fault := r.Inject(dockertest.Fault{Route: dockertest.ContainerUpdate, Match: exit, Do: dockertest.Fail})
+	testnode.Must(t, updateContainer(t.Context(), in.containerID))
+	awaitHit(t, fault)
 }
 
 func TestRetryAfterTheClockStepsBack(t *testing.T) {

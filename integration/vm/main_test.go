@@ -5,6 +5,7 @@
 package vm
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -20,7 +21,11 @@ import (
 
 const tools = "/usr/local/tools"
 
-var cri *testnode.CRI
+var (
+	cri *testnode.CRI
+
+	quick = flag.Bool("quick", false, "test only pods and their limits, on a dockshim that is installed without the deb")
+)
 
 // TestGuest holds every test, since they share one installation.
 func TestGuest(t *testing.T) {
@@ -35,7 +40,13 @@ func TestGuest(t *testing.T) {
 	registry := testnode.StartRegistry(t)
 	t.Cleanup(func() { registry.Stop(t) })
 	testnode.WriteFile(t, testnode.CNIConfigFile, testnode.CNIConfig)
-	sh(t, "dpkg --install dockshim_*_amd64.deb && systemctl start dockshim.socket")
+	addGPURuntime(t)
+	if *quick {
+		sh(t, "cp -r installed/usr / && systemctl daemon-reload")
+	} else {
+		sh(t, "dpkg --install dockshim_*_amd64.deb")
+	}
+	sh(t, "systemctl start dockshim.socket")
 	cri = testnode.Connect(t, testnode.Socket)
 
 	run := func(name string, test func(*testing.T)) {
@@ -46,13 +57,22 @@ func TestGuest(t *testing.T) {
 			}
 		})
 	}
+	runLimits := func() {
+		run("Pods", testPods)
+		run("Devices", testDevices)
+		run("InterruptedStarts", testInterruptedStarts)
+	}
+	if *quick {
+		runLimits()
+		return
+	}
 	if _, err := os.Stat("/sys/fs/selinux/enforce"); err == nil { // that guest is for this alone
 		run("SELinux", testSELinux)
 		return
 	}
 	run("Package", testPackage)
 	run("Node", testNode)
-	run("Pods", testPods)
+	runLimits()
 	run("AppArmor", testAppArmor)
 	run("ManagerOff", testManagerOff)
 	run("ManagerJoinsUnit", testManagerJoinsUnit)

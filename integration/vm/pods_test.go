@@ -3,7 +3,6 @@
 package vm
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -42,6 +41,15 @@ func testPods(t *testing.T) {
 		wantProcess(t, pod.Start(t, config).ID, "1000", map[string]string{"cpu.weight": "1"})
 	})
 	t.Run("Limits", func(t *testing.T) { testLimits(t, pod) })
+	// No kubelet sends these, and only systemd can keep them over a reload.
+	t.Run("OtherSettings", func(t *testing.T) {
+		files := map[string]string{"pids.max": "77", "cpu.max": "50000 100000", "cpuset.cpus": "0", "memory.oom.group": "1"}
+		c := startWith(t, pod, "other", &runtimeapi.LinuxContainerResources{Unified: files})
+		wantProcess(t, c.ID, "0", files)
+		sh(t, "systemctl daemon-reload")
+		awaitFile(t, c.ID, "memory.oom.group", "1")
+		wantProcess(t, c.ID, "0", files)
+	})
 }
 
 // wantProcess checks a container's cgroup, its OOM score, and some of that cgroup's files.
@@ -68,22 +76,15 @@ func testLimits(t *testing.T, pod *testnode.Pod) {
 	c := pod.Start(t, config)
 	files := maps.Clone(unified)
 	files["memory.max"], files["hugetlb.2MB.max"] = fmt.Sprint(64*mib), fmt.Sprint(4*mib)
-	update := func(resources *runtimeapi.LinuxContainerResources) {
-		_, err := cri.Runtime.UpdateContainerResources(t.Context(), &runtimeapi.UpdateContainerResourcesRequest{ContainerId: c.ID, Linux: resources})
-		testnode.Must(t, err)
-	}
-	hasPolicy := strings.Contains(testnode.Docker(t, "inspect", c.ID), "OOMPolicy")
-	// Docker takes annotations from API 1.43, and every guest's systemd has the property.
-	api := testnode.Docker(t, "version", "--format", "{{.Server.APIVersion}}")
-	testnode.Equal(t, "whether the scope has an OOMPolicy", hasPolicy, api >= "1.43")
+	annotations := dockerTakesAnnotations(t)
 	check := func(when string) {
 		t.Run(when, func(t *testing.T) {
-			testnode.Eventually(t, func() error {
-				if !hasPolicy && read(t, cgroupRoot, podSlice, "docker-"+c.ID+".scope", "memory.oom.group") != "1" {
-					return errors.New("memory.oom.group has not been restored")
+			// Without annotations, dockshim has to restore these after a reload.
+			for file := range unified {
+				if !annotations && strings.HasSuffix(when, "reloaded") {
+					awaitFile(t, c.ID, file, files[file])
 				}
-				return nil
-			})
+			}
 			wantProcess(t, c.ID, "-997", files)
 		})
 	}
@@ -91,10 +92,10 @@ func testLimits(t *testing.T, pod *testnode.Pod) {
 	check("started")
 	sh(t, "systemctl daemon-reload")
 	check("reloaded")
-	update(&runtimeapi.LinuxContainerResources{CpuPeriod: 100000, CpuQuota: 90000})
+	resize(t, c, &runtimeapi.LinuxContainerResources{CpuPeriod: 100000, CpuQuota: 90000})
 	files["cpu.max"] = "90000 100000"
 	check("CPU updated")
-	update(&runtimeapi.LinuxContainerResources{MemoryLimitInBytes: 80 * mib, Unified: map[string]string{"memory.high": "max"}})
+	resize(t, c, &runtimeapi.LinuxContainerResources{MemoryLimitInBytes: 80 * mib, Unified: map[string]string{"memory.high": "max"}})
 	files["memory.max"], files["memory.high"] = fmt.Sprint(80*mib), "max"
 	check("memory updated")
 	sh(t, "systemctl daemon-reload")

@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/go-units"
+	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 )
 
@@ -35,26 +37,29 @@ var unasked = map[string]string{
 
 var (
 	controllerFile = regexp.MustCompile(`^(cpu|cpuset|dmem|hugetlb|io|memory|misc|pids|rdma)(\.\w+)+$`)
+	numberFile     = regexp.MustCompile(`^(memory\.(min|low|high|max|swap\.max)|pids\.max|cpu\.weight)$`)
+	sizeWithUnit   = regexp.MustCompile(`^[0-9]+[kKmMgGtT]$`)
 	pageSize       = regexp.MustCompile(`^[1-9][0-9]*[KMG]B$`)
 )
 
 // CheckLimits refuses, by name, each setting that is malformed or that this
-// node cannot apply. It changes nothing.
+// node would lose. It changes nothing.
 func (h *Host) CheckLimits(l Limits) error {
 	_, err := h.applicable(l)
 	return err
 }
 
-// applicable returns l without the unasked settings that this node lacks.
+// applicable returns l without the settings that this node lacks and a pod can do without.
 func (h *Host) applicable(l Limits) (Limits, error) {
 	kept := Limits{Unified: map[string]string{}, Hugepages: map[string]uint64{}}
 	for _, key := range slices.Sorted(maps.Keys(l.Unified)) {
-		value, field := l.Unified[key], fmt.Sprintf("unified[%q]", key)
+		field := fmt.Sprintf("unified[%q]", key)
 		if !controllerFile.MatchString(key) {
 			return kept, fmt.Errorf("%s is not the file of a cgroup controller: %w", field, errdefs.ErrInvalidArgument)
 		}
-		if _, err := unitProperties(key, value); err != nil || strings.TrimSpace(value) == "" || strings.ContainsRune(value, 0) {
-			return kept, fmt.Errorf("%s cannot be %q: %w", field, value, errdefs.ErrInvalidArgument)
+		value, ok := plainValue(key, l.Unified[key])
+		if !ok {
+			return kept, fmt.Errorf("%s cannot be %q: %w", field, l.Unified[key], errdefs.ErrInvalidArgument)
 		}
 		switch {
 		case h.V2() && h.hasSetting(key):
@@ -74,18 +79,30 @@ func (h *Host) applicable(l Limits) (Limits, error) {
 			return kept, fmt.Errorf("%s is not a page size such as 2MB: %w", field, errdefs.ErrInvalidArgument)
 		case h.hasPageSize(size):
 			kept.Hugepages[size] = l.Hugepages[size]
-		case l.Hugepages[size] == 0:
+		default: // containerd too runs a pod whose huge pages the node cannot limit.
 			h.warnSkipped(field)
-		default:
-			return kept, fmt.Errorf("%s: this node has no hugetlb controller for that size: %w", field, errdefs.ErrFailedPrecondition)
 		}
 	}
 	return kept, nil
 }
 
+// plainValue checks a file's value, and turns a size such as 64M into the number that systemd needs.
+func plainValue(key, value string) (string, bool) {
+	value = strings.TrimSpace(value)
+	if !numberFile.MatchString(key) {
+		return value, value != "" && !strings.ContainsRune(value, 0)
+	}
+	if sizeWithUnit.MatchString(value) {
+		size, err := units.RAMInBytes(value)
+		return strconv.FormatInt(size, 10), err == nil && size >= 0
+	}
+	_, err := strconv.ParseUint(value, 10, 64)
+	return value, err == nil || value == "max"
+}
+
 func (h *Host) warnSkipped(field string) {
 	if _, again := h.warned.LoadOrStore(field, true); !again {
-		klog.Warningf("This node's cgroups lack %s, which the kubelet sends by default; skipping it", field)
+		klog.Warningf("This node's cgroups cannot enforce %s; containers run without it", field)
 	}
 }
 
@@ -113,32 +130,60 @@ func (h *Host) hasPageSize(size string) bool {
 	return h.unified != "" && h.hasSetting("hugetlb."+size+".max")
 }
 
-// ApplyLimits gives a running container's cgroup its limits. Call it after the
-// start and after each update, since Docker resets some of these files.
+// ApplyLimits gives a container's cgroup its limits. Call it after the start; it may be repeated.
+// A container that has exited is no error.
 func (h *Host) ApplyLimits(ctx context.Context, d Driver, path string, l Limits) error {
+	return h.UpdateLimits(ctx, d, path, l, l)
+}
+
+// UpdateLimits is ApplyLimits for a container that had other limits before. Call it after each update
+// through Docker, which resets some of these files.
+func (h *Host) UpdateLimits(ctx context.Context, d Driver, path string, before, l Limits) error {
+	// systemd learned a kubelet's settings when the scope was made. It is told only what is new to it.
+	tell := !maps.Equal(before.Unified, l.Unified)
 	l, err := h.applicable(l)
 	if err != nil {
 		return err
 	}
-	// systemd goes first: setting a property rewrites the unit's other files.
-	if d == Systemd {
-		if !exists(h.dir("memory", path)) {
-			return fmt.Errorf("cgroup %s: %w", path, fs.ErrNotExist)
-		}
-		if err := setUnitLimits(ctx, filepath.Base(path), l.Unified); err != nil {
-			return err
-		}
+	for key := range l.Unified {
+		_, fromKubelet := resetValues[key]
+		tell = tell || !fromKubelet
 	}
+	if err = h.writeLimits(path, l); err == nil && tell && d == Systemd && h.V2() {
+		err = h.tellSystemd(ctx, path, l.Unified)
+	}
+	return h.unlessExited(path, err)
+}
+
+// unlessExited drops an error if the cgroup has no process left to limit. A container's exit shows as
+// many different errors, from the kernel and from systemd, so it is the cgroup that is asked.
+func (h *Host) unlessExited(path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	pids, listErr := h.Procs(path)
+	if listErr == nil && len(pids) == 0 || errors.Is(listErr, fs.ErrNotExist) || errors.Is(listErr, unix.ENODEV) {
+		return nil
+	}
+	return err
+}
+
+func (h *Host) writeLimits(path string, l Limits) error {
 	for _, key := range slices.Sorted(maps.Keys(l.Unified)) {
 		// The kernel takes one line, such as one device of io.max, for each write.
-		for line := range strings.SplitSeq(strings.TrimSpace(l.Unified[key]), "\n") {
+		for line := range strings.SplitSeq(l.Unified[key], "\n") {
 			if err := h.writeUnified(path, key, line); err != nil {
 				return fmt.Errorf("set unified[%q]: %w", key, err)
 			}
 		}
 	}
 	for size, limit := range l.Hugepages {
-		if err := h.limitHugepages(path, size, strconv.FormatUint(limit, 10)); err != nil {
+		err := h.limitHugepages(path, size, strconv.FormatUint(limit, 10))
+		// On cgroup v1, a runtime need not put its containers in the hierarchy that has this controller.
+		if !h.V2() && errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
 			return fmt.Errorf("set hugepage_limits[%q]: %w", size, err)
 		}
 	}

@@ -2,15 +2,15 @@ package cgroup
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
-	"maps"
 	"os"
 	"strings"
 	"testing"
 
 	"github.com/containerd/errdefs"
 )
+
+// unitProperties is the name under which FuzzParsers knows the parser of settings.
+var unitProperties = plainValue
 
 func wantFile(t *testing.T, file, want string) {
 	t.Helper()
@@ -19,17 +19,89 @@ func wantFile(t *testing.T, file, want string) {
 	}
 }
 
-func TestWhatTheKubeletSendsUnaskedRunsEverywhere(t *testing.T) {
-	l := Limits{Unified: maps.Clone(unasked), Hugepages: map[string]uint64{"2MB": 0, "1GB": 0}}
+// kubeletDefaults is what Kubernetes 1.37 sends on cgroup v2 for a container that asks for nothing.
+func kubeletDefaults() Limits {
+	return Limits{
+		Unified:   map[string]string{"memory.oom.group": "1", "memory.swap.max": "0", "memory.min": "0", "memory.low": "0", "memory.high": "max"},
+		Hugepages: map[string]uint64{"2MB": 0, "1GB": 0},
+	}
+}
+
+// The fixture has no scope, so any call to systemd would fail.
+func TestKubeletDefaultsNeedNoCallToSystemd(t *testing.T) {
 	v2 := fixture(t, "v2")
-	check(t, fixture(t, "v1").ApplyLimits(t.Context(), Cgroupfs, app, l))
-	check(t, v2.ApplyLimits(t.Context(), Cgroupfs, app, l))
+	check(t, v2.ApplyLimits(t.Context(), Systemd, app, kubeletDefaults()))
 	for file, want := range map[string]string{"memory.oom.group": "1", "memory.swap.max": "0", "hugetlb.2MB.max": "0", "hugetlb.2MB.rsvd.max": "0"} {
 		wantFile(t, v2.dir("", app)+"/"+file, want)
 	}
-	if err := v2.ApplyLimits(t.Context(), Cgroupfs, "/pod/gone", l); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("a container that has exited: got %v", err)
+}
+
+func TestKubeletDefaultsRunOnNodesThatLackThem(t *testing.T) {
+	check(t, fixture(t, "v1").ApplyLimits(t.Context(), Cgroupfs, app, kubeletDefaults()))
+	for key := range kubeletDefaults().Unified {
+		v2 := fixture(t, "v2")
+		check(t, errors.Join(os.Remove(v2.dir("", "/pod")+"/"+key), os.Remove(v2.dir("", app)+"/"+key)))
+		check(t, v2.ApplyLimits(t.Context(), Cgroupfs, app, kubeletDefaults()))
 	}
+}
+
+func TestHugePagesRunWithoutTheirController(t *testing.T) {
+	check(t, fixture(t, "v1").ApplyLimits(t.Context(), Cgroupfs, app, Limits{Hugepages: map[string]uint64{"2MB": 4 << 20}}))
+}
+
+func TestSizesMayHaveASuffix(t *testing.T) {
+	v2 := fixture(t, "v2")
+	check(t, v2.ApplyLimits(t.Context(), Cgroupfs, app, Limits{Unified: map[string]string{"memory.min": "64M"}}))
+	wantFile(t, v2.dir("", app)+"/memory.min", "67108864")
+}
+
+func TestOnlyAnExitExcusesAFailure(t *testing.T) {
+	l := Limits{Unified: map[string]string{"memory.high": "4096"}}
+	for name, fail := range map[string]func(h *Host, file string) error{
+		"the write fails": func(h *Host, file string) error {
+			check(t, errors.Join(os.Remove(file), os.Symlink("/dev/full", file)))
+			return h.ApplyLimits(t.Context(), Cgroupfs, app, l)
+		},
+		"the file is missing": func(h *Host, file string) error {
+			check(t, os.RemoveAll(file))
+			return h.ApplyLimits(t.Context(), Cgroupfs, app, l)
+		},
+		"systemd has no such scope": func(h *Host, _ string) error {
+			return h.UpdateLimits(t.Context(), Systemd, app, Limits{}, l)
+		},
+	} {
+		h := fixture(t, "v2")
+		dir := h.dir("", app)
+		if err := fail(h, dir+"/memory.high"); err == nil {
+			t.Errorf("%s, and the container runs: got no error", name)
+		}
+		put(t, dir+"/cgroup.procs", "")
+		if err := fail(h, dir+"/memory.high"); err != nil {
+			t.Errorf("%s, and the container has exited: got %v", name, err)
+		}
+	}
+	check(t, fixture(t, "v2").ApplyLimits(t.Context(), Systemd, "/pod/gone", l))
+}
+
+func TestOnlyWhatSystemdResetIsRestored(t *testing.T) {
+	h := fixture(t, "v2")
+	asked := map[string]string{"memory.oom.group": "1", "memory.swap.max": "0", "memory.min": "5000", "memory.high": "8192"}
+	// The kernel ends what it prints with a newline, so a file that has one was not written to.
+	files := map[string][2]string{
+		"memory.oom.group": {"1\n", "1\n"},
+		"memory.swap.max":  {"max\n", "0"},
+		"memory.min":       {"4096\n", "4096\n"},
+		"memory.high":      {"max\n", "8192"},
+		"memory.low":       {"0\n", "0\n"},
+	}
+	for file, content := range files {
+		put(t, h.dir("", app)+"/"+file, content[0])
+	}
+	check(t, h.RestoreLimits(app, asked))
+	for file, content := range files {
+		wantFile(t, h.dir("", app)+"/"+file, content[1])
+	}
+	check(t, h.RestoreLimits("/pod/gone", asked))
 }
 
 func TestLimitsAreRefusedByName(t *testing.T) {
@@ -55,10 +127,8 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 			t.Errorf("%s=%q: got %v, want %v", c.key, c.value, err, c.kind)
 		}
 	}
-	for size, kind := range map[string]error{"2MB": errdefs.ErrFailedPrecondition, "../2MB": errdefs.ErrInvalidArgument} {
-		if err := v1.CheckLimits(Limits{Hugepages: map[string]uint64{size: 2 << 20}}); !errors.Is(err, kind) || !strings.Contains(err.Error(), size) {
-			t.Errorf("huge pages of %s: got %v, want %v", size, err, kind)
-		}
+	if err := v1.CheckLimits(Limits{Hugepages: map[string]uint64{"../2MB": 0}}); !errdefs.IsInvalidArgument(err) || !strings.Contains(err.Error(), "../2MB") {
+		t.Errorf("a malformed page size: got %v", err)
 	}
 }
 
@@ -73,27 +143,5 @@ func TestHugePagesOnEitherSideOfAHybridHost(t *testing.T) {
 		check(t, h.ApplyLimits(t.Context(), Cgroupfs, app, Limits{Hugepages: map[string]uint64{"2MB": 4 << 20}}))
 		wantFile(t, h.root+files[0], "max")
 		wantFile(t, h.root+files[1], "4194304")
-	}
-}
-
-func TestUnitProperties(t *testing.T) {
-	for setting, want := range map[string]string{
-		"memory.high=max":      "MemoryHigh=18446744073709551615 ",
-		"memory.min=64M":       "MemoryMin=67108864 ",
-		"memory.swap.max=0":    "MemorySwapMax=0 ",
-		"cpu.max=12345 100000": "CPUQuotaPerSecUSec=130000 CPUQuotaPeriodUSec=100000 ",
-		"cpuset.cpus=0-2,9":    "AllowedCPUs=[7 2] ",
-		"io.weight=default 50": "IOWeight=50 ",
-		"memory.oom.group=1":   "",
-	} {
-		key, value, _ := strings.Cut(setting, "=")
-		properties, err := unitProperties(key, value)
-		var got strings.Builder
-		for _, p := range properties {
-			fmt.Fprintf(&got, "%s=%v ", p.Name, p.Value.Value())
-		}
-		if err != nil || got.String() != want {
-			t.Errorf("%s: got %q, %v; want %q", setting, &got, err, want)
-		}
 	}
 }

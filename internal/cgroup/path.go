@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
+	runcsystemd "github.com/opencontainers/cgroups/systemd"
 )
 
 // Driver says who makes the cgroups of containers. The values are Docker's.
@@ -65,16 +66,12 @@ func ParentPath(d Driver, dockerParent string) string {
 		return "/docker"
 	case d != Systemd:
 		return path.Join("/", dockerParent)
-	case dockerParent == "-.slice":
-		return "/"
 	}
-	var full strings.Builder
-	for i, c := range dockerParent {
-		if c == '-' {
-			full.WriteString("/" + dockerParent[:i] + ".slice")
-		}
+	full, err := runcsystemd.ExpandSlice(dockerParent)
+	if err != nil { // runc refuses such a parent too, so no container is under it.
+		return path.Join("/", dockerParent)
 	}
-	return full.String() + "/" + dockerParent
+	return full
 }
 
 // ContainerPath returns the cgroup that Docker gives a container.

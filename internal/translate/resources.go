@@ -2,6 +2,8 @@ package translate
 
 import (
 	"cmp"
+	"fmt"
+	"math"
 	"slices"
 	"strconv"
 
@@ -15,14 +17,21 @@ const (
 	minShares = 2
 	// minMemory is the least limit that Docker accepts.
 	minMemory = 6 << 20
-	// unlimited lifts a limit in a request, and boundless does so in Docker, which can't clear one.
+	// unlimited lifts a limit in a request. Docker cannot clear a memory limit, so it is given
+	// boundless, which the kernel takes for no limit.
 	unlimited = -1
-	boundless = 1 << 62
+	boundless = math.MaxInt64
 
 	maxOOMScore = 1000
 	swapKey     = "memory.swap.max"
 	oomGroupKey = "memory.oom.group"
+
+	// propertyPrefix starts the annotations that runc turns into properties of a container's systemd scope.
+	propertyPrefix = "org.systemd.property."
 )
+
+// memoryProperties are systemd's names for the settings of the kubelet's memory QoS.
+var memoryProperties = map[string]string{"memory.min": "MemoryMin", "memory.low": "MemoryLow", "memory.high": "MemoryHigh"}
 
 // CheckResources refuses limits that no Docker would accept.
 func CheckResources(field string, r *runtimeapi.LinuxContainerResources) error {
@@ -32,8 +41,6 @@ func CheckResources(field string, r *runtimeapi.LinuxContainerResources) error {
 		return invalid(field+".cpu_shares", "is negative")
 	case r.GetCpuPeriod() < 0:
 		return invalid(field+".cpu_period", "is negative")
-	case r.GetCpuQuota() < unlimited:
-		return invalid(field+".cpu_quota", "is below -1")
 	case memory < unlimited || memory > 0 && memory < minMemory:
 		return invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB", memory)
 	case swap < unlimited || swap > 0 && swap < memory:
@@ -54,12 +61,32 @@ func setResources(host *container.HostConfig, r *runtimeapi.LinuxContainerResour
 	limits.CgroupParent = host.CgroupParent
 	host.Resources = limits
 	host.OomScoreAdj = int(max(r.GetOomScoreAdj(), node.MinOOMScore))
-	// systemd resets memory.oom.group whenever it touches a scope, and takes this only at creation.
-	if node.OOMPolicy && r.GetUnified()[oomGroupKey] == "1" {
-		host.Annotations["org.systemd.property.OOMPolicy"] = "'kill'"
-	}
+	setScopeProperties(host, r.GetUnified(), node)
 	return err
 }
+
+// setScopeProperties has systemd make a container's scope with the settings that it would otherwise reset
+// at its next reload. To tell it after the start would cost the container its GPUs.
+func setScopeProperties(host *container.HostConfig, unified map[string]string, node Node) {
+	if !node.CgroupV2 {
+		return
+	}
+	if node.OOMPolicy && unified[oomGroupKey] == "1" {
+		host.Annotations[propertyPrefix+"OOMPolicy"] = "'kill'"
+	}
+	for key, name := range memoryProperties {
+		if bytes, err := strconv.ParseUint(unified[key], 10, 64); err == nil && bytes > 0 {
+			host.Annotations[propertyPrefix+name] = fmt.Sprint("uint64 ", bytes)
+		}
+	}
+	// With a memory limit, Docker's own swap limit becomes this property.
+	if bytes, err := strconv.ParseUint(unified[swapKey], 10, 64); err == nil && host.Memory == 0 {
+		host.Annotations[propertyPrefix+"MemorySwapMax"] = fmt.Sprint("uint64 ", bytes)
+	}
+}
+
+// takesAnnotations reports whether Docker passes annotations on to the runtime.
+func (n Node) takesAnnotations() bool { return n.ShimBuild != "" }
 
 // MergeResources returns old, with what update names laid over it.
 func MergeResources(old, update *runtimeapi.LinuxContainerResources) *runtimeapi.LinuxContainerResources {
@@ -92,10 +119,10 @@ func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node)
 	}
 	limits, err := dockerResources("linux", merged, node)
 	if merged.GetMemoryLimitInBytes() == unlimited {
-		limits.Memory, limits.MemorySwap = boundless, unlimited
+		limits.Memory, limits.MemorySwap = withSwap(boundless, merged.GetUnified()[swapKey])
 	}
 	if limits.MemorySwap == unlimited {
-		limits.MemorySwap = max(boundless, limits.Memory)
+		limits.MemorySwap = boundless
 	}
 	return merged, limits, err
 }
@@ -104,7 +131,7 @@ func dockerResources(field string, r *runtimeapi.LinuxContainerResources, node N
 	limits := container.Resources{
 		CPUShares:  max(r.GetCpuShares(), minShares),
 		CPUPeriod:  r.GetCpuPeriod(),
-		CPUQuota:   r.GetCpuQuota(),
+		CPUQuota:   max(r.GetCpuQuota(), unlimited), // A kubelet's overflows for a huge limit.
 		CpusetCpus: r.GetCpusetCpus(),
 		CpusetMems: r.GetCpusetMems(),
 		Memory:     max(r.GetMemoryLimitInBytes(), 0),
@@ -113,22 +140,33 @@ func dockerResources(field string, r *runtimeapi.LinuxContainerResources, node N
 	switch swap := r.GetUnified()[swapKey]; {
 	case limits.Memory == 0 && both > 0:
 		return limits, invalid(field+".memory_swap_limit_in_bytes", "needs memory_limit_in_bytes")
+	case limits.Memory == 0 && swap == "0" && node.CgroupV2 && !node.takesAnnotations():
+		// This is the only way left to deny swap from the start, and Docker wants a memory limit with it.
+		limits.Memory, limits.MemorySwap = withSwap(boundless, swap)
 	case limits.Memory == 0:
-	case both > limits.Memory && !node.SwapLimit:
-		return limits, unsupported(field+".memory_swap_limit_in_bytes", "the kernel doesn't account for swap")
+	case !node.SwapLimit: // The kernel doesn't account for swap. containerd too ignores the limit then.
+		limits.MemorySwap = unlimited
 	case both != 0:
 		limits.MemorySwap = both
 	case swap == "max":
 		limits.MemorySwap = unlimited
 	default:
 		// Left unset, Docker would allow as much swap again as memory.
-		extra, _ := strconv.ParseInt(swap, 10, 64)
-		limits.MemorySwap = plus(limits.Memory, extra)
+		limits.Memory, limits.MemorySwap = withSwap(limits.Memory, swap)
 	}
 	return limits, nil
 }
 
-// plus adds swap to memory without overflow.
-func plus(memory, swap int64) int64 {
-	return memory + min(swap, max(boundless-memory, 0))
+// withSwap returns Docker's limits on memory, and on memory and swap together, for a value of memory.swap.max.
+func withSwap(memory int64, swap string) (alone, together int64) {
+	extra, _ := strconv.ParseInt(swap, 10, 64)
+	// runc tells systemd nothing of a swap limit of 0. It does tell of one byte, which the kernel rounds down to 0.
+	if swap == "0" {
+		extra = 1
+	}
+	memory = min(memory, boundless-extra)
+	return memory, memory + extra
 }
+
+// plus adds swap to memory without overflow.
+func plus(memory, swap int64) int64 { return memory + min(swap, boundless-memory) }

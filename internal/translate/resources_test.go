@@ -1,6 +1,8 @@
 package translate
 
 import (
+	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,10 +25,43 @@ func TestMalformedResourcesAreRefusedByName(t *testing.T) {
 	}
 }
 
-func TestSwapWithoutAccounting(t *testing.T) {
-	_, err := containerSpec(t, containerConfig(t, resources(limited+" memory_swap_limit_in_bytes:200000000")), Node{})
-	if !errdefs.IsFailedPrecondition(err) || !strings.Contains(err.Error(), "memory_swap_limit_in_bytes: not supported") {
-		t.Errorf("got %v", err)
+func TestResourcesAsAKubeletSendsThem(t *testing.T) {
+	const noSwap = ` unified{key:"memory.swap.max" value:"0"} unified{key:"memory.min" value:"0"} unified{key:"memory.high" value:"max"}`
+	const someSwap = ` unified{key:"memory.swap.max" value:"5000"}`
+	current, old := Node{CgroupV2: true, SwapLimit: true, ShimBuild: "29"}, Node{CgroupV2: true, SwapLimit: true}
+	for _, c := range []struct {
+		name, asked         string
+		node                Node
+		memory, swap, quota int64
+		properties          string
+	}{
+		{name: "no limit", asked: noSwap, node: current, properties: "MemorySwapMax=uint64 0"},
+		{name: "no limit on Docker 20.10", asked: noSwap, node: old, memory: math.MaxInt64 - 1, swap: math.MaxInt64},
+		{name: "a limit", asked: limited + noSwap, node: current, memory: 100000000, swap: 100000001},
+		{name: "a limit of 8Ei", asked: "memory_limit_in_bytes:9223372036854775807" + noSwap, node: current, memory: math.MaxInt64 - 1, swap: math.MaxInt64},
+		{name: "LimitedSwap", asked: limited + someSwap, node: current, memory: 100000000, swap: 100005000},
+		{name: "LimitedSwap and no limit", asked: someSwap, node: current, properties: "MemorySwapMax=uint64 5000"},
+		{name: "memory QoS", asked: `unified{key:"memory.low" value:"7"} unified{key:"memory.high" value:"9"}`, node: current, properties: "MemoryHigh=uint64 9,MemoryLow=uint64 7"},
+		{name: "cgroup v1", asked: limited + " memory_swap_limit_in_bytes:100000000", node: Node{SwapLimit: true}, memory: 100000000, swap: 100000000},
+		{name: "cgroup v1, given the settings of v2", asked: noSwap, node: Node{SwapLimit: true}},
+		{name: "no swap accounting", asked: limited + " memory_swap_limit_in_bytes:200000000", memory: 100000000, swap: -1},
+		{name: "a quota that overflowed", asked: "cpu_period:100000 cpu_quota:-8446744073709551", node: current, quota: -1},
+	} {
+		spec, err := containerSpec(t, containerConfig(t, resources(c.asked)), c.node)
+		if err != nil {
+			t.Errorf("%s: %v", c.name, err)
+			continue
+		}
+		var properties []string
+		for key, value := range spec.Host.Annotations {
+			if name, ok := strings.CutPrefix(key, "org.systemd.property."); ok {
+				properties = append(properties, name+"="+value)
+			}
+		}
+		slices.Sort(properties)
+		if h := spec.Host; h.Memory != c.memory || h.MemorySwap != c.swap || h.CPUQuota != c.quota || strings.Join(properties, ",") != c.properties {
+			t.Errorf("%s: got memory %d, swap %d, quota %d and %q", c.name, h.Memory, h.MemorySwap, h.CPUQuota, properties)
+		}
 	}
 }
 
