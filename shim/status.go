@@ -91,7 +91,7 @@ func (s *service) dockerInfoOf(o *translate.Object, p pod) dockerInfo {
 		cgroupsPath = cmp.Or(o.CgroupParent, "system.slice") + ":docker:" + o.ID
 	}
 	return dockerInfo{
-		RuntimeSpec: translate.RuntimeSpec(o, p.sandbox, s.resourcesOf(o), cgroupsPath, network.NamespacePath(p.id)),
+		RuntimeSpec: translate.RuntimeSpec(o, p.sandbox, s.resourcesOf(o), cgroupsPath, network.NamespacePath(p.id), cmp.Or(p.pause, o).Pid),
 		Pid:         o.Pid, Runtime: o.Runtime, CgroupParent: o.CgroupParent, Cgroup: s.cgroupOf(o),
 		Hostname: o.Hostname, WritableLayer: o.UpperDir, Adopted: o.Adopted,
 	}

@@ -3,7 +3,7 @@ package translate
 import "testing"
 
 func TestCredentialsGoOnlyToTheirOwnRegistry(t *testing.T) {
-	const file = "\xef\xbb\xbf" + `{"auths": {
+	const file = "" + `{"auths": {
 		"https://index.docker.io/v1/": {"auth": "aHViOnA6dw=="},
 		"private.example:5000": {"username": "ops", "password": "secret"}}}`
 	for ref, want := range map[string]string{

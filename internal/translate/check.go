@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -198,7 +197,7 @@ func checkPorts(ports []*runtimeapi.PortMapping) error {
 	return nil
 }
 
-// checkEnv never quotes a value.
+// checkEnv never quotes a value. One that is not UTF-8 passes, and is mangled by JSON just as on containerd.
 func checkEnv(envs []*runtimeapi.KeyValue) error {
 	for i, env := range envs {
 		key, value := env.GetKey(), env.GetValue()
@@ -207,8 +206,6 @@ func checkEnv(envs []*runtimeapi.KeyValue) error {
 			return invalid(fmt.Sprintf("envs[%d].key", i), "must be a name without = or NUL")
 		case slices.Contains(value, 0):
 			return invalid(fmt.Sprintf("envs[%d].value", i), "the value of %s holds a NUL byte", key)
-		case !utf8.Valid(value):
-			return invalid(fmt.Sprintf("envs[%d].value", i), "the value of %s is not UTF-8, and Docker's API would corrupt it", key)
 		}
 	}
 	return nil

@@ -95,6 +95,7 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 		UpperDir:     details.GraphDriver.Data["UpperDir"],
 		Confinement: Confinement{
 			Privileged: host.Privileged, ReadonlyRoot: host.ReadonlyRootfs, HostIPC: host.IpcMode.IsHost(), HostPID: host.PidMode.IsHost(),
+			OwnPID:          host.PidMode == "",
 			NoNewPrivileges: slices.Contains(host.SecurityOpt, noNewPrivileges(true)) || slices.Contains(host.SecurityOpt, "no-new-privileges"),
 			OOMScore:        host.OomScoreAdj, WorkingDir: config.WorkingDir,
 		},

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"fmt"
 	"path/filepath"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -12,14 +13,14 @@ import (
 // Confinement is what security agents ask of a container, beyond its status.
 type Confinement struct {
 	Privileged, ReadonlyRoot, NoNewPrivileges bool
-	HostIPC, HostPID                          bool
+	HostIPC, HostPID, OwnPID                  bool
 	OOMScore                                  int
 	WorkingDir                                string
 }
 
 // RuntimeSpec is the part of a container's OCI spec that agents read from its verbose status. It never
 // holds the command or the environment, where secrets may be.
-func RuntimeSpec(o *Object, pod *pb.Sandbox, resources *runtimeapi.LinuxContainerResources, cgroupsPath, netNS string) *specs.Spec {
+func RuntimeSpec(o *Object, pod *pb.Sandbox, resources *runtimeapi.LinuxContainerResources, cgroupsPath, netNS string, podPID int) *specs.Spec {
 	user := o.Container.GetUser()
 	spec := &specs.Spec{
 		Version:     specs.Version,
@@ -44,17 +45,24 @@ func RuntimeSpec(o *Object, pod *pb.Sandbox, resources *runtimeapi.LinuxContaine
 		}
 		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: m.GetContainerPath(), Source: m.GetHostPath(), Type: "bind", Options: options})
 	}
-	// A namespace that is not listed is the host's.
-	isolate := func(isHosts bool, kind specs.LinuxNamespaceType, path string) {
-		if !isHosts {
-			spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: kind, Path: path})
+	// A sandbox lists the namespaces that it doesn't share with the host. A container lists where it joins its pod's.
+	spec.Linux.Namespaces = []specs.LinuxNamespace{{Type: specs.MountNamespace}}
+	list := func(kind specs.LinuxNamespaceType, file string, isHosts, isOwn bool) {
+		namespace := specs.LinuxNamespace{Type: kind}
+		switch {
+		case o.Container == nil && isHosts:
+			return
+		case kind == specs.NetworkNamespace && !isHosts:
+			namespace.Path = netNS
+		case o.Container != nil && !isOwn:
+			namespace.Path = fmt.Sprintf("/proc/%d/ns/%s", podPID, file)
 		}
+		spec.Linux.Namespaces = append(spec.Linux.Namespaces, namespace)
 	}
-	isolate(false, specs.MountNamespace, "")
-	isolate(o.HostPID, specs.PIDNamespace, "")
-	isolate(o.HostIPC, specs.IPCNamespace, "")
-	isolate(o.HostUTS, specs.UTSNamespace, "")
-	isolate(HostNetwork(pod), specs.NetworkNamespace, netNS)
+	list(specs.PIDNamespace, "pid", o.HostPID, o.OwnPID)
+	list(specs.IPCNamespace, "ipc", o.HostIPC, false)
+	list(specs.UTSNamespace, "uts", o.HostUTS, !o.HostUTS)
+	list(specs.NetworkNamespace, "net", HostNetwork(pod), false)
 	return spec
 }
 

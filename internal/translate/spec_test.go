@@ -41,7 +41,6 @@ func TestMalformedConfigsAreRefusedByName(t *testing.T) {
 		`image{image:"../Up"}`:                               "image.image",
 		`args:"hunter2\000"`:                                 "args",
 		`envs{key:"A=hunter2"}`:                              "envs[0].key",
-		`envs{key:"A" value:"hunter2\377"}`:                  "envs[0].value",
 		`envs{key:"A" value:"hunter2\000"}`:                  "envs[0].value",
 		`log_path:"../0.log"`:                                "log_path",
 		`log_path:"/etc/passwd"`:                             "log_path",

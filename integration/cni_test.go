@@ -1,0 +1,91 @@
+//go:build integration
+
+package integration
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+)
+
+const (
+	addOnPlugin = testnode.CNIBinDir + "/add-on"
+	// addOnConfig sorts before the node's own. Its plugin comes last, so it is the first to get a DEL.
+	addOnConfig = "/etc/cni/net.d/05-add-on.conflist"
+	addOnLeases = "/var/lib/cni/networks/add-on/"
+	passOn      = "#!/bin/sh\nexec /opt/cni/bin/tuning\n"
+)
+
+func installAddOn(t *testing.T, plugin string) {
+	t.Helper()
+	t.Cleanup(func() { _, _ = os.Remove(addOnConfig), os.Remove(addOnPlugin) })
+	testnode.Must(t, os.WriteFile(addOnPlugin, []byte(plugin), 0o755))
+	testnode.WriteFile(t, addOnConfig, `{"cniVersion": "1.0.0", "name": "add-on", "plugins": [
+		{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.91.0.0/24"}},
+		{"type": "portmap", "capabilities": {"portMappings": true}}, {"type": "add-on"}]}`)
+}
+
+func TestAPodStopsAfterItsNetworkIsUninstalled(t *testing.T) {
+	const agentIsGone = "#!/bin/sh\necho '{\"code\": 11, \"msg\": \"no agent\"}'; exit 1\n"
+	for name, uninstall := range map[string]func() error{
+		"plugin and config": func() error { return errors.Join(os.Remove(addOnPlugin), os.Remove(addOnConfig)) },
+		"plugin only":       func() error { return os.Remove(addOnPlugin) },
+		"agent and config": func() error {
+			return errors.Join(os.WriteFile(addOnPlugin, []byte(agentIsGone), 0o755), os.Remove(addOnConfig))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			installAddOn(t, passOn)
+			config := testnode.PodConfig(t)
+			config.PortMappings = []*runtimeapi.PortMapping{{ContainerPort: 80, HostPort: 18791}}
+			pod := node.RunPod(t, config)
+			ip := pod.IP(t)
+			testnode.Contains(t, "the lease", testnode.ReadFile(t, addOnLeases+ip), pod.ID)
+
+			// While the network is the node's, its agent may come back, and the kubelet must try again.
+			testnode.Must(t, os.WriteFile(addOnPlugin, []byte(agentIsGone), 0o755))
+			if _, err := node.Runtime.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.ID}); err == nil {
+				t.Error("a failed DEL on the node's own network was no error")
+			}
+			testnode.Must(t, uninstall())
+			logged := len(node.Shim.Log())
+			pod.Remove(t)
+			testnode.Contains(t, "the log", node.Shim.Log()[logged:], "CNI DEL failed", pod.ID)
+			for _, path := range []string{addOnLeases + ip, "/var/run/netns/dockshim-" + pod.ID, "/var/lib/cni/cache/results/add-on-" + pod.ID + "-eth0"} {
+				if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+					t.Errorf("%s is left: %v", path, err)
+				}
+			}
+			if rules := testnode.Command(t, "iptables", "-t", "nat", "-S"); strings.Contains(rules, "18791") {
+				t.Errorf("the host port is left:\n%s", rules)
+			}
+		})
+	}
+}
+
+func TestAPluginThatIsBeingWrittenIsWaitedFor(t *testing.T) {
+	installAddOn(t, passOn)
+	node.NewPod(t) // pulls the pause image
+	installer, err := os.OpenFile(addOnPlugin, os.O_WRONLY, 0)
+	testnode.Must(t, err)
+	time.AfterFunc(3*time.Second, func() { _ = installer.Close() })
+	node.NewPod(t)
+}
+
+func TestCNIGarbageCollectionSparesEveryPod(t *testing.T) {
+	const asked = "/run/cni-gc.json"
+	pod, stopped := node.NewPod(t), node.NewPod(t)
+	stopped.Stop(t)
+	installAddOn(t, "#!/bin/sh\n[ $CNI_COMMAND != GC ] || { cat >"+asked+".new; mv "+asked+".new "+asked+"; }\n")
+	testnode.WriteFile(t, addOnConfig, `{"cniVersion": "1.1.0", "name": "pods", "plugins": [{"type": "add-on"}]}`)
+	testnode.Eventually(t, func() error { return errorOf(os.Stat(asked)) })
+	testnode.Contains(t, "the GC's config", testnode.ReadFile(t, asked), `"cni.dev/valid-attachments"`, `{"containerID":"`+pod.ID+`","ifname":"eth0"}`)
+	testnode.Contains(t, "the pod's lease", testnode.ReadFile(t, testnode.CNILeaseDir+"/"+pod.IP(t)), pod.ID)
+}

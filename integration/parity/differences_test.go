@@ -1,0 +1,106 @@
+//go:build integration
+
+package parity
+
+// differences are all the ways in which dockshim is known to differ from containerd. docs/features.md shows them.
+var differences = []difference{
+	{
+		what: "`hostUsers: false`", containerd: "Runs", dockshim: "Refused", why: "Docker has no user namespaces for single pods",
+		excuses: []excuse{{"own-users", outcome, "runs", "RunPodSandbox fails"}},
+	},
+	{
+		what: "A memory limit under 6 MiB", containerd: "Runs, if runc fits in it", dockshim: "Refused", why: "Docker's minimum",
+		excuses: []excuse{{"memory-5mi", outcome, "runs", "CreateContainer fails"}},
+	},
+	{
+		what: "A line break inside a DNS option", containerd: "Adds a line to `resolv.conf`", dockshim: "Refused. One at the end is dropped",
+		why: "No field may add a line to a file",
+		excuses: []excuse{
+			{"dns-option-with-a-second-line", outcome, "runs", "RunPodSandbox fails"},
+			{"dns-option-ending-in-a-newline", "file./etc/resolv.conf", ".*ndots:2\n\n", ".*ndots:2\n"},
+		},
+	},
+	{
+		what: "Image volumes, CDI devices and recursive read-only mounts on Docker 20.10", containerd: "Run",
+		dockshim: "Refused. CDI annotations are ignored", why: "That Docker's API lacks them", oldDocker: true,
+		excuses: []excuse{
+			{"image-volume(-twice)?|cdi|mount-recursive-read-only", outcome, "runs", "CreateContainer fails"},
+			{shape: "cdi-by-annotation", fact: `look|device.gadget|.*env.GADGET`},
+		},
+	},
+	{
+		what: "The host name", containerd: "One UTS namespace for the pod", dockshim: "One for each container, with the same names",
+		why:     "Docker can't share it. It shows only if a container changes the name",
+		excuses: []excuse{{"", "namespace.uts", "pod", "own"}},
+	},
+	{
+		what: "`/dev/shm`, and a mounted part of `/proc`", containerd: "Lose `nosuid`, `nodev` and `noexec`", dockshim: "Keep them",
+		why:     "Docker binds them without a remount. To run code from `/dev/shm`, mount an `emptyDir` there",
+		excuses: []excuse{{"", "mount./dev/shm|mount./host/net", `\w+ rw,relatime.*`, `\w+ rw,nosuid,nodev,noexec,relatime.*`}},
+	},
+	{
+		what: "Mounts other than the one that asks for propagation", containerd: "Shared too, beside a bidirectional one",
+		dockshim: "Private. An image's `VOLUME` is a slave", why: "Docker's choice. Neither reaches the node",
+		excuses: []excuse{{"mount-shared", `mount\./(dev|etc|proc|sys).*`, ".* shared.*", ""}, {"image-volume-line", "mount./var/www", "", ".* master"}},
+	},
+	{
+		what: "`/dev/console` in the device cgroup", containerd: "Not allowed", dockshim: "Allowed", why: "Docker allows it to every container",
+		excuses: []excuse{{"", "cgroup.devices.c 5:1", "-", "rwm"}},
+	},
+	{
+		what: "An exec's environment", containerd: "The container's", dockshim: "Probes also get `DOCKSHIM_EXEC`. Only an exec with a terminal gets `TERM`",
+		why:     "The variable finds the processes of a probe that timed out. Docker sets `TERM`",
+		excuses: []excuse{{"", "exec.env.DOCKSHIM_EXEC", "-", ""}, {"terminal.*", "exec.env.TERM", "=xterm", "-"}},
+	},
+	{
+		what: "An exec's umask, where dockerd starts its own containerd", containerd: "`0022`", dockshim: "`0000` on Docker 29",
+		why:       "It is inherited from dockerd. Docker's packages run containerd as a service, which is not affected",
+		newDocker: true,
+		excuses:   []excuse{{"", "exec.Umask", "0022", "0000"}},
+	},
+	{
+		what: "A capability written with `CAP_`", containerd: "Ignored", dockshim: "Added or dropped", why: "Pods from cri-dockerd rely on it, and an ignored drop is unsafe",
+		excuses: []excuse{{"caps-with-prefix", `\w+\.Cap(Bnd|Eff|Prm)`, "00000000a80425fb", "00000000a80435db"}},
+	},
+	{
+		what: "A relative `workingDir`, an empty `command`, a CNI config with a byte-order mark", containerd: "Fail", dockshim: "Run",
+		why: "Their meaning is clear",
+		excuses: []excuse{
+			{"folder-relative|empty-command|cni-byte-order-mark", outcome, ".* fails", "runs"},
+			{"cni-byte-order-mark", "NetworkReady", "false", "true"},
+		},
+	},
+	{
+		what: "A container that neither can run", containerd: "Fails at its creation or at its start", dockshim: "May fail at the other",
+		why: "Docker checks in another order",
+		excuses: []excuse{
+			{"cpus-missing|mount-on-the-root|folder-is-a-file|env-nul", outcome, "StartContainer fails", "CreateContainer fails"},
+			{"cdi-unknown|device-missing|mount-slave-of-private", outcome, "CreateContainer fails", "StartContainer fails"},
+		},
+	},
+	{
+		what: "A CNI plugin that is not installed", containerd: "The network is ready, and each pod fails", dockshim: "The network is not ready",
+		why:     "Pods then go to another node",
+		excuses: []excuse{{"cni-plugin-missing", "NetworkReady", "true", "false"}},
+	},
+	{
+		what: "The burst of a bandwidth limit", containerd: "4 Gbit", dockshim: "One second's worth", why: "A larger burst lets half a gigabyte pass unlimited",
+		excuses: []excuse{{"cni-bandwidth.*", `cni\.\w+\.burst`, "4294967295 .*", ""}},
+	},
+	{
+		what: "A container's image in lists and statuses", containerd: "The id in a list, and the name in a status", dockshim: "The name in both, with `user_specified_image`",
+		why: "`crictl ps` then shows names. `image_ref` and `image_id` are the same on both",
+		excuses: []excuse{
+			{"", `list.containers\[0].image.image`, "IMAGE", "registry.k8s.io/.*"},
+			{"", `\w+.image.user_specified_image`, "-", "registry.k8s.io/.*"},
+		},
+	},
+	{
+		what: "Limits and image volumes in a status", containerd: "As applied", dockshim: "As asked for, and each image volume with its `image_ref`",
+		why: "The kubelet compares limits with what it asked for",
+		excuses: []excuse{
+			{shape: "guaranteed|memory-without-swap-limit|(no-)?huge-pages", fact: `\w+.resources.linux.(oom_score_adj|memory_swap_limit_in_bytes|hugepage_limits.*)`},
+			{shape: "image-volume.*", fact: `\w+.mounts\[\d].(host_path|image.image_ref)`},
+		},
+	},
+}
