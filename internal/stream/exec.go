@@ -72,7 +72,7 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 	go func() { pid.Store(int64(s.awaitPid(ctx, id))) }()
 	outputEnded := make(chan struct{})
 	stdout := &refusalFilter{stdout: client.out, tty: cmd.TTY, notStarted: func() bool {
-		return pid.Load() <= 0 && s.notStarted(ctx, id, outputEnded)
+		return pid.Load() <= 0 && s.notStarted(ctx, id, cmd.TTY, outputEnded)
 	}}
 	client.out = stdout
 	err = relay(ctx, client, process{

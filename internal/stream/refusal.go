@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/containerd/errdefs"
 )
 
 // refusalWait is how long Docker gets to end the stream after it has said why a command can't start.
@@ -47,7 +49,7 @@ func (f *refusalFilter) err() error {
 // notStarted reports whether an exec that has had output is without a process.
 // Docker may take seconds to answer for a command that has left a child behind,
 // so a stream that stays open is answer enough.
-func (s *Server) notStarted(ctx context.Context, id string, outputEnded <-chan struct{}) bool {
+func (s *Server) notStarted(ctx context.Context, id string, tty bool, outputEnded <-chan struct{}) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	timer := time.AfterFunc(refusalWait, func() {
@@ -59,5 +61,8 @@ func (s *Server) notStarted(ctx context.Context, id string, outputEnded <-chan s
 	})
 	defer timer.Stop()
 	state, err := s.engine.InspectExec(ctx, id)
+	if errdefs.IsNotFound(err) {
+		return !tty // the container has just stopped; on a terminal, the line may as well be shown
+	}
 	return err == nil && !state.Running && state.Pid == 0 // output can come before Docker 20.10 has noted the id
 }

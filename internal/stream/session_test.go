@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"math/rand/v2"
+	"net/http"
 	"os/exec"
 	"strings"
 	"sync/atomic"
@@ -107,6 +108,14 @@ func TestDockersRefusalEndsTheStreamAndIsNoOutput(t *testing.T) {
 		if len(stdout) > 0 || end.Reason != "InternalError" || !strings.Contains(end.Message, `"missing": executable file not found`) {
 			t.Errorf("%s: got %q and %+v", protocol, stdout, end)
 		}
+	}
+}
+
+func TestARefusalIsNoOutputThoughItsContainerHasGone(t *testing.T) {
+	s, fake := startServer(t, nil)
+	defer fake.Inject(dockertest.Fault{Route: dockertest.ExecInspect, Do: dockertest.Fail, Status: http.StatusNotFound}).Lift()
+	if stdout, end := receive(t, dialExec(t, s, protocolV5, "missing"), func() {}); len(stdout) > 0 || !strings.Contains(end.Message, "cannot start") {
+		t.Errorf("got %q and %+v", stdout, end)
 	}
 }
 
