@@ -222,3 +222,26 @@ func TestLogsRotateWhileTheStateFolderCannotBeWritten(t *testing.T) {
 		})
 	}
 }
+
+func TestLogsRotateWhenTheyShareAFullDiskWithTheStateFolder(t *testing.T) {
+	disk := t.TempDir()
+	mountSmallDisk(t, disk)
+	flag := "--state-dir=" + disk + "/state"
+	node.Shim.Use(t, flag)
+	config := testnode.PodConfig(t)
+	config.LogDirectory = disk + "/logs"
+	c := node.RunPod(t, config).Run(t, "app", testnode.Idle)
+	p := newPrinter(t, c)
+	for _, room := range []int{20, 53, 300} { // for half a record, for one, and for several and a half
+		end := p.padToPageEnd(c.LogPath, 41, room)
+		free := fillDisk(t, disk)
+		p.printLines(20)
+		awaitSize(t, c.LogPath, end)
+		testnode.Must(t, rotateLog(t, c))
+		node.Shim.Kill(t)
+		free()
+		node.Shim.Start(t, flag)
+		p.printLines(20)
+		p.awaitLog()
+	}
+}

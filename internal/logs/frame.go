@@ -57,6 +57,7 @@ type entry struct {
 // A converter turns Docker's frames into CRI records: "TIME STREAM F|P TEXT".
 type converter struct {
 	records    []byte
+	enough     int    // unless 0, stop when the records have this many bytes
 	skipUntil  int64  // see cursor
 	unreadable uint64 // stretches skipped
 
@@ -96,12 +97,17 @@ func (c *converter) convert(data []byte, from int, final bool) (used int) {
 		}
 		c.add(e)
 		used, damaged = start+size, false
+		if c.hasEnough() {
+			return used
+		}
 	}
 	if final {
 		skipTo(len(data))
 	}
 	return used
 }
+
+func (c *converter) hasEnough() bool { return c.enough > 0 && len(c.records) >= c.enough }
 
 func (c *converter) add(e entry) {
 	if c.skipUntil != 0 && e.time <= c.skipUntil {

@@ -22,7 +22,7 @@ const (
 
 // A mark is a cursor that the state folder could not take, kept in an extended
 // attribute of the CRI file that it is in. It follows that file through renames,
-// and is small enough to fit in the inode, so it needs no room on the disk.
+// and is small enough for most inodes, so that a full disk can take it.
 //
 // Marks are removed as soon as the state folder takes a cursor again. So if
 // there are any, the one with the highest serial is the cursor to resume from.

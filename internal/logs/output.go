@@ -103,8 +103,8 @@ func (o *output) put(records []byte, offset int64) (int, error) {
 // seal ends a torn last record, so that the next starts a line. It returns the
 // time of the last whole record, or 0.
 func (o *output) seal() (last int64, err error) {
-	end := make([]byte, min(o.size, 2*maxFrame))
-	if _, err := o.file.ReadAt(end, o.size-int64(len(end))); err != nil {
+	end, err := o.readEnd()
+	if err != nil {
 		return 0, err
 	}
 	for line := range bytes.Lines(end) {
@@ -118,6 +118,27 @@ func (o *output) seal() (last int64, err error) {
 		}
 	}
 	return last, nil
+}
+
+// dropTornRecord cuts the file after its last whole record.
+func (o *output) dropTornRecord() error {
+	end, err := o.readEnd()
+	if err != nil {
+		return err
+	}
+	size := o.size - int64(len(end)-1-bytes.LastIndexByte(end, '\n'))
+	if err := o.file.Truncate(size); err != nil {
+		return err
+	}
+	o.size = size
+	return nil
+}
+
+// readEnd returns enough of the file's end to hold a whole record.
+func (o *output) readEnd() ([]byte, error) {
+	end := make([]byte, min(o.size, 2*maxFrame))
+	_, err := o.file.ReadAt(end, o.size-int64(len(end)))
+	return end, err
 }
 
 func (o *output) deleted() bool {

@@ -37,7 +37,7 @@ func (t *tail) step() (more bool, err error) {
 		return false, nil
 	}
 	if err == nil {
-		more, err = t.copyFrames(exited)
+		more, err = t.copyFrames(exited, 0)
 	}
 	if err != nil {
 		t.closeOutput() // a failed write is resumed like a crash
@@ -53,8 +53,9 @@ func (t *tail) step() (more bool, err error) {
 }
 
 // copyFrames converts the frames at the cursor or, if the cursor is at the end
-// of a rotated file, moves it to the next.
-func (t *tail) copyFrames(exited bool) (more bool, err error) {
+// of a rotated file, moves it to the next. Unless enough is 0, it stops at that
+// many bytes of records.
+func (t *tail) copyFrames(exited bool, enough int) (more bool, err error) {
 	if t.source == nil {
 		return t.nextSource()
 	}
@@ -69,7 +70,7 @@ func (t *tail) copyFrames(exited bool) (more bool, err error) {
 		return false, err
 	}
 
-	c := converter{records: b.records[:0], skipUntil: t.cursor.skipUntil}
+	c := converter{records: b.records[:0], enough: enough, skipUntil: t.cursor.skipUntil}
 	used := c.convert(b.frames[:n], int(behind), atEnd && (rotated || exited))
 	b.records = c.records
 
@@ -92,6 +93,9 @@ func (t *tail) copyFrames(exited bool) (more bool, err error) {
 	t.cursor.skipUntil = c.skipUntil
 	if t.cursor.size-t.saved.size >= checkpointBytes {
 		t.checkpoint()
+	}
+	if c.hasEnough() {
+		return true, nil
 	}
 	if atEnd && rotated {
 		return t.nextSource()
@@ -188,15 +192,27 @@ func (t *tail) reopen() error {
 	if err := t.resume(true); err != nil {
 		return err
 	}
-	// After a crash the old file is ahead of the cursor, and may end in half a record.
-	for more := true; more && t.output.size > t.cursor.size; {
-		var err error
-		if more, err = t.copyFrames(false); err != nil {
-			t.closeOutput()
-			return err
+	err := t.reachEndOfOutput()
+	if isDiskFull(err) && t.output != nil {
+		// The last record can't be completed here, so all of it goes into the new file.
+		if err = t.output.dropTornRecord(); err == nil {
+			err = t.reachEndOfOutput()
 		}
 	}
+	if err != nil {
+		t.closeOutput()
+		return err
+	}
 	return t.switchOutput()
+}
+
+// reachEndOfOutput moves the cursor past what the CRI file already holds. After
+// a crash or a failed write the file is ahead, and may end in half a record.
+func (t *tail) reachEndOfOutput() (err error) {
+	for more := true; more && err == nil && t.output.size > t.cursor.size; {
+		more, err = t.copyFrames(false, int(t.output.size-t.cursor.size))
+	}
+	return err
 }
 
 // switchOutput moves the cursor to the end of the file that is at Path now.

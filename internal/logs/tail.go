@@ -135,9 +135,13 @@ func (t *tail) locked(ctx context.Context, f func() error) error {
 	switch err := f(); {
 	case err == nil:
 		return nil
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+	case isDiskFull(err):
 		return fmt.Errorf("container log: %w: %w", err, errdefs.ErrResourceExhausted)
 	default:
 		return fmt.Errorf("container log: %w", err)
 	}
+}
+
+func isDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
