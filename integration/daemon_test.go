@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -109,7 +110,7 @@ func TestCrictlInspectShowsVerboseInfo(t *testing.T) {
 	testnode.Contains(t, "info", testnode.Crictl(t, "info"), "RuntimeReady", "NetworkReady", "cgroupfs")
 }
 
-func TestLogHoldsNoSecrets(t *testing.T) {
+func TestLogAndLabelsHoldNoSecrets(t *testing.T) {
 	const secret = "hunter2-hunter2"
 	node.Shim.Use(t, "-v=10")
 	pod := node.NewPod(t)
@@ -138,7 +139,17 @@ func TestLogHoldsNoSecrets(t *testing.T) {
 			t.Errorf("the log holds the secret: %s", line)
 		}
 	}
-	if labels := testnode.Docker(t, "inspect", "--format", "{{json .Config.Labels}}", container.ID); strings.Contains(labels, secret) {
-		t.Errorf("the labels hold the secret: %s", labels)
+
+	var labels map[string]string
+	testnode.Must(t, json.Unmarshal([]byte(testnode.Docker(t, "inspect", "--format", "{{json .Config.Labels}}", container.ID)), &labels))
+	_, encoded, _ := strings.Cut(labels["io.dockshim.record"], ":")
+	record, err := base64.StdEncoding.DecodeString(encoded)
+	testnode.Must(t, err)
+	testnode.Contains(t, "the decoded record", string(record), config.GetLogPath())
+	labels["the decoded record"] = string(record)
+	for name, value := range labels {
+		if strings.Contains(name+value, secret) {
+			t.Errorf("a label holds the secret: %s=%q", name, value)
+		}
 	}
 }

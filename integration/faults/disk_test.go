@@ -137,7 +137,7 @@ func (r *rig) records(t *testing.T, id string) (files []string) {
 	return files
 }
 
-func TestDamagedRecordAffectsItsPodAlone(t *testing.T) {
+func TestDamagedRecordIsRebuilt(t *testing.T) {
 	r := newRig(t, fake)
 	bystander := newPod(t, testnode.Idle)
 	before := bystander.run(t)
@@ -161,7 +161,13 @@ func TestDamagedRecordAffectsItsPodAlone(t *testing.T) {
 			if path := r.records(t, in.sandboxID)[0]; !strings.Contains(node.Shim.Log(), path) {
 				t.Errorf("the log does not name %s:\n%s", path, node.Shim.Log())
 			}
-			victim.run(t)
+			victim.stillIs(t, in)
+			// The record was rebuilt, so the next start finds nothing wrong with it.
+			r.crash()
+			if path := r.records(t, in.sandboxID)[0]; strings.Contains(node.Shim.Log(), path) {
+				t.Errorf("%s is still damaged:\n%s", path, node.Shim.Log())
+			}
+			victim.stillIs(t, in)
 			testnode.Must(t, errors.Join(victim.remove(t.Context()), isFree(in.ip)))
 			r.check(t)
 		})

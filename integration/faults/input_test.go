@@ -50,11 +50,14 @@ func hollow(message protoreflect.Message, depth int, in instance) proto.Message 
 // wantNoAccident accepts a reply or a deliberate refusal.
 func wantNoAccident(t *testing.T, what string, err error) {
 	t.Helper()
-	deliberate := []codes.Code{codes.OK, codes.InvalidArgument, codes.NotFound, codes.FailedPrecondition, codes.Unimplemented}
+	deliberate := []codes.Code{codes.OK, codes.InvalidArgument, codes.NotFound, codes.FailedPrecondition}
 	if !slices.Contains(deliberate, status.Code(err)) {
 		t.Errorf("%s: %v", what, err)
 	}
 }
+
+// unimplemented are the only RPCs that dockshim doesn't serve.
+var unimplemented = []protoreflect.Name{"CheckpointContainer", "CheckpointPod", "RestorePod"}
 
 func TestEmptyMessagesToEveryRPC(t *testing.T) {
 	r := newRig(t, fake)
@@ -66,7 +69,12 @@ func TestEmptyMessagesToEveryRPC(t *testing.T) {
 			method := services.Get(s).Methods().Get(m)
 			for depth := range 6 {
 				request := hollow(dynamicpb.NewMessage(method.Input()), depth, target.run(t))
-				wantNoAccident(t, fmt.Sprintf("%s(%v)", method.Name(), request), invoke(t, method, request))
+				what, err := fmt.Sprintf("%s(%v)", method.Name(), request), invoke(t, method, request)
+				if slices.Contains(unimplemented, method.Name()) {
+					testnode.Equal(t, what, status.Code(err), codes.Unimplemented)
+				} else {
+					wantNoAccident(t, what, err)
+				}
 			}
 		}
 	}
@@ -238,30 +246,35 @@ func TestHostileFilesInAContainer(t *testing.T) {
 	host := newPod(t, testnode.Idle).onHostNetwork()
 	in := host.run(t)
 	const large = 48 << 20
-	outside := r.dir + "/passwd"
-	testnode.WriteFile(t, outside, "intruder:x:4242:4242::/:/bin/sh\n"+strings.Repeat("\n", large))
+	// The node's passwd file is small and valid, so that following a link to it would find the user.
+	outside, largeOutside := r.dir+"/passwd", r.dir+"/large"
+	testnode.WriteFile(t, outside, "intruder:x:4242:4242::/:/bin/sh\n")
+	testnode.WriteFile(t, largeOutside, strings.Repeat("\n", large))
 	peak := peakMemory(t)
 
-	for name, passwd := range map[string]tar.Header{
-		"link":    {Name: "etc/passwd", Typeflag: tar.TypeSymlink, Linkname: outside},
-		"climber": {Name: "etc", Typeflag: tar.TypeSymlink, Linkname: strings.Repeat("../", 12) + r.dir},
-		"loop":    {Name: "etc/passwd", Typeflag: tar.TypeSymlink, Linkname: "passwd"},
-		"fifo":    {Name: "etc/passwd", Typeflag: tar.TypeFifo},
-		"large":   {Name: "etc/passwd", Size: large},
+	for name, c := range map[string]struct {
+		passwd tar.Header
+		cause  string
+	}{
+		"link":    {tar.Header{Name: "etc/passwd", Typeflag: tar.TypeSymlink, Linkname: outside}, "intruder"},
+		"climber": {tar.Header{Name: "etc/passwd", Typeflag: tar.TypeSymlink, Linkname: strings.Repeat("../", 12) + outside}, "intruder"},
+		"loop":    {tar.Header{Name: "etc/passwd", Typeflag: tar.TypeSymlink, Linkname: "passwd"}, "links"},
+		"fifo":    {tar.Header{Name: "etc/passwd", Typeflag: tar.TypeFifo}, "not a regular file"},
+		"large":   {tar.Header{Name: "etc/passwd", Size: large}, "at most"},
 	} {
-		importImage(t, "hostile/"+name, passwd)
+		importImage(t, "hostile/"+name, c.passwd)
 		p := host.sibling()
 		p.container.Image.Image, p.container.Linux.SecurityContext.RunAsUsername = "hostile/"+name, "intruder"
 		ctx, cancel := context.WithTimeout(t.Context(), testnode.Patience)
-		if _, err := p.create(ctx, in.sandboxID, 0); err == nil || ctx.Err() != nil {
-			t.Errorf("%s: got %v, want a refusal of a user that only the node has", name, err)
+		if _, err := p.create(ctx, in.sandboxID, 0); !strings.Contains(status.Convert(err).Message(), c.cause) {
+			t.Errorf("%s: got %v, want a refusal that says %q", name, err, c.cause)
 		}
 		cancel()
 	}
 
 	// A tree deeper than any path can name, with links to the node's root and to the large file outside.
 	digger := host.sibling()
-	digger.container.Command = []string{"sh", "-ec", `ln -s / /tmp/root; ln -s ` + outside + ` /tmp/link; mkfifo /tmp/fifo; cd /tmp
+	digger.container.Command = []string{"sh", "-ec", `ln -s / /tmp/root; ln -s ` + largeOutside + ` /tmp/link; mkfifo /tmp/fifo; cd /tmp
 		chain=$(printf 'd/%.0s' $(seq 500)); mkdir top
 		for i in 1 2 3 4 5; do mkdir -p new/$chain; mv top new/$chain; mv new top; done`}
 	id, err := digger.create(t.Context(), in.sandboxID, 0)
