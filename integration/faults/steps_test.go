@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -198,31 +200,49 @@ var mutations = map[string]mutation{
 // TestEveryStep lets each mishap befall each outside call of each mutating RPC. The short form takes a
 // sample on the fake Engine; the full form takes them all there, and a sample on real Docker.
 func TestEveryStep(t *testing.T) {
-	everyStep(t, fake, scale(1, len(mishaps)))
+	everyStep(t, fake, *soak)
 	if *soak {
-		everyStep(t, proxied, 1)
+		everyStep(t, proxied, false)
 	}
 }
 
-func everyStep(t *testing.T, kind engine, mishapsPerStep int) {
+// A step is one outside call of an RPC: the nth on its route.
+type step struct {
+	rpc, route string
+	nth        int
+}
+
+func (s step) String() string {
+	return fmt.Sprint(s.rpc, "/", strings.NewReplacer("{id}/", "", " /", "-", "/", "-").Replace(s.route), "-", s.nth)
+}
+
+func everyStep(t *testing.T, kind engine, everyMishap bool) {
 	t.Run(string(kind), func(t *testing.T) {
-		r, random := newRig(t, kind), newRand(0)
+		r := newRig(t, kind)
 		if kind == fake {
 			r.fake.Publish(testnode.Nginx, dockertest.Remote{})
 		}
 		host := newPod(t, testnode.Idle)
 		hostRun := host.run(t)
+		prepare := func(t *testing.T, rpc string) trial { return mutations[rpc](t, r, host, hostRun.sandboxID) }
+
+		var steps []step
 		for _, rpc := range slices.Sorted(maps.Keys(mutations)) {
-			steps := r.attempt(t, mutations[rpc](t, r, host, hostRun.sandboxID), dockertest.Fault{}, mishap{})
-			if len(steps) == 0 {
+			// A timer's request may fall into one rehearsal, but hardly into both.
+			found := commonSteps(rpc, r.rehearse(t, prepare(t, rpc)), r.rehearse(t, prepare(t, rpc)))
+			if len(found) == 0 {
 				t.Errorf("%s made no outside call", rpc)
 			}
-			for _, step := range steps {
-				for _, i := range random.Perm(len(mishaps))[:mishapsPerStep] {
-					name := fmt.Sprint(rpc, "/", strings.NewReplacer("{id}/", "", " /", "-", "/", "-").Replace(step.Route), "-", step.Nth, "/", mishaps[i].name)
-					t.Run(name, func(t *testing.T) {
+			steps = append(steps, found...)
+		}
+		// Each build of dockshim gets another sample, and the same build always the same one.
+		sampled := sample(steps, newRand(uint64(crc32.ChecksumIEEE([]byte(testnode.ReadFile(t, testnode.Binary))))))
+		for _, s := range steps {
+			for _, m := range mishaps {
+				if everyMishap || slices.Contains(sampled[s], m) {
+					t.Run(fmt.Sprint(s, "/", m.name), func(t *testing.T) {
 						testnode.ShowLogOnFailure(t, "dockshim")
-						r.attempt(t, mutations[rpc](t, r, host, hostRun.sandboxID), step, mishaps[i])
+						r.attempt(t, prepare(t, s.rpc), s, m)
 						host.stillIs(t, hostRun)
 					})
 				}
@@ -231,30 +251,89 @@ func everyStep(t *testing.T, kind engine, mishapsPerStep int) {
 	})
 }
 
-// attempt runs a trial with a mishap at one step, or with none, and returns the steps that the call took.
-func (r *rig) attempt(t *testing.T, trial trial, step dockertest.Fault, m mishap) (steps []dockertest.Fault) {
+// sample picks mishaps for each step. Trials of an RPC that runs no CNI plugin are quick, so its steps
+// get them all. Of the rest, each step meets one, and each RPC and each route meets them all.
+func sample(steps []step, random *rand.Rand) map[step][]mishap {
+	type choice struct {
+		step   step
+		mishap mishap
+	}
+	slow := map[string]bool{}
+	for _, s := range steps {
+		slow[s.rpc] = slow[s.rpc] || strings.Contains(s.route, "/cni/")
+	}
+	goals := func(c choice) []string {
+		if !slow[c.step.rpc] {
+			return []string{c.step.String() + " " + c.mishap.name}
+		}
+		return []string{c.step.String(), c.step.rpc + " " + c.mishap.name, c.step.route + " " + c.mishap.name}
+	}
+	var choices []choice
+	for _, s := range steps {
+		for _, m := range mishaps {
+			choices = append(choices, choice{s, m})
+		}
+	}
+	random.Shuffle(len(choices), func(i, j int) { choices[i], choices[j] = choices[j], choices[i] })
+
+	picked, met := map[step][]mishap{}, map[string]bool{}
+	// Choices that meet three new goals at once go first, then those that meet two, then one.
+	for least := 3; least > 0; least-- {
+		for _, c := range choices {
+			if unmet := slices.DeleteFunc(goals(c), func(goal string) bool { return met[goal] }); len(unmet) >= least {
+				picked[c.step] = append(picked[c.step], c.mishap)
+				for _, goal := range unmet {
+					met[goal] = true
+				}
+			}
+		}
+	}
+	return picked
+}
+
+// rehearse runs a trial with no mishap, and counts the call's requests by route. Docker's events are
+// dropped meanwhile, since the number of reads that they cause varies.
+func (r *rig) rehearse(t *testing.T, trial trial) map[string]int {
 	t.Helper()
 	if trial.tidy != nil {
 		defer retry(t, trial.tidy)
 	}
-	if step.Do = m.do; m.do == "" {
-		r.ResetCounts()
-		testnode.Must(t, trial.call(t.Context()))
-		steps = stepsOf(r.Counts())
-	} else {
-		fault := r.Inject(step)
-		r.befall(t, trial.call, fault, m)
-		// Reads follow events and timers too, so their number varies.
-		if _, struck := fault.Struck(); !struck && strings.HasPrefix(step.Route, "POST") {
-			t.Error("the call did not get to that step")
-		}
+	// The reads that follow from preparing the trial must be over.
+	for seen := -1; seen != r.Count(); time.Sleep(50 * time.Millisecond) {
+		seen = r.Count()
 	}
+	r.DropEvents(true)
+	r.ResetCounts()
+	err := trial.call(t.Context())
+	counts := r.Counts()
+	r.DropEvents(false)
+	testnode.Must(t, err)
+	r.conclude(t, trial)
+	return counts
+}
+
+// attempt runs a trial with a mishap at one step.
+func (r *rig) attempt(t *testing.T, trial trial, s step, m mishap) {
+	t.Helper()
+	if trial.tidy != nil {
+		defer retry(t, trial.tidy)
+	}
+	fault := r.Inject(dockertest.Fault{Route: s.route, Nth: s.nth, Do: m.do})
+	r.befall(t, trial.call, fault, m)
+	if _, struck := fault.Struck(); !struck {
+		t.Error("the call did not get to that step")
+	}
+	r.conclude(t, trial)
+}
+
+// conclude does what the kubelet would after the trial's call, and checks the outcome.
+func (r *rig) conclude(t *testing.T, trial trial) {
+	t.Helper()
 	if trial.again == nil {
 		trial.again = trial.call
 	}
 	retry(t, trial.again)
 	testnode.Within(t, 30*time.Second, func() error { return errors.Join(trial.done(), r.audit()) })
-	return steps
 }
 
 func (r *rig) befall(t *testing.T, call func(context.Context) error, fault *dockertest.Injection, m mishap) {
@@ -285,12 +364,12 @@ func (r *rig) befall(t *testing.T, call func(context.Context) error, fault *dock
 	}
 }
 
-// stepsOf turns counts of requests into a selector for each, leaving out those that only a timer causes.
-func stepsOf(counts map[string]int) (steps []dockertest.Fault) {
-	for _, route := range slices.Sorted(maps.Keys(counts)) {
-		for n := range counts[route] {
+// commonSteps lists the requests that two runs of an RPC both made, leaving out those that only a timer causes.
+func commonSteps(rpc string, first, second map[string]int) (steps []step) {
+	for _, route := range slices.Sorted(maps.Keys(first)) {
+		for n := range min(first[route], second[route]) {
 			if route != dockertest.Ping && route != dockertest.ContainerSize {
-				steps = append(steps, dockertest.Fault{Route: route, Nth: n + 1})
+				steps = append(steps, step{rpc, route, n + 1})
 			}
 		}
 	}
