@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
 	"os"
@@ -228,9 +229,7 @@ func FuzzParsers(f *testing.F) {
 		if u.WorkingSet() > u.Memory {
 			t.Errorf("working set %d is above usage %d", u.WorkingSet(), u.Memory)
 		}
-		if p := parsePressure(data); math.IsNaN(p.Some.Avg10) || p.Full.Avg300 < 0 {
-			t.Errorf("pressure is %+v", p)
-		}
+		parsePressure(data)
 		if want, err := strconv.ParseUint(string(data), 10, 64); err == nil || errors.Is(err, strconv.ErrRange) {
 			if got := number(data); got != want {
 				t.Errorf("number(%q) = %d, want %d", data, got, want)
@@ -238,6 +237,28 @@ func FuzzParsers(f *testing.F) {
 		}
 		for _, key := range []string{"memory.high", "cpu.max", "cpuset.cpus", "io.weight"} {
 			_, _ = unitProperties(key, string(data))
+		}
+	})
+}
+
+// Whatever figures the kernel prints in a pressure file are the ones that are read.
+func FuzzPressure(f *testing.F) {
+	f.Add(uint16(5), uint16(1234), uint16(10000), uint64(987654321), true)
+	f.Add(uint16(0), uint16(90), uint16(100), uint64(0), false)
+	f.Fuzz(func(t *testing.T, a, b, c uint16, micros uint64, hasFull bool) {
+		micros %= math.MaxUint64 / 1000
+		x, y, z := float64(a)/100, float64(b)/100, float64(c)/100
+		const line = "%s avg10=%.2f avg60=%.2f avg300=%.2f total=%d\n"
+		var want Pressure
+		want.Some.Avg10, want.Some.Avg60, want.Some.Avg300, want.Some.Nanos = x, y, z, micros*1000
+		file := fmt.Appendf(nil, line, "some", x, y, z, micros)
+		// Older kernels print no such line for the CPU.
+		if hasFull {
+			want.Full.Avg10, want.Full.Avg60, want.Full.Avg300, want.Full.Nanos = z, x, y, micros/2*1000
+			file = fmt.Appendf(file, line, "full", z, x, y, micros/2)
+		}
+		if got := parsePressure(file); got != want {
+			t.Errorf("%q gave %+v, want %+v", file, got, want)
 		}
 	})
 }

@@ -1,12 +1,13 @@
 package translate
 
 import (
+	"encoding/json"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"regexp"
 	"strings"
 	"testing"
-	"unicode/utf8"
 
 	"github.com/docker/docker/api/types/container"
 	"google.golang.org/protobuf/proto"
@@ -184,12 +185,28 @@ func FuzzRecordLabel(f *testing.F) {
 	})
 }
 
+// A checkpoint's ports decide which rules are deleted with its pod, so each must be read as it was written.
 func FuzzCheckpoint(f *testing.F) {
-	f.Add([]byte(`{"version":"v1","name":"p","namespace":"n","data":{"port_mappings":[{"protocol":"udp","container_port":80,"host_port":8080}]}}`))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		// Its names go into protobuf, which takes only UTF-8.
-		if checkpoint, err := ParseCheckpoint(data); err == nil && !utf8.ValidString(checkpoint.Name+checkpoint.Namespace) {
-			t.Fatalf("%q gave %+v", data, checkpoint)
+	f.Add("web", "shop", false, uint8(1), int32(80), int32(8080), "127.0.0.1")
+	f.Add(`"\`, "é", true, uint8(2), int32(0), int32(-1), "")
+	f.Fuzz(func(t *testing.T, name, namespace string, hostNetwork bool, protocol uint8, containerPort, hostPort int32, hostIP string) {
+		_, _ = ParseCheckpoint([]byte(name))
+		name, namespace, hostIP = strings.ToValidUTF8(name, "?"), strings.ToValidUTF8(namespace, "?"), strings.ToValidUTF8(hostIP, "?")
+		quote := func(text string) []byte {
+			quoted, _ := json.Marshal(text) // A string always encodes.
+			return quoted
+		}
+		port := &runtimeapi.PortMapping{Protocol: runtimeapi.Protocol(protocol % 3), ContainerPort: containerPort, HostPort: hostPort, HostIp: hostIP}
+		file := fmt.Appendf(nil, `{"version":"v1","name":%s,"namespace":%s,"data":{"host_network":%t,`+
+			`"port_mappings":[{"protocol":"%s","container_port":%d,"host_port":%d,"host_ip":%s}]},"checksum":1}`,
+			quote(name), quote(namespace), hostNetwork, strings.ToLower(port.GetProtocol().String()), containerPort, hostPort, quote(hostIP))
+
+		got, err := ParseCheckpoint(file)
+		if err != nil || got.Name != name || got.Namespace != namespace || got.HostNetwork != hostNetwork || len(got.Ports) != 1 || !proto.Equal(got.Ports[0], port) {
+			t.Fatalf("%s gave %+v, %v", file, got, err)
+		}
+		if torn, err := ParseCheckpoint(file[:len(file)/2]); err == nil {
+			t.Fatalf("half of %s gave %+v", file, torn)
 		}
 	})
 }
