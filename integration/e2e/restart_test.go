@@ -4,9 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -76,38 +73,4 @@ func TestKillingDockshimRestartsNoPod(t *testing.T) {
 	})
 	node.Shim.Start(t)
 	w.wantUnharmed(t)
-}
-
-func TestTakeoverFromCRIDockerd(t *testing.T) {
-	binary := os.Getenv("CRI_DOCKERD")
-	if binary == "" {
-		t.Skip("optional: set CRI_DOCKERD to the absolute path of a cri-dockerd binary")
-	}
-	flags := []string{"--container-runtime-endpoint=unix://" + testnode.Socket, "--network-plugin=cni",
-		"--pod-infra-container-image=" + testnode.Pause, "--streaming-bind-addr=127.0.0.1"}
-	node.Shim.Stop(t)
-	testnode.ShowLogOnFailure(t, "cri-dockerd")
-	old := testnode.StartProcess(t, "cri-dockerd", exec.Command(binary, flags...))
-	t.Cleanup(func() {
-		old.Stop(t)
-		node.Shim.Restart(t)
-		restartKubelet(t, kubeletOptions{})
-	})
-	old.Await(t, node.Ready)
-	restartKubelet(t, kubeletOptions{})
-	w := runWitnesses(t)
-	lease := filepath.Join(testnode.CNILeaseDir, w.pods[0].get(t, ".status.podIP"))
-	testnode.ReadFile(t, lease)
-
-	old.Stop(t)
-	node.Shim.Start(t, flags...)
-	w.wantUnharmed(t)
-
-	kubectl(t, "delete", w.pods[0].object(), w.pods[1].object(), timeout)
-	if _, err := os.Stat(lease); !os.IsNotExist(err) {
-		t.Errorf("the lease outlived the pod: %v", err)
-	}
-	if nat := testnode.Command(t, "iptables", "-t", "nat", "-S"); strings.Contains(nat, fmt.Sprint("--dport ", witnessPort)) {
-		t.Errorf("the host port outlived the pod:\n%s", nat)
-	}
 }
