@@ -22,7 +22,10 @@ import (
 	"github.com/docker/docker/api/types/storage"
 )
 
-const minimumMemory = 6 << 20
+const (
+	minimumMemory = 6 << 20
+	onlyRuntime   = "runc"
+)
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]+$`)
 
@@ -54,6 +57,10 @@ func validate(c *Container) error {
 		return refuse(http.StatusBadRequest, "conflicting options: a host name or ports, and a container's network")
 	case host.Memory != 0 && host.Memory < minimumMemory:
 		return refuse(http.StatusBadRequest, "Minimum memory limit allowed is 6MB")
+	case host.MemorySwap > 0 && host.MemorySwap < host.Memory:
+		return refuse(http.StatusBadRequest, "the swap limit is below the memory limit")
+	case host.Runtime != "" && host.Runtime != onlyRuntime:
+		return refuse(http.StatusBadRequest, "unknown runtime %s", host.Runtime)
 	}
 	targets := map[string]bool{}
 	for _, m := range host.Mounts {
@@ -125,13 +132,24 @@ func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 func mountPoints(c *Container) []container.MountPoint {
 	var points []container.MountPoint
 	for _, m := range c.HostConfig.Mounts {
-		points = append(points, container.MountPoint{Type: m.Type, Source: m.Source, Destination: m.Target, RW: !m.ReadOnly})
+		point := container.MountPoint{Type: m.Type, Source: m.Source, Destination: m.Target, RW: !m.ReadOnly}
+		if m.Type == mount.TypeBind {
+			point.Propagation = cmp.Or(cmp.Or(m.BindOptions, &mount.BindOptions{}).Propagation, mount.PropagationRPrivate)
+		}
+		points = append(points, point)
 	}
 	for _, bind := range c.HostConfig.Binds {
 		source, rest, _ := strings.Cut(bind, ":")
 		target, mode, _ := strings.Cut(rest, ":")
-		writable := !slices.Contains(strings.Split(mode, ","), "ro")
-		points = append(points, container.MountPoint{Type: mount.TypeBind, Source: source, Destination: target, Mode: mode, RW: writable})
+		point := container.MountPoint{Type: mount.TypeBind, Source: source, Destination: target, Mode: mode, RW: true, Propagation: mount.PropagationRPrivate}
+		for option := range strings.SplitSeq(mode, ",") {
+			if option == "ro" {
+				point.RW = false
+			} else if slices.Contains(mount.Propagations, mount.Propagation(option)) {
+				point.Propagation = mount.Propagation(option)
+			}
+		}
+		points = append(points, point)
 	}
 	return points
 }

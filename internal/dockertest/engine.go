@@ -4,6 +4,9 @@
 // real network plugins. All three pass their requests through an Injector, which counts them and
 // fails, holds or loses the ones that a test picks.
 //
+// TestFakeEngineAnswersAsDockerDoes, in integration, compares the Engine's answers with a real Docker's.
+// When the Engine learns a new request, add it there.
+//
 // The Engine never reports the PID of a process that it did not start, because its callers pin the
 // namespaces of such processes and signal them. Without Options.Processes every PID is 0.
 package dockertest
@@ -208,7 +211,7 @@ func (e *Engine) info(w http.ResponseWriter, _ *http.Request) error {
 		OSType: "linux", Driver: "overlay2", DockerRootDir: e.Root(), LoggingDriver: "json-file",
 		CgroupDriver: cmp.Or(e.options.CgroupDriver, "cgroupfs"), CgroupVersion: cmp.Or(e.options.CgroupVersion, "1"),
 		MemoryLimit: true, SwapLimit: true, CPUCfsPeriod: true, CPUCfsQuota: true, CPUShares: true, CPUSet: true, PidsLimit: true,
-		DefaultRuntime: "runc", Runtimes: map[string]system.RuntimeWithStatus{"runc": {}},
+		DefaultRuntime: onlyRuntime, Runtimes: map[string]system.RuntimeWithStatus{onlyRuntime: {}},
 		SecurityOptions: []string{"name=seccomp,profile=builtin"}, LiveRestoreEnabled: true,
 	}
 	e.mu.Unlock()

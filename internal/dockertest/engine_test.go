@@ -49,6 +49,7 @@ func create(ctx context.Context, docker *client.Client, name string) (string, er
 	return created.ID, err
 }
 
+// The proxy must pass on every kind of traffic: plain replies, events, archives and hijacked streams.
 func TestLifeOfAContainer(t *testing.T) {
 	eachWay(t, func(t *testing.T, _ *Engine, _ *Injector, docker *client.Client) {
 		ctx := t.Context()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/pkg/stdcopy"
 )
 
@@ -136,6 +137,9 @@ func (e *Engine) startExec(w http.ResponseWriter, r *http.Request) error {
 	x.status.Running, x.status.ExitCode, x.status.Pid = false, &code, 1<<23
 	if code == 127 {
 		x.status.Pid = 0
+		if versions.LessThanOrEqualTo(e.api.max, "1.41") {
+			code = 126 // as on Docker 20.10
+		}
 	}
 	e.announce(x.container, events.ActionExecDie, "execID", x.status.ID, "exitCode", fmt.Sprint(code))
 	return nil
