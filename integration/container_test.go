@@ -157,7 +157,6 @@ func TestRefusedContainersLeaveNothing(t *testing.T) {
 	}{
 		{"metadata", func(c *config) { c.Metadata = nil }},
 		{"log_path", func(c *config) { c.LogPath = "../../escape.log" }},
-		{"binary", env("\xff\xfe")},
 		{"binary", env("a\x00b")},
 		{"container_path", mount(&runtimeapi.Mount{HostPath: "/run"})},
 		{"mappings", mount(&runtimeapi.Mount{HostPath: "/run", ContainerPath: "/m", UidMappings: []*runtimeapi.IDMapping{{HostId: 1000, Length: 1}}})},

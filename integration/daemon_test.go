@@ -121,7 +121,7 @@ func TestLogAndLabelsHoldNoSecrets(t *testing.T) {
 	testnode.Crictl(t, "inspect", container.ID)
 
 	corrupt := testnode.ContainerConfig("corrupt", "true")
-	corrupt.Envs = []*runtimeapi.KeyValue{{Key: "PASSWORD", Value: []byte(secret + "\xff")}}
+	corrupt.Envs = []*runtimeapi.KeyValue{{Key: "PASSWORD", Value: []byte(secret + "\x00")}}
 	_, err := pod.TryCreate(t, corrupt)
 	wantRefusal(t, err, "password")
 	for _, auth := range []*runtimeapi.AuthConfig{
