@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/prometheus/procfs"
 )
 
 // daemons is a dockerd and the containerd that it uses; either may be missing.
@@ -73,7 +75,12 @@ func (s server) find(ctx context.Context) (process, error) {
 	if answered {
 		return s.check(pid)
 	}
-	for _, pid := range append(readPIDFiles(s.pidFiles), allPIDs()...) {
+	pids := readPIDFiles(s.pidFiles)
+	procs, _ := procfs.AllProcs()
+	for _, proc := range procs {
+		pids = append(pids, proc.PID)
+	}
+	for _, pid := range pids {
 		if !strings.Contains(readProc(pid, "comm"), s.role) {
 			continue
 		}

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strconv"
 	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/go-units"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -52,23 +52,23 @@ func parseMemoryLimit(text string, ram int64) (int64, error) {
 }
 
 // CheckSwapOff returns an error that names the swap devices in use, if there are any.
-func CheckSwapOff() error {
-	table, err := os.ReadFile("/proc/swaps")
+func CheckSwapOff() error { return checkSwapOff(procfs.DefaultMountPoint) }
+
+func checkSwapOff(mountPoint string) error {
+	proc, err := procfs.NewFS(mountPoint)
+	var swaps []*procfs.Swap
+	if err == nil {
+		swaps, err = proc.Swaps()
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) { // a kernel without swap has no such file
 		return fmt.Errorf("look for swap: %w", err)
 	}
-	if devices := parseSwaps(string(table)); len(devices) > 0 {
+	var devices []string
+	for _, swap := range swaps {
+		devices = append(devices, strings.ReplaceAll(swap.Filename, `\040`, " "))
+	}
+	if len(devices) > 0 {
 		return errors.New("swap is on: " + strings.Join(devices, ", "))
 	}
 	return nil
-}
-
-func parseSwaps(table string) (devices []string) {
-	_, rows, _ := strings.Cut(table, "\n") // the heading
-	for row := range strings.Lines(rows) {
-		if fields := strings.Fields(row); len(fields) > 0 {
-			devices = append(devices, strings.ReplaceAll(fields[0], `\040`, " "))
-		}
-	}
-	return devices
 }

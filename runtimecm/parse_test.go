@@ -4,7 +4,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 )
@@ -36,42 +35,16 @@ func FuzzParseMemoryLimit(f *testing.F) {
 	})
 }
 
-const swapsHeading = "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"
-
-func TestParseSwaps(t *testing.T) {
-	got := parseSwaps(swapsHeading + "/dev/sda2   partition\t8388604\t\t0\t\t-2\n/my\\040swap   file\t\t1048572\t\t0\t\t-3\n")
-	if !slices.Equal(got, []string{"/dev/sda2", "/my swap"}) || parseSwaps(swapsHeading) != nil || parseSwaps("") != nil {
-		t.Errorf("got %q", got)
+func TestSwapDevicesAreNamed(t *testing.T) {
+	const heading = "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"
+	proc := t.TempDir()
+	must(t, checkSwapOff(proc))
+	must(t, os.WriteFile(proc+"/swaps", []byte(heading), 0o600))
+	must(t, checkSwapOff(proc))
+	must(t, os.WriteFile(proc+"/swaps", []byte(heading+"/dev/sda2   partition\t8388604\t\t0\t\t-2\n/my\\040swap   file\t\t1048572\t\t0\t\t-3\n"), 0o600))
+	if err := checkSwapOff(proc); err == nil || err.Error() != "swap is on: /dev/sda2, /my swap" {
+		t.Errorf("got %v", err)
 	}
-}
-
-func FuzzParseSwaps(f *testing.F) {
-	f.Add("/swap file 1 0 -2\n\n")
-	f.Fuzz(func(t *testing.T, rows string) {
-		if devices := parseSwaps(swapsHeading + rows); (len(devices) == 0) != (strings.TrimSpace(rows) == "") {
-			t.Errorf("%q gives %q", rows, devices)
-		}
-	})
-}
-
-func TestStatusOfThisProcess(t *testing.T) {
-	if got := statusOf(os.Getpid()); got.parent != os.Getppid() || got.uid != strconv.Itoa(os.Getuid()) || got.name == "" {
-		t.Errorf("got %+v", got)
-	}
-}
-
-// A process chooses its own name, and must not choose its parent or user with it.
-func FuzzParseStatus(f *testing.F) {
-	f.Add("x\nPPid:\t1", 7)
-	f.Add("Uid:\t0", 0)
-	f.Fuzz(func(t *testing.T, name string, parent int) {
-		parseStatus(name)
-		name = strings.ReplaceAll(name, "\n", `\n`)
-		got := parseStatus("Name:\t" + name + "\nPid:\t9\nPPid:\t" + strconv.Itoa(parent) + "\nUid:\t1000\t0\t0\t0\nGid:\t5\n")
-		if want := (procStatus{name, parent, "1000"}); got != want {
-			t.Errorf("got %+v, want %+v", got, want)
-		}
-	})
 }
 
 const socketTable = `Num       RefCount Protocol Flags    Type St Inode Path

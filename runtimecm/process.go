@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/opencontainers/runc/libcontainer/system"
+	"github.com/prometheus/procfs"
 )
 
 const (
@@ -86,40 +87,14 @@ func (p process) lowerOOMScore(score int) error {
 	return fmt.Errorf("cannot set the OOM score of %s: %w", p.role, err)
 }
 
-func allPIDs() []int {
-	entries, _ := os.ReadDir("/proc")
-	var pids []int
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			pids = append(pids, pid)
-		}
+// uid returns the process's real user, or false if it has ended.
+func (p process) uid() (uint64, bool) {
+	proc, err := procfs.NewProc(p.pid)
+	if err != nil {
+		return 0, false
 	}
-	return pids
-}
-
-// procStatus is what we need of /proc/PID/status.
-type procStatus struct {
-	name   string // cut to 15 bytes
-	parent int
-	uid    string // the real one
-}
-
-func statusOf(pid int) procStatus { return parseStatus(readProc(pid, "status")) }
-
-// parseStatus can trust the line breaks: the kernel escapes those in a name.
-func parseStatus(text string) (status procStatus) {
-	for line := range strings.SplitSeq(text, "\n") {
-		switch key, value, _ := strings.Cut(line, ":\t"); key {
-		case "Name":
-			status.name = value
-		case "PPid":
-			status.parent, _ = strconv.Atoi(value)
-		case "Uid":
-			status.uid, _, _ = strings.Cut(value, "\t")
-			return status
-		}
-	}
-	return status
+	status, err := proc.NewStatus()
+	return status.UIDs[0], err == nil
 }
 
 // flagValue finds a flag's last value, in any of the spellings that Go programs take.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/dockshim/dockshim/internal/cgroup"
 )
 
@@ -14,26 +16,28 @@ const shimName = "containerd-shim"
 // shims and children, and why it passed over those that look like them. It
 // goes no deeper: below a shim, or below BuildKit's runc, are containers.
 func (d daemons) survey(cgroups *cgroup.Host, skip []int) (helpers []process, strangers []error) {
+	dockerdUID, _ := d.dockerd.uid()
 	if !d.dockerd.alive() {
 		return nil, nil
 	}
-	uid := statusOf(d.dockerd.pid).uid
 	socket := d.config.containerdSocket()
-	for _, pid := range allPIDs() {
+	procs, _ := procfs.AllProcs()
+	for _, proc := range procs {
+		pid := proc.PID
 		if pid == d.dockerd.pid || pid == d.containerd.pid || slices.Contains(skip, pid) {
 			continue
 		}
-		status := statusOf(pid)
-		isChild := status.parent != 0 && (status.parent == d.dockerd.pid || status.parent == d.containerd.pid)
-		if !isChild && status.name != shimName && status.name != roleContainerd {
+		stat, err := proc.Stat()
+		isChild := stat.PPID != 0 && (stat.PPID == d.dockerd.pid || stat.PPID == d.containerd.pid)
+		if err != nil || !isChild && stat.Comm != shimName && stat.Comm != roleContainerd {
 			continue
 		}
-		p, ok := identify(pid, roleHelper)
+		p := process{pid: pid, started: stat.Starttime, name: stat.Comm, role: roleHelper}
 		// Anyone can take a shim's name and arguments, but not dockerd's user.
-		if !ok || statusOf(pid) != status || !isChild && status.uid != uid || d.isContained(cgroups, p) {
+		if uid, ok := p.uid(); !ok || !isChild && uid != dockerdUID || !p.alive() || d.isContained(cgroups, p) {
 			continue
 		}
-		if status.name == shimName {
+		if p.name == shimName {
 			p.role = roleShim
 			args := p.args()
 			if address := flagValue(args, "address"); address != socket && !sameFile(address, socket) {
