@@ -12,7 +12,8 @@ import (
 var errPanic = errors.New("this is a bug")
 
 // kinds is searched in order. Any other error is Unknown, the only code under which the kubelet
-// reads the message of a failed pull.
+// reads the message of a failed pull. containerd's errgrpc would call Docker's failures Internal, and
+// of an error's several kinds would take whichever was wrapped first.
 var kinds = []struct {
 	kind error
 	code codes.Code

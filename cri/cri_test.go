@@ -29,11 +29,13 @@ func (scripted) Version(_ context.Context, r *runtimeapi.VersionRequest) (*runti
 		panic("as asked")
 	}
 	return &runtimeapi.VersionResponse{}, map[string]error{
-		"missing":  fmt.Errorf("pod: %w", errdefs.ErrNotFound),
-		"late":     fmt.Errorf("exec: %w", context.DeadlineExceeded),
-		"conflict": errdefs.ErrConflict,
-		"outage":   errors.Join(errdefs.ErrNotFound, errdefs.ErrUnavailable),
-		"plain":    errors.New("no kind"),
+		"missing":   fmt.Errorf("pod: %w", errdefs.ErrNotFound),
+		"late":      fmt.Errorf("exec: %w", context.DeadlineExceeded),
+		"conflict":  errdefs.ErrConflict,
+		"outage":    errors.Join(errdefs.ErrNotFound, errdefs.ErrUnavailable),
+		"docker500": fmt.Errorf("pull: %w", errdefs.ErrInternal),
+		"bad file":  fmt.Errorf("%w: %w", errdefs.ErrNotFound, errdefs.ErrInvalidArgument),
+		"plain":     errors.New("no kind"),
 	}[r.GetVersion()]
 }
 
@@ -57,6 +59,7 @@ func TestErrorsAndPanicsBecomeCodes(t *testing.T) {
 	for script, want := range map[string]codes.Code{
 		"": codes.OK, "missing": codes.NotFound, "late": codes.DeadlineExceeded, "conflict": codes.FailedPrecondition,
 		"outage": codes.Unavailable, "plain": codes.Unknown, "panic": codes.Internal,
+		"docker500": codes.Unknown, "bad file": codes.InvalidArgument,
 	} {
 		_, err := client.Version(t.Context(), &runtimeapi.VersionRequest{Version: script})
 		if seen := <-observed; status.Code(err) != want || seen != "Version "+want.String() {
