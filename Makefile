@@ -21,7 +21,7 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit integration test soak conformance e2e test-install test-vm demo
+.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e takeover test-install test-vm bench demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/dockshim ./cmd/dockshim
@@ -57,8 +57,17 @@ integration:
 # Parallel tests run without -v, which would scatter a failure's message among the others' lines.
 test: lint unit
 	$(call in_node,distro$(comma)containerd,./integration)
+	$(call in_node,distro$(comma)containerd,./integration/upgrade/...)
+	$(call in_node,distro$(comma)containerd,./integration/parity) -quick
 	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
 	$(call in_node,$(DOCKER),./integration/faults)
+
+parity:
+	$(call in_node,distro$(comma)containerd,./integration/parity)
+
+# FUZZTIME is the time for each fuzzer.
+fuzz:
+	integration/tools/fuzz
 
 # TESTFLAGS=-seed=N makes other random choices.
 soak:
@@ -69,6 +78,10 @@ conformance:
 
 e2e:
 	$(call in_node,$(DOCKER),./integration/e2e) -v -parallel 8
+
+takeover:
+	@test -x '$(CRI_DOCKERD)' || { echo "set CRI_DOCKERD to the absolute path of a cri-dockerd binary" >&2; exit 1; }
+	$(call in_node,containerd,./integration/e2e) -v -tags integration,takeover -run TestTakeover
 
 test-install:
 	integration/install/check

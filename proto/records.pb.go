@@ -361,7 +361,7 @@ func (x *Container) GetUser() *v1.LinuxContainerUser {
 	return nil
 }
 
-// SandboxRecord outlives the sandbox's Docker container, so that its address can still be freed.
+// SandboxRecord is a sandbox. It outlives the sandbox's holder, so that its address can still be freed.
 type SandboxRecord struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox *Sandbox               `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
@@ -371,7 +371,11 @@ type SandboxRecord struct {
 	Overhead  *v1.LinuxContainerResources `protobuf:"bytes,3,opt,name=overhead,proto3" json:"overhead,omitempty"`
 	Resources *v1.LinuxContainerResources `protobuf:"bytes,4,opt,name=resources,proto3" json:"resources,omitempty"`
 	// Set from the end of the sandbox's set-up until before CNI's DEL.
-	SetUp         *SetUp `protobuf:"bytes,5,opt,name=set_up,json=setUp,proto3" json:"set_up,omitempty"`
+	SetUp *SetUp `protobuf:"bytes,5,opt,name=set_up,json=setUp,proto3" json:"set_up,omitempty"`
+	// Unset in the records of release 8f345a0, where the pause container tells it.
+	Placement *Placement `protobuf:"bytes,6,opt,name=placement,proto3" json:"placement,omitempty"`
+	// The sandbox was imported, and its attachment or its pinned namespace is still to be found.
+	Incomplete    bool `protobuf:"varint,7,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -441,6 +445,118 @@ func (x *SandboxRecord) GetSetUp() *SetUp {
 	return nil
 }
 
+func (x *SandboxRecord) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+func (x *SandboxRecord) GetIncomplete() bool {
+	if x != nil {
+		return x.Incomplete
+	}
+	return false
+}
+
+// Placement is what a pod's containers take from it.
+type Placement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Docker container whose namespaces they join.
+	PauseId string `protobuf:"bytes,1,opt,name=pause_id,json=pauseId,proto3" json:"pause_id,omitempty"`
+	// As Docker takes it.
+	CgroupParent string `protobuf:"bytes,2,opt,name=cgroup_parent,json=cgroupParent,proto3" json:"cgroup_parent,omitempty"`
+	// The name of one of Docker's runtimes.
+	Runtime  string `protobuf:"bytes,3,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	Hostname string `protobuf:"bytes,4,opt,name=hostname,proto3" json:"hostname,omitempty"`
+	HostUts  bool   `protobuf:"varint,5,opt,name=host_uts,json=hostUts,proto3" json:"host_uts,omitempty"`
+	// The SELinux label of the pod's files.
+	MountLabel string `protobuf:"bytes,6,opt,name=mount_label,json=mountLabel,proto3" json:"mount_label,omitempty"`
+	// Docker supplies /etc/hosts, hostname and resolv.conf, as for a pod that cri-dockerd made.
+	DockerHasFiles bool `protobuf:"varint,7,opt,name=docker_has_files,json=dockerHasFiles,proto3" json:"docker_has_files,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Placement) Reset() {
+	*x = Placement{}
+	mi := &file_dockshim_records_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Placement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Placement) ProtoMessage() {}
+
+func (x *Placement) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_records_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Placement.ProtoReflect.Descriptor instead.
+func (*Placement) Descriptor() ([]byte, []int) {
+	return file_dockshim_records_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Placement) GetPauseId() string {
+	if x != nil {
+		return x.PauseId
+	}
+	return ""
+}
+
+func (x *Placement) GetCgroupParent() string {
+	if x != nil {
+		return x.CgroupParent
+	}
+	return ""
+}
+
+func (x *Placement) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *Placement) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
+}
+
+func (x *Placement) GetHostUts() bool {
+	if x != nil {
+		return x.HostUts
+	}
+	return false
+}
+
+func (x *Placement) GetMountLabel() string {
+	if x != nil {
+		return x.MountLabel
+	}
+	return ""
+}
+
+func (x *Placement) GetDockerHasFiles() bool {
+	if x != nil {
+		return x.DockerHasFiles
+	}
+	return false
+}
+
 // SetUp holds for one run of the pause container: another run has other namespaces.
 type SetUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -454,7 +570,7 @@ type SetUp struct {
 
 func (x *SetUp) Reset() {
 	*x = SetUp{}
-	mi := &file_dockshim_records_proto_msgTypes[4]
+	mi := &file_dockshim_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -466,7 +582,7 @@ func (x *SetUp) String() string {
 func (*SetUp) ProtoMessage() {}
 
 func (x *SetUp) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[4]
+	mi := &file_dockshim_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -479,7 +595,7 @@ func (x *SetUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetUp.ProtoReflect.Descriptor instead.
 func (*SetUp) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{4}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SetUp) GetPauseStartedAt() int64 {
@@ -510,7 +626,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_dockshim_records_proto_msgTypes[5]
+	mi := &file_dockshim_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +638,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[5]
+	mi := &file_dockshim_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +651,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{5}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Attachment) GetConfig() []byte {
@@ -569,7 +685,7 @@ type CNIArg struct {
 
 func (x *CNIArg) Reset() {
 	*x = CNIArg{}
-	mi := &file_dockshim_records_proto_msgTypes[6]
+	mi := &file_dockshim_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +697,7 @@ func (x *CNIArg) String() string {
 func (*CNIArg) ProtoMessage() {}
 
 func (x *CNIArg) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[6]
+	mi := &file_dockshim_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +710,7 @@ func (x *CNIArg) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CNIArg.ProtoReflect.Descriptor instead.
 func (*CNIArg) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{6}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CNIArg) GetName() string {
@@ -621,7 +737,7 @@ type ResourcesRecord struct {
 
 func (x *ResourcesRecord) Reset() {
 	*x = ResourcesRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[7]
+	mi := &file_dockshim_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +749,7 @@ func (x *ResourcesRecord) String() string {
 func (*ResourcesRecord) ProtoMessage() {}
 
 func (x *ResourcesRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[7]
+	mi := &file_dockshim_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +762,7 @@ func (x *ResourcesRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourcesRecord.ProtoReflect.Descriptor instead.
 func (*ResourcesRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{7}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ResourcesRecord) GetResources() *v1.LinuxContainerResources {
@@ -670,7 +786,7 @@ type LayerRecord struct {
 
 func (x *LayerRecord) Reset() {
 	*x = LayerRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[8]
+	mi := &file_dockshim_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +798,7 @@ func (x *LayerRecord) String() string {
 func (*LayerRecord) ProtoMessage() {}
 
 func (x *LayerRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[8]
+	mi := &file_dockshim_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +811,7 @@ func (x *LayerRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayerRecord.ProtoReflect.Descriptor instead.
 func (*LayerRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{8}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LayerRecord) GetDir() string {
@@ -736,7 +852,7 @@ type NodeRecord struct {
 
 func (x *NodeRecord) Reset() {
 	*x = NodeRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[9]
+	mi := &file_dockshim_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +864,7 @@ func (x *NodeRecord) String() string {
 func (*NodeRecord) ProtoMessage() {}
 
 func (x *NodeRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[9]
+	mi := &file_dockshim_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +877,7 @@ func (x *NodeRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRecord.ProtoReflect.Descriptor instead.
 func (*NodeRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{9}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NodeRecord) GetPodCidrs() []string {
@@ -783,7 +899,7 @@ type CNIConfigRecord struct {
 
 func (x *CNIConfigRecord) Reset() {
 	*x = CNIConfigRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[10]
+	mi := &file_dockshim_records_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +911,7 @@ func (x *CNIConfigRecord) String() string {
 func (*CNIConfigRecord) ProtoMessage() {}
 
 func (x *CNIConfigRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[10]
+	mi := &file_dockshim_records_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +924,7 @@ func (x *CNIConfigRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CNIConfigRecord.ProtoReflect.Descriptor instead.
 func (*CNIConfigRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{10}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CNIConfigRecord) GetFile() string {
@@ -837,7 +953,7 @@ type LostExitRecord struct {
 
 func (x *LostExitRecord) Reset() {
 	*x = LostExitRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[11]
+	mi := &file_dockshim_records_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +965,7 @@ func (x *LostExitRecord) String() string {
 func (*LostExitRecord) ProtoMessage() {}
 
 func (x *LostExitRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[11]
+	mi := &file_dockshim_records_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +978,7 @@ func (x *LostExitRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostExitRecord.ProtoReflect.Descriptor instead.
 func (*LostExitRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{11}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LostExitRecord) GetStartedAt() int64 {
@@ -877,6 +993,60 @@ func (x *LostExitRecord) GetFinishedAt() int64 {
 		return x.FinishedAt
 	}
 	return 0
+}
+
+// CacheRecord is what the last inspects told of Docker's containers. It only saves time after a restart.
+type CacheRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A release that describes its facts otherwise ignores the record.
+	Layout        string `protobuf:"bytes,1,opt,name=layout,proto3" json:"layout,omitempty"`
+	Facts         []byte `protobuf:"bytes,2,opt,name=facts,proto3" json:"facts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CacheRecord) Reset() {
+	*x = CacheRecord{}
+	mi := &file_dockshim_records_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheRecord) ProtoMessage() {}
+
+func (x *CacheRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_records_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheRecord.ProtoReflect.Descriptor instead.
+func (*CacheRecord) Descriptor() ([]byte, []int) {
+	return file_dockshim_records_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *CacheRecord) GetLayout() string {
+	if x != nil {
+		return x.Layout
+	}
+	return ""
+}
+
+func (x *CacheRecord) GetFacts() []byte {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
 }
 
 var File_dockshim_records_proto protoreflect.FileDescriptor
@@ -937,7 +1107,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x02\n" +
 	"\rSandboxRecord\x12.\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.dockshim.v1.SandboxR\asandbox\x127\n" +
 	"\n" +
@@ -945,7 +1115,20 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"attachment\x12?\n" +
 	"\boverhead\x18\x03 \x01(\v2#.runtime.v1.LinuxContainerResourcesR\boverhead\x12A\n" +
 	"\tresources\x18\x04 \x01(\v2#.runtime.v1.LinuxContainerResourcesR\tresources\x12)\n" +
-	"\x06set_up\x18\x05 \x01(\v2\x12.dockshim.v1.SetUpR\x05setUp\"C\n" +
+	"\x06set_up\x18\x05 \x01(\v2\x12.dockshim.v1.SetUpR\x05setUp\x124\n" +
+	"\tplacement\x18\x06 \x01(\v2\x16.dockshim.v1.PlacementR\tplacement\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18\a \x01(\bR\n" +
+	"incomplete\"\xe7\x01\n" +
+	"\tPlacement\x12\x19\n" +
+	"\bpause_id\x18\x01 \x01(\tR\apauseId\x12#\n" +
+	"\rcgroup_parent\x18\x02 \x01(\tR\fcgroupParent\x12\x18\n" +
+	"\aruntime\x18\x03 \x01(\tR\aruntime\x12\x1a\n" +
+	"\bhostname\x18\x04 \x01(\tR\bhostname\x12\x19\n" +
+	"\bhost_uts\x18\x05 \x01(\bR\ahostUts\x12\x1f\n" +
+	"\vmount_label\x18\x06 \x01(\tR\n" +
+	"mountLabel\x12(\n" +
+	"\x10docker_has_files\x18\a \x01(\bR\x0edockerHasFiles\"C\n" +
 	"\x05SetUp\x12(\n" +
 	"\x10pause_started_at\x18\x01 \x01(\x03R\x0epauseStartedAt\x12\x10\n" +
 	"\x03ips\x18\x02 \x03(\tR\x03ips\"q\n" +
@@ -975,7 +1158,10 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\n" +
 	"started_at\x18\x01 \x01(\x03R\tstartedAt\x12\x1f\n" +
 	"\vfinished_at\x18\x02 \x01(\x03R\n" +
-	"finishedAtB$Z\"github.com/dockshim/dockshim/protob\x06proto3"
+	"finishedAt\";\n" +
+	"\vCacheRecord\x12\x16\n" +
+	"\x06layout\x18\x01 \x01(\tR\x06layout\x12\x14\n" +
+	"\x05facts\x18\x02 \x01(\fR\x05factsB$Z\"github.com/dockshim/dockshim/protob\x06proto3"
 
 var (
 	file_dockshim_records_proto_rawDescOnce sync.Once
@@ -989,60 +1175,63 @@ func file_dockshim_records_proto_rawDescGZIP() []byte {
 	return file_dockshim_records_proto_rawDescData
 }
 
-var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_dockshim_records_proto_goTypes = []any{
 	(*Label)(nil),                      // 0: dockshim.v1.Label
 	(*Sandbox)(nil),                    // 1: dockshim.v1.Sandbox
 	(*Container)(nil),                  // 2: dockshim.v1.Container
 	(*SandboxRecord)(nil),              // 3: dockshim.v1.SandboxRecord
-	(*SetUp)(nil),                      // 4: dockshim.v1.SetUp
-	(*Attachment)(nil),                 // 5: dockshim.v1.Attachment
-	(*CNIArg)(nil),                     // 6: dockshim.v1.CNIArg
-	(*ResourcesRecord)(nil),            // 7: dockshim.v1.ResourcesRecord
-	(*LayerRecord)(nil),                // 8: dockshim.v1.LayerRecord
-	(*NodeRecord)(nil),                 // 9: dockshim.v1.NodeRecord
-	(*CNIConfigRecord)(nil),            // 10: dockshim.v1.CNIConfigRecord
-	(*LostExitRecord)(nil),             // 11: dockshim.v1.LostExitRecord
-	nil,                                // 12: dockshim.v1.Sandbox.LabelsEntry
-	nil,                                // 13: dockshim.v1.Sandbox.AnnotationsEntry
-	nil,                                // 14: dockshim.v1.Sandbox.UtsSysctlsEntry
-	nil,                                // 15: dockshim.v1.Container.LabelsEntry
-	nil,                                // 16: dockshim.v1.Container.AnnotationsEntry
-	(*v1.PodSandboxMetadata)(nil),      // 17: runtime.v1.PodSandboxMetadata
-	(*v1.NamespaceOption)(nil),         // 18: runtime.v1.NamespaceOption
-	(*v1.ContainerMetadata)(nil),       // 19: runtime.v1.ContainerMetadata
-	(*v1.ImageSpec)(nil),               // 20: runtime.v1.ImageSpec
-	(*v1.Mount)(nil),                   // 21: runtime.v1.Mount
-	(*v1.LinuxContainerResources)(nil), // 22: runtime.v1.LinuxContainerResources
-	(*v1.LinuxContainerUser)(nil),      // 23: runtime.v1.LinuxContainerUser
+	(*Placement)(nil),                  // 4: dockshim.v1.Placement
+	(*SetUp)(nil),                      // 5: dockshim.v1.SetUp
+	(*Attachment)(nil),                 // 6: dockshim.v1.Attachment
+	(*CNIArg)(nil),                     // 7: dockshim.v1.CNIArg
+	(*ResourcesRecord)(nil),            // 8: dockshim.v1.ResourcesRecord
+	(*LayerRecord)(nil),                // 9: dockshim.v1.LayerRecord
+	(*NodeRecord)(nil),                 // 10: dockshim.v1.NodeRecord
+	(*CNIConfigRecord)(nil),            // 11: dockshim.v1.CNIConfigRecord
+	(*LostExitRecord)(nil),             // 12: dockshim.v1.LostExitRecord
+	(*CacheRecord)(nil),                // 13: dockshim.v1.CacheRecord
+	nil,                                // 14: dockshim.v1.Sandbox.LabelsEntry
+	nil,                                // 15: dockshim.v1.Sandbox.AnnotationsEntry
+	nil,                                // 16: dockshim.v1.Sandbox.UtsSysctlsEntry
+	nil,                                // 17: dockshim.v1.Container.LabelsEntry
+	nil,                                // 18: dockshim.v1.Container.AnnotationsEntry
+	(*v1.PodSandboxMetadata)(nil),      // 19: runtime.v1.PodSandboxMetadata
+	(*v1.NamespaceOption)(nil),         // 20: runtime.v1.NamespaceOption
+	(*v1.ContainerMetadata)(nil),       // 21: runtime.v1.ContainerMetadata
+	(*v1.ImageSpec)(nil),               // 22: runtime.v1.ImageSpec
+	(*v1.Mount)(nil),                   // 23: runtime.v1.Mount
+	(*v1.LinuxContainerResources)(nil), // 24: runtime.v1.LinuxContainerResources
+	(*v1.LinuxContainerUser)(nil),      // 25: runtime.v1.LinuxContainerUser
 }
 var file_dockshim_records_proto_depIdxs = []int32{
 	1,  // 0: dockshim.v1.Label.sandbox:type_name -> dockshim.v1.Sandbox
 	2,  // 1: dockshim.v1.Label.container:type_name -> dockshim.v1.Container
-	17, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
-	12, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
-	13, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
-	18, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
-	14, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
-	19, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
-	15, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
-	16, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
-	20, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
-	21, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
-	22, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
-	23, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
+	19, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
+	14, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
+	15, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
+	20, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
+	16, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
+	21, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
+	17, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
+	18, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
+	22, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
+	23, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
+	24, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
+	25, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
 	1,  // 14: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
-	5,  // 15: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
-	22, // 16: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
-	22, // 17: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	4,  // 18: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
-	6,  // 19: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
-	22, // 20: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	6,  // 15: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
+	24, // 16: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
+	24, // 17: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	5,  // 18: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
+	4,  // 19: dockshim.v1.SandboxRecord.placement:type_name -> dockshim.v1.Placement
+	7,  // 20: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
+	24, // 21: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_dockshim_records_proto_init() }
@@ -1060,7 +1249,7 @@ func file_dockshim_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dockshim_records_proto_rawDesc), len(file_dockshim_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
@@ -28,12 +29,12 @@ type eventHub struct {
 }
 
 // GetContainerEvents sends the events from now on, in order for each container.
-func (s *service) GetContainerEvents(_ *runtimeapi.GetEventsRequest, out grpc.ServerStreamingServer[runtimeapi.ContainerEventResponse]) error {
-	events, err := s.events.subscribe()
+func (h *eventHub) GetContainerEvents(_ *runtimeapi.GetEventsRequest, out grpc.ServerStreamingServer[runtimeapi.ContainerEventResponse]) error {
+	events, err := h.subscribe()
 	if err != nil {
 		return err
 	}
-	defer s.events.unsubscribe(events)
+	defer h.unsubscribe(events)
 	// The header tells a client that from here on it misses nothing.
 	for err = out.SendHeader(nil); err == nil; {
 		select {
@@ -49,45 +50,52 @@ func (s *service) GetContainerEvents(_ *runtimeapi.GetEventsRequest, out grpc.Se
 	return err
 }
 
-// announceChange sends an event for each step between two states, as a short-lived container can
-// start and exit between two inspects.
-func (s *service) announceChange(before, after *translate.Object) {
-	o := cmp.Or(after, before)
-	send := func(kind runtimeapi.ContainerEventType) {
-		s.announce(o.ID, cmp.Or(o.Container.GetSandboxId(), o.ID), kind)
+const (
+	created = runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT
+	started = runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT
+	stopped = runtimeapi.ContainerEventType_CONTAINER_STOPPED_EVENT
+	deleted = runtimeapi.ContainerEventType_CONTAINER_DELETED_EVENT
+)
+
+// steps are the events between two states, in order.
+type steps []runtimeapi.ContainerEventType
+
+func (s steps) and(kind runtimeapi.ContainerEventType, happened bool) steps {
+	if happened {
+		return append(s, kind)
 	}
-	if before == nil {
-		send(runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT)
-		before = &translate.Object{}
-	}
-	newRun := after != nil && after.StartedAt != before.StartedAt && (!before.Unconfirmed || !before.Running())
-	if before.Running() && (newRun || after == nil || after.Exited()) {
-		send(runtimeapi.ContainerEventType_CONTAINER_STOPPED_EVENT)
-	}
-	// RunPodSandbox announces a sandbox's start itself, once it has a network.
-	if newRun && after.Container != nil && after.Reason != translate.ReasonCannotRun {
-		send(runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT)
-	}
-	if newRun && after.Exited() {
-		send(runtimeapi.ContainerEventType_CONTAINER_STOPPED_EVENT)
-	}
-	if after == nil {
-		send(runtimeapi.ContainerEventType_CONTAINER_DELETED_EVENT)
-	}
+	return s
 }
 
-func (s *service) announce(id, sandboxID string, kind runtimeapi.ContainerEventType) {
-	s.events.publish(func() *runtimeapi.ContainerEventResponse {
-		snapshot := s.mirror.LastKnown()
-		event := &runtimeapi.ContainerEventResponse{ContainerId: id, ContainerEventType: kind, CreatedAt: time.Now().UnixNano()}
-		if p, found := s.podIn(snapshot, sandboxID); found {
-			event.PodSandboxStatus = p.status()
-		}
-		event.ContainersStatuses = mapped(snapshot.ContainersOf(sandboxID), func(c *translate.Object) *runtimeapi.ContainerStatus {
-			return translate.ContainerStatus(c, s.resourcesOf(c))
+// containerEvents may be several, as a short-lived container can start and exit between two inspects.
+func containerEvents(before, after *translate.Object) steps {
+	was := cmp.Or(before, &translate.Object{})
+	newRun := after != nil && after.StartedAt != was.StartedAt && (!was.Unconfirmed || !was.Running())
+	return steps{}.and(created, before == nil).
+		and(stopped, was.Running() && (newRun || after == nil || after.Exited())).
+		and(started, newRun && after.Reason != translate.ReasonCannotRun).
+		and(stopped, newRun && after.Exited()).
+		and(deleted, after == nil)
+}
+
+// podEvents has a sandbox start only once it has a network.
+func podEvents(before, after *pod.Pod) steps {
+	was, is := cmp.Or(before, &pod.Pod{}), cmp.Or(after, &pod.Pod{})
+	ended := was.Holder.Running() && (!is.Holder.Running() || !was.Holder.Unconfirmed && was.Holder.StartedAt != is.Holder.StartedAt)
+	return steps{}.and(created, before == nil).and(started, is.Ready() && !was.Ready()).and(stopped, ended).and(deleted, after == nil)
+}
+
+// announce takes the pod that id is, or is in. That is nil if the pod is gone.
+func (s observer) announce(id string, p *pod.Pod, kinds steps) {
+	for _, kind := range kinds {
+		s.events.publish(func() *runtimeapi.ContainerEventResponse {
+			event := &runtimeapi.ContainerEventResponse{ContainerId: id, ContainerEventType: kind, CreatedAt: time.Now().UnixNano()}
+			if p != nil {
+				event.PodSandboxStatus, event.ContainersStatuses = p.Status(), mapped(s.containers.In(p.ID), s.containers.Status)
+			}
+			return event
 		})
-		return event
-	})
+	}
 }
 
 // publish builds the event only if someone listens.

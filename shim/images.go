@@ -2,36 +2,31 @@ package shim
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
-	"github.com/containerd/errdefs"
-	"github.com/opencontainers/go-digest"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/textfile"
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
-func (s *service) ListImages(ctx context.Context, r *runtimeapi.ListImagesRequest) (*runtimeapi.ListImagesResponse, error) {
-	snapshot, err := s.mirror.Snapshot()
-	if err != nil {
-		return nil, err
-	}
-	images := snapshot.Images
+type imageCalls struct{ *parts }
+
+func (s imageCalls) ListImages(ctx context.Context, r *runtimeapi.ListImagesRequest) (*runtimeapi.ListImagesResponse, error) {
 	if wanted := r.GetFilter().GetImage(); wanted.GetImage() != "" {
 		image, err := s.findImage(ctx, "filter.image", wanted)
 		if err != nil {
-			return &runtimeapi.ListImagesResponse{}, goneIsDone(err)
+			return &runtimeapi.ListImagesResponse{}, calls.GoneIsDone(err)
 		}
-		images = []*translate.Image{image}
+		return &runtimeapi.ListImagesResponse{Images: []*runtimeapi.Image{s.images.Entry(image)}}, nil
+	} else if err := s.outage(); err != nil {
+		return nil, err
 	}
-	return &runtimeapi.ListImagesResponse{Images: mapped(images, s.imageEntry)}, nil
+	images, err := s.images.List(ctx)
+	return &runtimeapi.ListImagesResponse{Images: mapped(images, s.images.Entry)}, err
 }
 
-func (s *service) StreamImages(r *runtimeapi.StreamImagesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamImagesResponse]) error {
+func (s imageCalls) StreamImages(r *runtimeapi.StreamImagesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamImagesResponse]) error {
 	list, err := s.ListImages(out.Context(), &runtimeapi.ListImagesRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetImages(), err, func(batch []*runtimeapi.Image) error {
 		return out.Send(&runtimeapi.StreamImagesResponse{Images: batch})
@@ -39,14 +34,14 @@ func (s *service) StreamImages(r *runtimeapi.StreamImagesRequest, out grpc.Serve
 }
 
 // ImageStatus answers for a missing image with success and no image.
-func (s *service) ImageStatus(ctx context.Context, r *runtimeapi.ImageStatusRequest) (*runtimeapi.ImageStatusResponse, error) {
+func (s imageCalls) ImageStatus(ctx context.Context, r *runtimeapi.ImageStatusRequest) (*runtimeapi.ImageStatusResponse, error) {
 	image, err := s.findImage(ctx, "image", r.GetImage())
 	if err != nil {
-		return &runtimeapi.ImageStatusResponse{}, goneIsDone(err)
+		return &runtimeapi.ImageStatusResponse{}, calls.GoneIsDone(err)
 	}
-	reply := &runtimeapi.ImageStatusResponse{Image: s.imageEntry(image)}
+	reply := &runtimeapi.ImageStatusResponse{Image: s.images.Entry(image)}
 	if r.GetVerbose() {
-		details, err := s.engine.InspectImage(ctx, image.ID)
+		details, err := s.mirror.Engine.Images().Inspect(ctx, image.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -56,13 +51,12 @@ func (s *service) ImageStatus(ctx context.Context, r *runtimeapi.ImageStatusRequ
 	return reply, nil
 }
 
-// PullImage returns the image's id: the kubelet files a pull's credentials under the reply, and
-// looks them up by id.
-func (s *service) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest) (*runtimeapi.PullImageResponse, error) {
+// PullImage returns the image's id: the kubelet files a pull's credentials under the reply, and looks them up by id.
+func (s imageCalls) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest) (*runtimeapi.PullImageResponse, error) {
 	if err := s.checkImageSpec("image", r.GetImage()); err != nil {
 		return nil, err
 	}
-	image, err := s.pull(ctx, r.GetImage().GetImage(), r.GetAuth())
+	image, err := s.images.Pull(ctx, r.GetImage().GetImage(), r.GetAuth())
 	if err != nil {
 		return nil, err
 	}
@@ -70,132 +64,43 @@ func (s *service) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest)
 }
 
 // RemoveImage removes an image with all its tags, whichever of them it is given.
-func (s *service) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRequest) (*runtimeapi.RemoveImageResponse, error) {
+func (s imageCalls) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRequest) (*runtimeapi.RemoveImageResponse, error) {
 	image, err := s.findImage(ctx, "image", r.GetImage())
 	if err == nil {
-		err = s.removeImage(ctx, image.ID)
+		err = s.images.Remove(ctx, image.ID)
 	}
-	return &runtimeapi.RemoveImageResponse{}, goneIsDone(err)
+	return &runtimeapi.RemoveImageResponse{}, calls.GoneIsDone(err)
 }
 
-func (s *service) removeImage(ctx context.Context, id string) error {
-	// While one removal is under way, Docker may tell a second that the image is gone, yet still show it.
-	release, err := s.locks.Acquire(ctx, id, exclusive)
-	if err != nil {
-		return err
-	}
-	defer release()
-	if err := s.engine.RemoveImage(ctx, id); err != nil {
-		return err
-	}
-	_, err = s.mirror.RefreshImage(ctx, id)
-	return err
-}
-
-func (s *service) pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (*translate.Image, error) {
-	name, err := translate.FullName(ref)
-	if err != nil {
-		return nil, fmt.Errorf("image.image: %w: %w", err, errdefs.ErrInvalidArgument)
-	}
-	credentials, err := translate.RegistryAuth(auth)
-	if err != nil {
+// ImageFsInfo gives the same entry in both lists: Docker keeps writable layers beside its images.
+// It makes do with a stale list of images, since the kubelet can neither start nor evict without an answer.
+func (s imageCalls) ImageFsInfo(ctx context.Context, _ *runtimeapi.ImageFsInfoRequest) (*runtimeapi.ImageFsInfoResponse, error) {
+	if err := s.outage(); err != nil {
 		return nil, err
 	}
-	if err := s.engine.PullImage(ctx, name, credentials, s.config.PullProgressDeadline); err != nil {
-		return nil, err
+	var imageBytes uint64
+	for _, image := range s.images.Recent(ctx) {
+		imageBytes += image.Size
 	}
-	return s.mirror.RefreshImage(ctx, name)
+	usage, err := s.stats.StoreUsage(imageBytes)
+	disks := []*runtimeapi.FilesystemUsage{usage}
+	return &runtimeapi.ImageFsInfoResponse{ImageFilesystems: disks, ContainerFilesystems: disks}, err
 }
 
-// pauseImage is the one that a new pod would get.
-func (s *service) pauseImage() string {
-	if !s.config.AnyPauseVersion {
-		return s.config.PauseImage
-	}
-	var tags []string
-	for _, image := range s.mirror.LastKnown().Images {
-		tags = append(tags, image.Tags...)
-	}
-	return translate.NewestVersion(s.config.PauseImage, tags)
-}
-
-func (s *service) ensurePauseImage(ctx context.Context) (string, error) {
-	// On a new node, many pods miss it at once.
-	release, err := s.locks.Acquire(ctx, s.config.PauseImage, exclusive)
-	if err != nil {
-		return "", err
-	}
-	defer release()
-	_ = s.mirror.RelistImages(ctx)
-	name := s.pauseImage()
-	if _, err = s.mirror.RefreshImage(ctx, name); errdefs.IsNotFound(err) {
-		name = s.config.PauseImage
-		_, err = s.pull(ctx, name, nodeCredentials(name))
-	}
-	if err != nil {
-		return "", fmt.Errorf("pause image %s: %w", name, err)
-	}
-	return name, nil
-}
-
-// nodeCredentials are for the pause image, which the kubelet doesn't pull and so sends none for.
-// They come from the files that it would read.
-func nodeCredentials(ref string) *runtimeapi.AuthConfig {
-	for _, path := range []string{"/var/lib/kubelet/config.json", "/root/.docker/config.json"} {
-		file, err := textfile.Read(path)
-		if err != nil {
-			continue
-		}
-		auth, err := translate.AuthFromDockerConfig(file, ref)
-		if auth != nil {
-			return auth
-		} else if err != nil {
-			klog.ErrorS(err, "Can't read registry credentials", "path", path)
-		}
-	}
-	return nil
-}
-
-func (s *service) findImage(ctx context.Context, field string, spec *runtimeapi.ImageSpec) (*translate.Image, error) {
+func (s imageCalls) findImage(ctx context.Context, field string, spec *runtimeapi.ImageSpec) (*translate.Image, error) {
 	if err := s.checkImageSpec(field, spec); err != nil {
 		return nil, err
 	}
-	image, err := s.mirror.ResolveImage(ctx, spec.GetImage())
-	if errdefs.IsNotFound(err) {
-		err = fmt.Errorf("%s.image: %q is not on this node: %w", field, spec.GetImage(), errdefs.ErrNotFound)
-	}
-	return image, err
+	return s.images.Find(ctx, field, spec.GetImage())
 }
 
-func (s *service) checkImageSpec(field string, spec *runtimeapi.ImageSpec) error {
+func (s imageCalls) checkImageSpec(field string, spec *runtimeapi.ImageSpec) error {
 	if err := translate.CheckImageRef(field+".image", spec.GetImage()); err != nil {
 		return err
-	}
-	if _, err := s.mirror.Snapshot(); err != nil {
+	} else if err := s.outage(); err != nil {
 		return err
 	}
 	// All of Docker's runtimes share one store, so a handler need only exist.
-	_, err := s.runtimeFor(field+".runtime_handler", spec.GetRuntimeHandler())
+	_, err := s.node().Runtime(field+".runtime_handler", spec.GetRuntimeHandler())
 	return err
-}
-
-func (s *service) imageEntry(image *translate.Image) *runtimeapi.Image {
-	entry := translate.ImageEntry(image, s.pinned)
-	entry.Pinned = entry.Pinned || slices.Contains(image.Tags, s.pauseImage())
-	return entry
-}
-
-// pinnedNames are the full names and ids of the images that garbage collection must spare.
-func pinnedNames(config Config) (map[string]bool, error) {
-	pinned := map[string]bool{}
-	for _, ref := range append([]string{config.PauseImage}, config.PinnedImages...) {
-		name, err := translate.FullName(ref)
-		if digest.Digest(ref).Validate() == nil {
-			name = ref
-		} else if err != nil {
-			return nil, fmt.Errorf("pinned image %q: %w", ref, err)
-		}
-		pinned[name] = true
-	}
-	return pinned, nil
 }

@@ -8,8 +8,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/docker"
-	"github.com/dockshim/dockshim/internal/mirror"
 	"github.com/dockshim/dockshim/internal/state"
+	"github.com/dockshim/dockshim/internal/translate"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/stats"
 )
@@ -24,11 +24,11 @@ type layerStore struct {
 
 // connected finds the image store of a daemon that may be a new one, and drops the records of
 // containers that were removed while we were away.
-func (l *layerStore) connected(m *mirror.Mirror) {
+func (l *layerStore) connected(gone func(id string) bool) {
 	l.dir.Store(l.engine.Daemon().StoreDir(context.Background()))
 	ids, err := l.records.IDs()
 	for _, id := range ids {
-		if m.LastKnown().Object(id) == nil {
+		if gone(id) {
 			err = errors.Join(err, l.records.Remove(id))
 		}
 	}
@@ -49,7 +49,7 @@ func (l *layerStore) Size(ctx context.Context, id string) (uint64, error) {
 
 func (l *layerStore) Load(id string) stats.SavedLayer {
 	record, _ := l.records.Load(id)
-	return stats.SavedLayer{Dir: record.GetDir(), FinishedAt: timeOf(record.GetFinishedAt()), Bytes: record.GetBytes(), Inodes: record.GetInodes()}
+	return stats.SavedLayer{Dir: record.GetDir(), FinishedAt: translate.Time(record.GetFinishedAt()), Bytes: record.GetBytes(), Inodes: record.GetInodes()}
 }
 
 func (l *layerStore) Save(id string, layer stats.SavedLayer) error {

@@ -4,59 +4,85 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
-	"github.com/dockshim/dockshim/internal/mirror"
+	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
-// What follows from a change in Docker follows here, whether we caused it, someone else did, or
-// it happened while we were away.
+const upkeepInterval = 10 * time.Second
+
+// observer passes each change on to the parts that it concerns, whether we caused it, someone else did,
+// or it happened while we were away.
+type observer struct{ *parts }
 
 // Settle implements mirror.Observer.
-func (s *service) Settle(before, after *translate.Object) {
-	if before == nil && after.Damage != nil {
-		klog.ErrorS(after.Damage, "Can't read a container's record; going by its name and other labels", "id", after.ID)
+func (s observer) Settle(before, after *translate.Object) {
+	o := cmp.Or(after, before)
+	if before == nil && o.Damage != nil {
+		klog.ErrorS(o.Damage, "Cannot read a container's record; going by its name and other labels", "id", o.ID)
 	}
-	s.tellStats(before, after)
-	var err error
-	switch {
-	case after == nil && before.Container != nil:
-		s.logs.Forget(before.ID)
-		err = errors.Join(unlinkLegacyLog(before), s.resources.Remove(before.ID))
-	case after == nil:
-	case after.Sandbox != nil:
-		err = s.adopt(after)
-	case after.Running():
-		err = s.followLog(after)
-	case after.Exited():
-		err = s.finishLog(after)
+	if o.Sandbox != nil {
+		s.pods.Observe(o.ID, s.pauses.Describe(after))
+		s.legacy.Observed(o.ID)
+		return
 	}
-	if err != nil {
-		klog.ErrorS(err, "Can't keep up with a container", "id", cmp.Or(after, before).ID)
+	s.meterContainer(o.ID, after)
+	if err := s.containers.Settle(before, after); err != nil {
+		klog.ErrorS(err, "Cannot keep up with a container", "id", o.ID)
 	}
 }
 
 // Changed implements mirror.Observer.
-func (s *service) Changed(before, after *translate.Object) {
-	s.announceChange(before, after)
-	if before == nil || after == nil || after.Container == nil || !after.Running() || after.StartedAt == before.StartedAt {
-		return
-	}
-	// A start by hand, or one that Docker finished after its caller gave up, has no extra limits yet.
-	if !s.locks.Wanted(after.ID) {
-		s.recheckLimits()
+func (s observer) Changed(before, after *translate.Object) {
+	if c := cmp.Or(after, before); c.Container != nil {
+		s.containers.Changed(before, after)
+		s.announce(c.ID, s.pods.Get(c.Container.GetSandboxId()), containerEvents(before, after))
 	}
 }
 
+func (s observer) podChanged(before, after *pod.Pod) {
+	p := cmp.Or(after, before)
+	s.meterPod(p.ID, after)
+	s.announce(p.ID, p, podEvents(before, after))
+}
+
 // Connected implements mirror.Observer.
-func (s *service) Connected(snapshot *mirror.Snapshot) {
-	s.logs.Prune(func(id string) bool { return s.mirror.LastKnown().Object(id) != nil })
-	s.layers.connected(s.mirror)
-	s.scopesTakeOOMPolicy.Store(s.systemdOwnsV2() && cgroup.ScopesTakeOOMPolicy(context.Background()))
-	s.adoptOrphans(snapshot)
-	s.probes.expectStrays(upkeepInterval / 2)
-	s.recheckLimits()
+func (s observer) Connected() {
+	s.images.Connected()
+	s.logs.Prune(func(id string) bool { return !s.mirror.Lacks(id) })
+	s.layers.connected(s.mirror.Lacks)
+	s.legacy.ImportOrphans()
+	s.containers.Limits.Doubt()
+}
+
+// ImagesChanged implements mirror.Observer.
+func (s observer) ImagesChanged() { s.images.Changed() }
+
+// upkeep finishes what a crash or a failed call left undone. No call waits for it.
+func (s observer) upkeep(ctx context.Context) error {
+	ticks := time.NewTicker(upkeepInterval)
+	defer ticks.Stop()
+	podIDs := func() []string { return mapped(s.pods.All(), func(p *pod.Pod) string { return p.ID }) }
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-s.containers.Limits.InDoubt:
+			err = errors.Join(s.containers.Limits.Restore(ctx), s.images.Probes.Sweep(ctx))
+		case <-ticks.C:
+			if s.outage() == nil { // Only a whole snapshot can tell that something is gone.
+				s.legacy.Retry(ctx)
+				s.pods.Records.Flush()
+				s.network.Records.Flush()
+				err = errors.Join(s.containers.Limits.Upkeep(), s.images.Probes.Sweep(ctx), s.network.CollectGarbage(ctx, podIDs))
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			klog.ErrorS(err, "Upkeep failed")
+		}
+	}
 }

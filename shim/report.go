@@ -1,48 +1,30 @@
 package shim
 
-import "time"
+import (
+	"github.com/dockshim/dockshim/internal/node"
+	"github.com/dockshim/dockshim/internal/translate"
+)
 
 // Report is how a Shim stands, for people and for metrics.
-type Report struct {
-	// Outage says why Docker is out of touch. While it is set, the rest is the last known.
-	Outage error
-	// ConfirmedAt is when Docker last answered the mirror, or the zero time.
-	ConfirmedAt time.Time
-	Resyncs     uint64
-
-	// These are empty until Docker has first answered.
-	DockerVersion, DockerAPI    string
-	StorageDriver, CgroupDriver string
-	ContainerdStore             bool
-
-	Pods, ReadyPods               int
-	Containers, RunningContainers int
-
-	LogBytes, LogGaps, LogUnreadable uint64
-}
+type Report node.Report
 
 // Report asks nothing of Docker.
 func (s *Shim) Report() Report {
-	m, logs := s.service.mirror, s.service.logs.Counters()
-	snapshot := m.LastKnown()
-	report := Report{
-		ConfirmedAt: m.ConfirmedAt(), Resyncs: m.Resyncs(),
-		Containers: len(snapshot.Containers),
-		LogBytes:   logs.Bytes, LogGaps: logs.Gaps, LogUnreadable: logs.Unreadable,
-	}
-	_, report.Outage = m.Snapshot()
-	if daemon := s.service.engine.Daemon(); daemon != nil {
+	p, logs := s.parts, s.parts.logs.Counters()
+	report := Report{Outage: p.outage(), LogBytes: logs.Bytes, LogGaps: logs.Gaps, LogUnreadable: logs.Unreadable}
+	report.ConfirmedAt, report.Resyncs = p.mirror.Contact()
+	if daemon := p.node(); daemon != nil {
 		report.DockerVersion, report.DockerAPI = daemon.Version, daemon.APIVersion
 		report.StorageDriver, report.CgroupDriver = daemon.StorageDriver, daemon.CgroupDriver
 		report.ContainerdStore = daemon.ContainerdStore
 	}
-	for _, pod := range s.service.podsIn(snapshot) {
-		if report.Pods++; pod.ready() {
+	for _, pod := range p.pods.All() {
+		if report.Pods++; pod.Ready() {
 			report.ReadyPods++
 		}
 	}
-	for _, c := range snapshot.Containers {
-		if c.Running() {
+	for _, c := range p.mirror.LastKnown().Where(func(o *translate.Object) bool { return o.Container != nil }) {
+		if report.Containers++; c.Running() {
 			report.RunningContainers++
 		}
 	}

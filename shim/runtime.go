@@ -3,18 +3,15 @@ package shim
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 
-	"github.com/containerd/errdefs"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/docker"
-	pb "github.com/dockshim/dockshim/proto"
+	"github.com/dockshim/dockshim/internal/node"
 )
 
 const (
@@ -24,22 +21,22 @@ const (
 	runtimeName = "docker"
 	// recordsReadable is a condition of our own, present only when it is false.
 	recordsReadable = "RecordsReadable"
-
-	nodeRecordID = "network"
 )
 
+type nodeCalls struct{ *parts }
+
 // Version answers without Docker too, since clients call it to test their connection.
-func (s *service) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
+func (s nodeCalls) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
 	reply := &runtimeapi.VersionResponse{Version: kubeletAPIVersion, RuntimeName: runtimeName, RuntimeVersion: "unknown", RuntimeApiVersion: "v1"}
-	if daemon := s.engine.Daemon(); daemon != nil {
+	if daemon := s.node(); daemon != nil {
 		reply.RuntimeVersion = daemon.Version
 	}
 	return reply, nil
 }
 
 // Status decides whether the node is Ready.
-func (s *service) Status(ctx context.Context, r *runtimeapi.StatusRequest) (reply *runtimeapi.StatusResponse, err error) {
-	_, outage := s.mirror.Snapshot()
+func (s nodeCalls) Status(ctx context.Context, r *runtimeapi.StatusRequest) (reply *runtimeapi.StatusResponse, err error) {
+	outage := s.outage()
 	network := s.network.Health(ctx)
 	networkReason := "NetworkPluginNotReady"
 	if network.Ready() {
@@ -56,15 +53,14 @@ func (s *service) Status(ctx context.Context, r *runtimeapi.StatusRequest) (repl
 		Status:   &runtimeapi.RuntimeStatus{Conditions: conditions},
 		Features: &runtimeapi.RuntimeFeatures{SupplementalGroupsPolicy: true},
 	}
-	daemon := s.engine.Daemon()
-	if daemon != nil {
-		reply.RuntimeHandlers = s.handlers(daemon)
+	if n := s.node(); n != nil {
+		reply.RuntimeHandlers = handlers(n)
 	}
 	if r.GetVerbose() {
 		reply.Info, err = verbose("config", runtimeInfo{
-			Version: s.config.Version, StateDir: s.config.StateDir, PauseImage: s.pauseImage(),
-			CNIConfig: network.File, CNIBinDirs: s.config.CNIBinDirs, PodCIDRs: s.podCIDRs(),
-			DockerEndpoint: s.config.DockerEndpoint, Docker: daemon,
+			Version: s.config.Version, StateDir: s.config.StateDir, PauseImage: s.images.Pause(),
+			CNIConfig: network.File, CNIBinDirs: s.config.CNIBinDirs, PodCIDRs: s.network.PodCIDRs(),
+			DockerEndpoint: s.config.DockerEndpoint, Docker: s.mirror.Engine.Daemon(),
 		})
 	}
 	return reply, err
@@ -90,66 +86,36 @@ func condition(kind string, met bool, reason string, problem error) *runtimeapi.
 	return c
 }
 
-func (s *service) unreadableRecords() error {
+func (s nodeCalls) unreadableRecords() error {
 	var errs []error
-	for _, problems := range []map[string]error{s.sandboxes.Problems(), s.resources.Problems(), s.node.Problems()} {
+	for _, problems := range []map[string]error{s.pods.Records.Problems(), s.containers.Limits.Records.Problems(), s.network.Records.Problems()} {
 		errs = slices.AppendSeq(errs, maps.Values(problems))
 	}
 	return errors.Join(errs...)
 }
 
 // handlers starts with the default one, which has no name.
-func (s *service) handlers(daemon *docker.Daemon) []*runtimeapi.RuntimeHandler {
-	names := slices.AppendSeq([]string{"", legacyHandler}, maps.Keys(daemon.Runtimes))
+func handlers(n *node.Node) []*runtimeapi.RuntimeHandler {
+	names := slices.AppendSeq([]string{"", node.DockerHandler}, maps.Keys(n.Runtimes))
 	slices.Sort(names)
 	return mapped(slices.Compact(names), func(name string) *runtimeapi.RuntimeHandler {
-		runtime, _ := s.runtimeFor("", name)
-		return &runtimeapi.RuntimeHandler{
-			Name:     name,
-			Features: &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: s.nodeFor(runtime).RecursiveReadOnly},
-		}
+		runtime, _ := n.Runtime("", name)
+		return &runtimeapi.RuntimeHandler{Name: name, Features: &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: n.RecursiveReadOnly(runtime)}}
 	})
 }
 
 // RuntimeConfig tells the kubelet which cgroup driver to use: Docker's.
-func (s *service) RuntimeConfig(context.Context, *runtimeapi.RuntimeConfigRequest) (*runtimeapi.RuntimeConfigResponse, error) {
-	if _, err := s.mirror.Snapshot(); err != nil {
+func (s nodeCalls) RuntimeConfig(context.Context, *runtimeapi.RuntimeConfigRequest) (*runtimeapi.RuntimeConfigResponse, error) {
+	if err := s.outage(); err != nil {
 		return nil, err
 	}
 	driver := runtimeapi.CgroupDriver_CGROUPFS
-	if s.cgroupDriver() == cgroup.Systemd {
+	if s.node().Driver == cgroup.Systemd {
 		driver = runtimeapi.CgroupDriver_SYSTEMD
 	}
 	return &runtimeapi.RuntimeConfigResponse{Linux: &runtimeapi.LinuxRuntimeConfiguration{CgroupDriver: driver}}, nil
 }
 
-// UpdateRuntimeConfig stores the node's pod CIDRs: the kubelet won't repeat them if we restart.
-func (s *service) UpdateRuntimeConfig(_ context.Context, r *runtimeapi.UpdateRuntimeConfigRequest) (*runtimeapi.UpdateRuntimeConfigResponse, error) {
-	cidrs, err := parseCIDRs(r.GetRuntimeConfig().GetNetworkConfig().GetPodCidr())
-	if err == nil && len(cidrs) > 0 {
-		s.node.Keep(nodeRecordID, &pb.NodeRecord{PodCidrs: cidrs})
-	}
-	return &runtimeapi.UpdateRuntimeConfigResponse{}, err
-}
-
-func (s *service) podCIDRs() []string {
-	if record := s.node.Get(nodeRecordID); record != nil {
-		return record.GetPodCidrs()
-	}
-	cidrs, _ := parseCIDRs(s.config.PodCIDR) // New has checked it.
-	return cidrs
-}
-
-// parseCIDRs takes one CIDR, or on a dual-stack node two with a comma between.
-func parseCIDRs(text string) ([]string, error) {
-	if text == "" {
-		return nil, nil
-	}
-	cidrs := mapped(strings.Split(text, ","), strings.TrimSpace)
-	for _, cidr := range cidrs {
-		if _, err := netip.ParsePrefix(cidr); err != nil {
-			return nil, fmt.Errorf("pod_cidr: %q is not a CIDR: %w", cidr, errdefs.ErrInvalidArgument)
-		}
-	}
-	return cidrs, nil
+func (s nodeCalls) UpdateRuntimeConfig(_ context.Context, r *runtimeapi.UpdateRuntimeConfigRequest) (*runtimeapi.UpdateRuntimeConfigResponse, error) {
+	return &runtimeapi.UpdateRuntimeConfigResponse{}, s.network.SetPodCIDR(r.GetRuntimeConfig().GetNetworkConfig().GetPodCidr())
 }

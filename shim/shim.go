@@ -1,19 +1,15 @@
-// Package shim implements CRI's RuntimeService and ImageService over Docker: what each call does,
-// in what order, and under which lock.
+// Package shim implements CRI's RuntimeService and ImageService over Docker.
 //
-//   - Writes go to Docker, and update the mirror before they return. Reads come from the mirror.
-//   - Each pod has one lock: exclusive to run, stop or remove its sandbox, shared to create or
-//     start a container in it. A container's own lock, taken after its pod's, orders its start and
-//     its updates. Reads and grace periods hold none.
-//   - What must be undone is recorded before it is done, and one idempotent teardown undoes it.
-//     So a crash at any step leaves an ordinary NOTREADY sandbox, and there is no recovery code.
+// It is the thin edge of the runtime. Each call checks its request, asks the one package that owns the pod,
+// container or image, and shapes the reply.
 package shim
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
-	"sync"
-	"sync/atomic"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,10 +17,15 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/container"
 	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/image"
+	"github.com/dockshim/dockshim/internal/legacy"
 	"github.com/dockshim/dockshim/internal/logs"
 	"github.com/dockshim/dockshim/internal/mirror"
 	"github.com/dockshim/dockshim/internal/network"
+	"github.com/dockshim/dockshim/internal/node"
+	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/state"
 	"github.com/dockshim/dockshim/internal/stream"
 	pb "github.com/dockshim/dockshim/proto"
@@ -40,9 +41,8 @@ type Config struct {
 	DockerTimeout  time.Duration
 	DockerLogSize  int64
 
-	PauseImage string
-	// AnyPauseVersion lets the newest tag of PauseImage that is on the node stand in for it.
-	AnyPauseVersion      bool
+	PauseImage           string
+	AnyPauseVersion      bool // The newest tag of PauseImage that is on the node stands in for it.
 	PinnedImages         []string
 	PullProgressDeadline time.Duration
 
@@ -58,104 +58,153 @@ type Config struct {
 	ObserveDocker, ObserveCNI func(operation string, took time.Duration, err error)
 }
 
-const (
-	shared    = state.Shared
-	exclusive = state.Exclusive
-)
-
-type lockMode = state.LockMode
-
 // Shim is a CRI runtime.
 type Shim struct {
-	service *service
+	parts *parts
 }
 
+// parts are what the calls are served with.
+type parts struct {
+	config    Config
+	stateLock *os.File
+
+	mirror     *mirror.Mirror
+	node       func() *node.Node
+	network    *network.Network
+	images     *image.Store
+	pauses     pod.Pauses
+	pods       *pod.Store
+	containers *container.Store
+	legacy     legacy.Importer
+	logs       *logs.Copier
+	streams    *stream.Server
+	stats      *stats.Collector
+	layers     layerStore
+	events     eventHub
+}
+
+// service is both of CRI's services. Each kind of call has a type and a file of its own.
 type service struct {
+	nodeCalls
+	podCalls
+	containerCalls
+	imageCalls
+	streamCalls
+	statsCalls
+	*eventHub
+	unimplemented
+}
+
+// unimplemented is one level deeper than the calls, so that it answers only those that they lack.
+type unimplemented struct {
 	runtimeapi.UnimplementedRuntimeServiceServer
 	runtimeapi.UnimplementedImageServiceServer
-
-	config     Config
-	pinned     map[string]bool
-	logOptions map[string]string
-
-	engine  *docker.Client
-	mirror  *mirror.Mirror
-	network *network.Network
-	logs    *logs.Copier
-	streams *stream.Server
-	cgroups *cgroup.Host
-	stats   *stats.Collector
-
-	stateLock *os.File
-	sandboxes *state.Table[*pb.SandboxRecord]
-	resources *state.Table[*pb.ResourcesRecord]
-	node      *state.Table[*pb.NodeRecord]
-	lostExits *state.Table[*pb.LostExitRecord]
-	layers    layerStore
-
-	locks  state.Locks
-	events eventHub
-	probes *probes
-	// limitsInDoubt wakes the upkeep.
-	limitsInDoubt chan struct{}
-
-	scopesTakeOOMPolicy       atomic.Bool
-	warnOOMScore, warnSELinux sync.Once
 }
 
 // New opens the state folder, which no other Shim may be using, and the streaming port.
 // It doesn't need Docker to be up.
-func New(config Config) (*Shim, error) {
-	s := &service{config: config, probes: newProbes(), limitsInDoubt: make(chan struct{}, 1)}
-	var err error
-	if s.pinned, err = pinnedNames(config); err != nil {
+func New(config Config) (_ *Shim, err error) {
+	// Docker takes only absolute paths for the files that we bind into containers.
+	if config.StateDir, err = filepath.Abs(config.StateDir); err != nil {
 		return nil, err
 	}
-	if _, err = parseCIDRs(config.PodCIDR); err != nil {
-		return nil, err
+	s := &parts{config: config}
+	if s.stateLock, err = state.Lock(config.StateDir); err != nil {
+		return nil, fmt.Errorf("state folder %s: %w", config.StateDir, err)
 	}
-	if s.logOptions, err = logs.DriverOptions(config.DockerLogSize); err != nil {
-		return nil, err
-	}
-	if s.engine, err = docker.New(config.DockerEndpoint, config.DockerTimeout, config.ObserveDocker); err != nil {
-		return nil, err
-	}
-	if s.cgroups, err = cgroup.Detect(); err != nil {
-		return nil, err
-	}
-	s.layers.engine = s.engine
-	if s.stats, err = stats.NewCollector(&s.layers); err != nil {
-		return nil, err
-	}
-	if err = s.openState(); err == nil {
-		s.streams, err = stream.New(config.StreamingAddr, s.engine, s.cgroups, s)
-	}
-	if err != nil {
+	if err := s.open(config); err != nil {
 		_ = s.stateLock.Close()
 		return nil, err
 	}
-	s.mirror = mirror.New(s.engine, s, s.lostExits)
-	return &Shim{service: s}, nil
+	return &Shim{parts: s}, nil
+}
+
+// open makes each part from those before it.
+func (s *parts) open(c Config) error {
+	engine, engineErr := docker.New(c.DockerEndpoint, c.DockerTimeout, c.ObserveDocker)
+	logOptions, logErr := logs.DriverOptions(c.DockerLogSize)
+	cgroups, err := cgroup.Detect()
+	if err = errors.Join(engineErr, logErr, err); err != nil {
+		return err
+	}
+	s.node, s.layers.engine = node.Follow(engine, cgroups), engine
+	if s.layers.records, err = state.Open[*pb.LayerRecord](filepath.Join(c.StateDir, "layers")); err != nil {
+		return err
+	}
+	if s.stats, err = stats.NewCollector(&s.layers); err != nil {
+		return err
+	}
+	if s.logs, err = logs.New(filepath.Join(c.StateDir, "logs")); err != nil {
+		return err
+	}
+	if s.network, err = network.Open(network.Options{
+		ConfDir: c.CNIConfDir, BinDirs: c.CNIBinDirs, CacheDir: c.CNICacheDir, PodCIDR: c.PodCIDR, Observe: c.ObserveCNI,
+	}, c.StateDir); err != nil {
+		return err
+	}
+	if s.images, err = image.New(engine, image.Options{
+		Pause: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion, Pinned: c.PinnedImages,
+		PullProgressDeadline: c.PullProgressDeadline, DockerTimeout: c.DockerTimeout,
+	}); err != nil {
+		return err
+	}
+	if s.mirror, err = mirror.Open(mirror.Options{Engine: engine, StateDir: c.StateDir, Observer: observer{s}, Unmarked: legacy.Describe}); err != nil {
+		return err
+	}
+	writer := mirror.Writer{Engine: engine, Mirror: s.mirror}
+	s.pauses = pod.Pauses{Docker: writer, Images: s.images, Node: s.node}
+	if s.pods, err = pod.Open(pod.Options{StateDir: c.StateDir, Holders: s.pauses, Network: s.network, Changed: observer{s}.podChanged}); err != nil {
+		return err
+	}
+	s.legacy = legacy.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}
+	if s.containers, err = container.Open(container.Options{
+		StateDir: c.StateDir, Docker: writer, Node: s.node, Pods: s.pods, Images: s.images,
+		Logs: legacy.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}}, LogOptions: logOptions,
+	}); err != nil {
+		return err
+	}
+	s.streams, err = stream.New(c.StreamingAddr, engine, cgroups, streamCalls{s})
+	return err
 }
 
 // Register adds RuntimeService and ImageService to a server.
 func (s *Shim) Register(server grpc.ServiceRegistrar) {
-	runtimeapi.RegisterRuntimeServiceServer(server, s.service)
-	runtimeapi.RegisterImageServiceServer(server, s.service)
+	p := s.parts
+	calls := service{nodeCalls{p}, podCalls{p}, containerCalls{p}, imageCalls{p}, streamCalls{p}, statsCalls{p}, &p.events, unimplemented{}}
+	runtimeapi.RegisterRuntimeServiceServer(server, calls)
+	runtimeapi.RegisterImageServiceServer(server, calls)
 }
 
 // Started is closed once Run has either caught up with Docker or found it away. Serving only from
 // then on spares callers a moment of Unavailable at each restart.
-func (s *Shim) Started() <-chan struct{} { return s.service.mirror.Tried() }
+func (s *Shim) Started() <-chan struct{} { return s.parts.mirror.Tried() }
 
 // Run does the background work until ctx ends. Pods keep running after it returns.
 func (s *Shim) Run(ctx context.Context) error {
-	defer s.service.stateLock.Close()
+	p := s.parts
+	defer p.stateLock.Close()
 	loops, ctx := errgroup.WithContext(ctx)
-	for _, run := range []func(context.Context) error{
-		s.service.mirror.Run, s.service.logs.Run, s.service.streams.Run, s.service.stats.Run, s.service.upkeep,
-	} {
+	for _, run := range []func(context.Context) error{p.mirror.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, observer{p}.upkeep} {
 		loops.Go(func() error { return run(ctx) })
 	}
 	return loops.Wait()
+}
+
+// outage says why Docker is out of touch, if it is. Calls then fail rather than answer from what was last
+// known: an empty list would tell the kubelet that every pod has died.
+func (s *parts) outage() error {
+	_, err := s.mirror.Snapshot()
+	return err
+}
+
+// findPod takes an id or a prefix. It finishes the import of a pod that needs it, and may return both a pod and an error.
+func (s *parts) findPod(ctx context.Context, prefix string) (*pod.Pod, error) {
+	if err := s.outage(); err != nil {
+		return nil, err
+	}
+	p, err := s.pods.Find(prefix)
+	if err != nil {
+		return nil, err
+	}
+	return s.legacy.Complete(ctx, p)
 }

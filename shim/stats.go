@@ -4,20 +4,21 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/containerd/errdefs"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/translate"
 	"github.com/dockshim/dockshim/stats"
 )
 
+type statsCalls struct{ *parts }
+
 // ContainerStats answers for a container in any state.
-func (s *service) ContainerStats(_ context.Context, r *runtimeapi.ContainerStatsRequest) (*runtimeapi.ContainerStatsResponse, error) {
-	c, err := s.findContainer(r.GetContainerId())
+func (s statsCalls) ContainerStats(_ context.Context, r *runtimeapi.ContainerStatsRequest) (*runtimeapi.ContainerStatsResponse, error) {
+	c, err := s.containers.Find(r.GetContainerId())
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +30,7 @@ func (s *service) ContainerStats(_ context.Context, r *runtimeapi.ContainerStats
 }
 
 // ListContainerStats lists created and exited containers too: the kubelet does its own filtering.
-func (s *service) ListContainerStats(_ context.Context, r *runtimeapi.ListContainerStatsRequest) (*runtimeapi.ListContainerStatsResponse, error) {
+func (s statsCalls) ListContainerStats(_ context.Context, r *runtimeapi.ListContainerStatsRequest) (*runtimeapi.ListContainerStatsResponse, error) {
 	filter := r.GetFilter()
 	containers, err := s.selectContainers(&runtimeapi.ContainerFilter{
 		Id: filter.GetId(), PodSandboxId: filter.GetPodSandboxId(), LabelSelector: filter.GetLabelSelector(),
@@ -38,7 +39,7 @@ func (s *service) ListContainerStats(_ context.Context, r *runtimeapi.ListContai
 	return &runtimeapi.ListContainerStatsResponse{Stats: s.stats.ContainerStats(ids...)}, err
 }
 
-func (s *service) StreamContainerStats(r *runtimeapi.StreamContainerStatsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamContainerStatsResponse]) error {
+func (s statsCalls) StreamContainerStats(r *runtimeapi.StreamContainerStatsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamContainerStatsResponse]) error {
 	list, err := s.ListContainerStats(out.Context(), &runtimeapi.ListContainerStatsRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetStats(), err, func(batch []*runtimeapi.ContainerStats) error {
 		return out.Send(&runtimeapi.StreamContainerStatsResponse{ContainerStats: batch})
@@ -46,80 +47,48 @@ func (s *service) StreamContainerStats(r *runtimeapi.StreamContainerStatsRequest
 }
 
 // PodSandboxStats answers for a sandbox in any state.
-func (s *service) PodSandboxStats(_ context.Context, r *runtimeapi.PodSandboxStatsRequest) (*runtimeapi.PodSandboxStatsResponse, error) {
-	p, err := s.findPod(r.GetPodSandboxId())
-	if err != nil {
+func (s statsCalls) PodSandboxStats(_ context.Context, r *runtimeapi.PodSandboxStatsRequest) (*runtimeapi.PodSandboxStatsResponse, error) {
+	p, err := s.pods.Find(r.GetPodSandboxId())
+	if err = cmp.Or(s.outage(), err); err != nil {
 		return nil, err
 	}
-	return &runtimeapi.PodSandboxStatsResponse{Stats: s.stats.PodStats(p.attributes())[0]}, nil
+	return &runtimeapi.PodSandboxStatsResponse{Stats: s.stats.PodStats(p.Attributes())[0]}, nil
 }
 
-func (s *service) ListPodSandboxStats(_ context.Context, r *runtimeapi.ListPodSandboxStatsRequest) (*runtimeapi.ListPodSandboxStatsResponse, error) {
+func (s statsCalls) ListPodSandboxStats(_ context.Context, r *runtimeapi.ListPodSandboxStatsRequest) (*runtimeapi.ListPodSandboxStatsResponse, error) {
 	pods, err := s.selectPods(&runtimeapi.PodSandboxFilter{Id: r.GetFilter().GetId(), LabelSelector: r.GetFilter().GetLabelSelector()})
-	return &runtimeapi.ListPodSandboxStatsResponse{Stats: s.stats.PodStats(mapped(pods, pod.attributes)...)}, err
+	return &runtimeapi.ListPodSandboxStatsResponse{Stats: s.stats.PodStats(mapped(pods, (*pod.Pod).Attributes)...)}, err
 }
 
-func (s *service) StreamPodSandboxStats(r *runtimeapi.StreamPodSandboxStatsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxStatsResponse]) error {
+func (s statsCalls) StreamPodSandboxStats(r *runtimeapi.StreamPodSandboxStatsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxStatsResponse]) error {
 	list, err := s.ListPodSandboxStats(out.Context(), &runtimeapi.ListPodSandboxStatsRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetStats(), err, func(batch []*runtimeapi.PodSandboxStats) error {
 		return out.Send(&runtimeapi.StreamPodSandboxStatsResponse{PodSandboxStats: batch})
 	})
 }
 
-func (p pod) attributes() *runtimeapi.PodSandboxAttributes {
-	if p.pause != nil {
-		return p.pause.SandboxAttributes()
-	}
-	return &runtimeapi.PodSandboxAttributes{Id: p.id, Metadata: p.sandbox.GetMetadata(), Labels: p.sandbox.GetLabels(), Annotations: p.sandbox.GetAnnotations()}
+// Samples gives yield the series of ListPodSandboxMetrics, with their fractions. While Docker is out
+// of touch it goes on reporting what was last known to run, for as long as that has a cgroup.
+func (s *Shim) Samples(ctx context.Context, yield func(stats.Sample)) error {
+	return s.parts.stats.Samples(ctx, yield)
 }
 
-// ImageFsInfo gives the same entry in both lists: Docker keeps writable layers beside its images.
-func (s *service) ImageFsInfo(context.Context, *runtimeapi.ImageFsInfoRequest) (*runtimeapi.ImageFsInfoResponse, error) {
-	snapshot, err := s.mirror.Snapshot()
-	if err != nil {
+// ListMetricDescriptors never fails: the kubelet asks only once, and Docker may not be up by then.
+func (statsCalls) ListMetricDescriptors(context.Context, *runtimeapi.ListMetricDescriptorsRequest) (*runtimeapi.ListMetricDescriptorsResponse, error) {
+	return &runtimeapi.ListMetricDescriptorsResponse{Descriptors: stats.Descriptors()}, nil
+}
+
+func (s statsCalls) ListPodSandboxMetrics(ctx context.Context, _ *runtimeapi.ListPodSandboxMetricsRequest) (*runtimeapi.ListPodSandboxMetricsResponse, error) {
+	if err := s.outage(); err != nil {
 		return nil, err
 	}
-	var imageBytes uint64
-	for _, image := range snapshot.Images {
-		imageBytes += image.Size
-	}
-	usage, err := s.stats.StoreUsage(imageBytes)
-	disks := []*runtimeapi.FilesystemUsage{usage}
-	return &runtimeapi.ImageFsInfoResponse{ImageFilesystems: disks, ContainerFilesystems: disks}, err
+	pods, err := s.stats.PodMetrics(ctx)
+	return &runtimeapi.ListPodSandboxMetricsResponse{PodMetrics: pods}, err
 }
 
-// tellStats passes a change in Docker on to the collector, before any caller can see it.
-func (s *service) tellStats(before, o *translate.Object) {
-	if o == nil {
-		s.stats.Remove(before.ID)
-		return
-	}
-	process := stats.Process{Name: o.Name, Running: o.Running(), PID: o.Pid, StartedAt: timeOf(o.StartedAt), Cgroup: s.cgroupOf(o)}
-	if o.Sandbox != nil {
-		process.Image = s.pauseImage()
-		spec := stats.Pod{Process: process, ID: o.ID, Metadata: o.Sandbox.GetMetadata(), HostNetwork: translate.HostNetwork(o.Sandbox)}
-		if o.CgroupParent != "" {
-			spec.Parent = cgroup.ParentPath(s.cgroupDriver(), o.CgroupParent)
-		}
-		s.stats.SetPod(spec)
-		return
-	}
-	c := o.Container
-	process.Image = cmp.Or(c.GetImage().GetUserSpecifiedImage(), c.GetImage().GetImage())
-	s.stats.SetContainer(stats.Container{
-		Process:    process,
-		Attributes: o.ContainerAttributes(),
-		PodID:      c.GetSandboxId(),
-		FinishedAt: timeOf(o.FinishedAt),
-		LayerDir:   o.UpperDir,
-		Resources:  func() *runtimeapi.LinuxContainerResources { return s.resourcesOf(o) },
+func (s statsCalls) StreamPodSandboxMetrics(_ *runtimeapi.StreamPodSandboxMetricsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxMetricsResponse]) error {
+	list, err := s.ListPodSandboxMetrics(out.Context(), nil)
+	return sendBatches(list.GetPodMetrics(), err, func(batch []*runtimeapi.PodSandboxMetrics) error {
+		return out.Send(&runtimeapi.StreamPodSandboxMetricsResponse{PodSandboxMetrics: batch})
 	})
-}
-
-// timeOf takes nanoseconds since the epoch, or 0 for never.
-func timeOf(nanos int64) time.Time {
-	if nanos == 0 {
-		return time.Time{}
-	}
-	return time.Unix(0, nanos)
 }

@@ -1,10 +1,9 @@
 package shim
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 
-	"github.com/containerd/errdefs"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/network"
@@ -12,47 +11,41 @@ import (
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
-func (s *service) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
+type streamCalls struct{ *parts }
+
+func (s streamCalls) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
 	return s.streams.ExecSync(ctx, r)
 }
 
-func (s *service) Exec(ctx context.Context, r *runtimeapi.ExecRequest) (*runtimeapi.ExecResponse, error) {
+func (s streamCalls) Exec(ctx context.Context, r *runtimeapi.ExecRequest) (*runtimeapi.ExecResponse, error) {
 	return s.streams.Exec(ctx, r)
 }
 
-func (s *service) Attach(ctx context.Context, r *runtimeapi.AttachRequest) (*runtimeapi.AttachResponse, error) {
+func (s streamCalls) Attach(ctx context.Context, r *runtimeapi.AttachRequest) (*runtimeapi.AttachResponse, error) {
 	return s.streams.Attach(ctx, r)
 }
 
-func (s *service) PortForward(ctx context.Context, r *runtimeapi.PortForwardRequest) (*runtimeapi.PortForwardResponse, error) {
+func (s streamCalls) PortForward(ctx context.Context, r *runtimeapi.PortForwardRequest) (*runtimeapi.PortForwardResponse, error) {
 	return s.streams.PortForward(ctx, r)
 }
 
 // RunningContainer implements stream.Locator.
-func (s *service) RunningContainer(id string) (stream.Target, error) {
-	c, err := s.findRunning(id)
+func (s streamCalls) RunningContainer(id string) (stream.Target, error) {
+	c, err := s.containers.FindRunning(id)
 	if err != nil {
 		return stream.Target{}, err
 	}
-	return stream.Target{ID: c.ID, Cgroup: s.cgroupOf(c), Pid: c.Pid, TTY: c.TTY, Stdin: c.Stdin, CDI: c.CDI}, nil
+	return stream.Target{ID: c.ID, Cgroup: s.node().CgroupOf(c), Pid: c.Pid, TTY: c.TTY, Stdin: c.Stdin, CDI: c.CDI}, nil
 }
 
 // SandboxNetNS implements stream.Locator.
-func (s *service) SandboxNetNS(id string) (string, error) {
-	p, err := s.findPod(id)
-	if err == nil {
-		err = p.requireReady()
+func (s streamCalls) SandboxNetNS(id string) (string, error) {
+	p, err := s.pods.Find(id)
+	if err = cmp.Or(s.outage(), err); err == nil {
+		err = p.RequireReady()
 	}
-	if err != nil || translate.HostNetwork(p.sandbox) {
+	if err != nil || translate.HostNetwork(p.Sandbox) {
 		return "", err
 	}
-	return network.NamespacePath(p.id), nil
-}
-
-func (s *service) findRunning(prefix string) (*translate.Object, error) {
-	c, err := s.findContainer(prefix)
-	if err == nil && !c.Running() {
-		return nil, fmt.Errorf("container %s is not running: %w", c.ID, errdefs.ErrFailedPrecondition)
-	}
-	return c, err
+	return network.NamespacePath(p.ID), nil
 }

@@ -65,13 +65,21 @@ func newDoctorCommand(o *options) *cobra.Command {
 	return command
 }
 
+func (o *options) adminConfig() admin.Config {
+	c := o.shim
+	return admin.Config{
+		Version: c.Version, DockerEndpoint: c.DockerEndpoint, PauseImage: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion,
+		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs,
+	}
+}
+
 func diagnose(ctx context.Context, o *options, endpoints []string, hasOwnFlags bool) []*pb.Finding {
 	if hasOwnFlags {
-		return admin.Check(ctx, o.shim)
+		return admin.Check(ctx, o.adminConfig())
 	}
 	reply, err := ask(ctx, endpoints, pb.AdminClient.Doctor, &pb.DoctorRequest{})
 	if err != nil {
-		return append(admin.Check(ctx, o.shim), &pb.Finding{
+		return append(admin.Check(ctx, o.adminConfig()), &pb.Finding{
 			Check: "daemon", Level: pb.Finding_WARN, Detail: err.Error(),
 			Remedy: "systemctl start dockshim; if it runs, be root and give its --container-runtime-endpoint",
 		})

@@ -50,7 +50,7 @@ func serve(ctx context.Context, o *options) error {
 	}
 	server := cri.NewServer(observer)
 	runtime.Register(server)
-	pb.RegisterAdminServer(server, admin.NewService(o.shim, runtime, manager))
+	pb.RegisterAdminServer(server, admin.NewService(o.adminConfig(), reportOf(runtime), manager))
 
 	// The background work outlasts the server, as the calls that are draining rely on it.
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))

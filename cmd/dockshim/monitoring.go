@@ -14,6 +14,7 @@ import (
 	"github.com/dockshim/dockshim/cri"
 	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/metrics"
+	"github.com/dockshim/dockshim/internal/node"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
 )
@@ -50,7 +51,7 @@ func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *
 		if err != nil {
 			return err
 		}
-		sources := metrics.Sources{Calls: m.calls, Samples: runtime.Samples, Report: runtime.Report, RuntimeCgroup: manager.Cgroup, Cgroups: cgroups}
+		sources := metrics.Sources{Calls: m.calls, Samples: runtime.Samples, Report: reportOf(runtime), RuntimeCgroup: manager.Cgroup, Cgroups: cgroups}
 		if err := serve("metrics-bind-addr", m.metricsAddr, metrics.Handler(sources)); err != nil {
 			return err
 		}
@@ -59,4 +60,8 @@ func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *
 		return serve("pprof-bind-addr", m.pprofAddr, metrics.Profiles())
 	}
 	return nil
+}
+
+func reportOf(runtime *shim.Shim) func() node.Report {
+	return func() node.Report { return node.Report(runtime.Report()) }
 }

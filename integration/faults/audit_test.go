@@ -240,7 +240,7 @@ func (a *audit) checkFiles() {
 				return err
 			}
 			id := idPattern.FindString(path)
-			permanent := id == "" && (entry.IsDir() || path == a.stateDir+"/cni/last-good")
+			permanent := id == "" && (entry.IsDir() || path == a.stateDir+"/cni/last-good" || path == a.stateDir+"/cache/containers")
 			if !permanent && !a.listed(id) {
 				a.report("leaked %s %s", kind, path)
 			}

@@ -29,6 +29,24 @@ var differences = []difference{
 		},
 	},
 	{
+		what: "Capabilities on Docker 20.10", containerd: "All that the runtime has",
+		dockshim: "Never `BPF`, `PERFMON` or `CHECKPOINT_RESTORE`. A privileged container fails if dockerd lacks any other", why: "That Docker has a fixed list",
+		oldDocker: true,
+		excuses: []excuse{
+			{shape: "caps-recent|caps-add-all|privileged.*|device-privileged|mount-shared", fact: `\w+\.Cap(Bnd|Eff|Prm)`, ours: `000000[0-3].*`},
+			{"privileged.*|device-privileged|mount-shared", outcome, "runs", "StartContainer fails"},
+		},
+	},
+	{
+		what: "A probe whose command can't start", containerd: "`ExecSync` fails, and the kubelet ignores the probe", dockshim: "Exit code 126 or 127, so the probe fails",
+		why:     "A probe that can't run must not pass",
+		excuses: []excuse{{"probe-missing", "probe", "error true.*", `error false, code 12[67], output ""`}},
+	},
+	{
+		what: "A log line that ends in CR LF", containerd: "Loses the CR", dockshim: "Keeps it", why: "Logs hold the bytes that were written",
+		excuses: []excuse{{"exit-on-a-terminal", "log", "out\nerr", "out\r\nerr"}},
+	},
+	{
 		what: "The host name", containerd: "One UTS namespace for the pod", dockshim: "One for each container, with the same names",
 		why:     "Docker can't share it. It shows only if a container changes the name",
 		excuses: []excuse{{"", "namespace.uts", "pod", "own"}},
@@ -40,8 +58,8 @@ var differences = []difference{
 	},
 	{
 		what: "Mounts other than the one that asks for propagation", containerd: "Shared too, beside a bidirectional one",
-		dockshim: "Private. An image's `VOLUME` is a slave", why: "Docker's choice. Neither reaches the node",
-		excuses: []excuse{{"mount-shared", `mount\./(dev|etc|proc|sys).*`, ".* shared.*", ""}, {"image-volume-line", "mount./var/www", "", ".* master"}},
+		dockshim: "Private. An image's `VOLUME`, and on Docker 20.10 the root, is a slave", why: "Docker's choice. Neither reaches the node",
+		excuses: []excuse{{"mount-shared", `mount\./(dev|etc|proc|sys).*`, ".* shared.*", ""}, {"", "mount./(var/www|tmp)?", `\w+ r[ow],relatime`, `\w+ r[ow],relatime master`}},
 	},
 	{
 		what: "`/dev/console` in the device cgroup", containerd: "Not allowed", dockshim: "Allowed", why: "Docker allows it to every container",

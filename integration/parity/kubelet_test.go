@@ -33,6 +33,8 @@ type shape struct {
 	cni map[string]string
 	// look is a script whose output, from an exec, is one more fact.
 	look string
+	// probe is a command whose ExecSync is one more fact.
+	probe []string
 	// update holds the resources of a resize after the start.
 	update string
 

@@ -115,6 +115,10 @@ func (o *observation) live(s shape, r requests, config *runtimeapi.ContainerConf
 	}
 	o.process(o.containerStatus("running"), podPID)
 	o.exec(s.look)
+	if s.probe != nil {
+		reply, err := runtime.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: o.containerID, Cmd: s.probe, Timeout: 100})
+		o.facts["probe"] = fmt.Sprintf("error %v, code %d, output %q", err != nil, reply.GetExitCode(), reply.GetStdout())
+	}
 	o.lists(r.image)
 	if _, err = runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: o.containerID}); o.succeeds("StopContainer", err) {
 		o.containerStatus("stopped")

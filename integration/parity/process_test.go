@@ -97,7 +97,7 @@ func (o *observation) mounts(table string) {
 			fact += " " + kind
 		}
 		for option := range strings.SplitSeq(m.VFSOptions, ",") {
-			if strings.HasPrefix(option, "size=") {
+			if strings.HasPrefix(option, "size=") && strings.HasPrefix(m.Options, "rw") {
 				fact += " " + option
 			}
 		}

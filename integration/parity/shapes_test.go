@@ -106,6 +106,8 @@ var processShapes = []shape{
 	{name: "stdin-once", container: "stdin:true stdin_once:true"},
 	{name: "terminal", container: "stdin:true tty:true"},
 	{name: "terminal-without-stdin", container: "tty:true"},
+	{name: "probe-fails", probe: []string{"sh", "-c", "echo out; exit 3"}},
+	{name: "probe-missing", probe: []string{"absent"}},
 	{name: "stop-signal", container: "stop_signal:SIGNAL_SIGUSR1"},
 	{name: "exit-0", quick: true, exits: true, container: script("echo out; printf partial")},
 	{name: "exit-3", exits: true, container: script("echo out; exit 3")},

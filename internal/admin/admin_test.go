@@ -12,7 +12,6 @@ import (
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/dockertest"
 	pb "github.com/dockshim/dockshim/proto"
-	"github.com/dockshim/dockshim/shim"
 )
 
 func wantFinding(t *testing.T, got *pb.Finding, level pb.Finding_Level, detail string) {
@@ -27,7 +26,7 @@ func wantFinding(t *testing.T, got *pb.Finding, level pb.Finding_Level, detail s
 
 func TestCheckDocker(t *testing.T) {
 	check := func(endpoint string) []*pb.Finding {
-		return checkDocker(t.Context(), shim.Config{DockerEndpoint: endpoint, PauseImage: "pause:1"})
+		return checkDocker(t.Context(), Config{DockerEndpoint: endpoint, PauseImage: "pause:1"})
 	}
 	findings := check(dockertest.New(t, dockertest.Options{ContainerdStore: true}).Endpoint())
 	wantFinding(t, findings[0], pb.Finding_OK, "containerd image store")
@@ -47,14 +46,14 @@ func TestCheckDriver(t *testing.T) {
 
 func TestCheckConfinement(t *testing.T) {
 	wantFinding(t, checkConfinement(&docker.Daemon{}, false), pb.Finding_OK, "applies")
-	wantFinding(t, checkConfinement(&docker.Daemon{SELinux: true}, true), pb.Finding_OK, "applies")
+	wantFinding(t, checkConfinement(&docker.Daemon{Abilities: docker.Abilities{SELinux: true}}, true), pb.Finding_OK, "applies")
 	wantFinding(t, checkConfinement(&docker.Daemon{}, true), pb.Finding_WARN, "SELinux")
-	wantFinding(t, checkConfinement(&docker.Daemon{UsernsRemap: true}, false), pb.Finding_FAIL, "userns-remap")
+	wantFinding(t, checkConfinement(&docker.Daemon{Abilities: docker.Abilities{UsernsRemap: true}}, false), pb.Finding_FAIL, "userns-remap")
 }
 
 func TestCheckCNI(t *testing.T) {
 	dir := t.TempDir()
-	config := shim.Config{CNIConfDir: dir, CNIBinDirs: []string{dir}}
+	config := Config{CNIConfDir: dir, CNIBinDirs: []string{dir}}
 	wantFinding(t, checkCNI(t.Context(), config), pb.Finding_FAIL, "no CNI config")
 	for _, step := range []struct {
 		file, text string

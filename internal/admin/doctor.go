@@ -18,14 +18,20 @@ import (
 	"github.com/dockshim/dockshim/internal/translate"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
-	"github.com/dockshim/dockshim/shim"
 )
 
 // checkTimeout bounds each call to Docker or iptables: a hang is a finding too.
 const checkTimeout = 20 * time.Second
 
+// Config holds the settings that are reported or checked. Each is described by its flag.
+type Config struct {
+	Version, DockerEndpoint, PauseImage, CNIConfDir string
+	AnyPauseVersion                                 bool
+	CNIBinDirs                                      []string
+}
+
 // Check looks at all that pods need under a config. It makes connections of its own, so it needs no daemon.
-func Check(ctx context.Context, config shim.Config) []*pb.Finding {
+func Check(ctx context.Context, config Config) []*pb.Finding {
 	return slices.Concat(checkDocker(ctx, config), []*pb.Finding{
 		checkCgroups(), checkCNI(ctx, config), checkForwarding(ctx), checkSwap(), checkCapabilities(),
 	})
@@ -51,7 +57,7 @@ func (c check) fail(detail, remedy string) *pb.Finding {
 	return &pb.Finding{Check: string(c), Level: pb.Finding_FAIL, Detail: detail, Remedy: remedy}
 }
 
-func checkDocker(ctx context.Context, config shim.Config) []*pb.Finding {
+func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 	const c check = "docker"
 	engine, err := docker.New(config.DockerEndpoint, checkTimeout, nil)
 	if err != nil {
@@ -109,18 +115,18 @@ func checkConfinement(daemon *docker.Daemon, kernelHasSELinux bool) *pb.Finding 
 	return c.ok("Docker applies what pods ask for")
 }
 
-func checkPauseImage(ctx context.Context, engine *docker.Client, config shim.Config) *pb.Finding {
+func checkPauseImage(ctx context.Context, engine *docker.Client, config Config) *pb.Finding {
 	const c check = "pause image"
 	image := config.PauseImage
 	if config.AnyPauseVersion {
-		summaries, _ := engine.ListImages(ctx) // Without a list, the named version is the one.
+		summaries, _ := engine.Images().List(ctx) // Without a list, the named version is the one.
 		var tags []string
 		for _, summary := range summaries {
 			tags = append(tags, summary.RepoTags...)
 		}
 		image = translate.NewestVersion(image, tags)
 	}
-	_, err := engine.InspectImage(ctx, image)
+	_, err := engine.Images().Inspect(ctx, image)
 	switch {
 	case err == nil:
 		return c.ok(image)
@@ -143,7 +149,7 @@ func checkCgroups() *pb.Finding {
 	return c.warn("v1, which recent kubelets refuse by default", toV2+", or set the kubelet's failCgroupV1: false")
 }
 
-func checkCNI(ctx context.Context, config shim.Config) *pb.Finding {
+func checkCNI(ctx context.Context, config Config) *pb.Finding {
 	const c check = "CNI"
 	pods := network.New(network.Options{ConfDir: config.CNIConfDir, BinDirs: config.CNIBinDirs})
 	status := pods.Health(ctx)

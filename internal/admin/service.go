@@ -10,23 +10,23 @@ import (
 	"time"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/node"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
-	"github.com/dockshim/dockshim/shim"
 )
 
 // Service is the admin API of a daemon.
 type Service struct {
 	pb.UnimplementedAdminServer
 
-	config  shim.Config
-	shim    *shim.Shim
+	config  Config
+	report  func() node.Report
 	manager *runtimecm.Manager
 }
 
-// NewService reports on a Shim, made with that config, and on a Manager.
-func NewService(config shim.Config, shim *shim.Shim, manager *runtimecm.Manager) *Service {
-	return &Service{config: config, shim: shim, manager: manager}
+// NewService reports on a runtime with that config, and on a Manager.
+func NewService(config Config, report func() node.Report, manager *runtimecm.Manager) *Service {
+	return &Service{config: config, report: report, manager: manager}
 }
 
 // Status describes the daemon from its memory, /proc and the cgroups. It never waits for Docker.
@@ -39,7 +39,7 @@ func (s *Service) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse
 	if cgroups.V2() {
 		status.CgroupVersion = 2
 	}
-	report := s.shim.Report()
+	report := s.report()
 	if report.DockerAPI != "" {
 		status.Docker = &pb.DockerInfo{
 			Version: report.DockerVersion, ApiVersion: report.DockerAPI, CgroupDriver: report.CgroupDriver,

@@ -15,10 +15,11 @@ import (
 
 // The first API versions with what we use.
 const (
-	oldestAPI       = "1.41"
-	annotationsAPI  = "1.43"
-	readOnlyModeAPI = "1.44"
-	imageMountsAPI  = "1.48"
+	oldestAPI          = "1.41"
+	newCapabilitiesAPI = "1.42"
+	annotationsAPI     = "1.43"
+	readOnlyModeAPI    = "1.44"
+	imageMountsAPI     = "1.48"
 )
 
 // Daemon is what a Docker daemon says of itself. It is never changed.
@@ -33,28 +34,33 @@ type Daemon struct {
 	CgroupDriver string // "cgroupfs", "systemd" or "none".
 	LiveRestore  bool
 	LogDriver    string // The default one, whose options other containers of that driver inherit.
-	UsernsRemap  bool
 
 	ContainerdCommit  string
 	ContainerdAddress string // Empty where the daemon doesn't tell.
-
-	// MinOOMScore is the lowest oom_score_adj that it can give a container.
-	MinOOMScore int64
-	// Capabilities are those that it can give a container.
-	Capabilities []string
 	// SharesPIDs means that the process ids which it reports are ours too.
 	SharesPIDs bool
 
 	DefaultRuntime string
 	Runtimes       map[string]Runtime
 
+	Abilities
+}
+
+// Abilities are what a daemon can do for a container, on any of its runtimes.
+type Abilities struct {
 	Seccomp, AppArmor, SELinux bool
 	SeccompOffByDefault        bool
+	UsernsRemap                bool
 	SwapLimit                  bool
 	CDI                        bool
 	Annotations                bool // It passes annotations to the OCI runtime.
 	ReadOnlyModes              bool // A read-only bind can be made recursive or not.
 	ImageMounts                bool
+
+	MinOOMScore  int64
+	Capabilities []string
+	// ShimBuild changes when Docker or containerd is upgraded. It is empty where containers can't share a shim.
+	ShimBuild string
 }
 
 // Runtime is one of the daemon's OCI runtimes.
@@ -83,31 +89,41 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		})
 	}
 	daemon := &Daemon{
-		Version:             info.ServerVersion,
-		APIVersion:          api.ClientVersion(),
-		RootDir:             info.DockerRootDir,
-		StorageDriver:       info.Driver,
-		ContainerdStore:     slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}),
-		ContainerdCommit:    info.ContainerdCommit.ID,
-		CgroupDriver:        info.CgroupDriver,
-		LiveRestore:         info.LiveRestoreEnabled,
-		LogDriver:           info.LoggingDriver,
-		UsernsRemap:         secures("userns"),
-		DefaultRuntime:      info.DefaultRuntime,
-		Runtimes:            map[string]Runtime{},
-		Seccomp:             secures("seccomp"),
-		AppArmor:            secures("apparmor"),
-		SELinux:             secures("selinux"),
-		SeccompOffByDefault: slices.Contains(info.SecurityOptions, "name=seccomp,profile=unconfined"),
-		SwapLimit:           info.SwapLimit,
-		CDI:                 len(info.CDISpecDirs) > 0,
-		Annotations:         speaks(annotationsAPI),
-		ReadOnlyModes:       speaks(readOnlyModeAPI),
-		ImageMounts:         speaks(imageMountsAPI),
+		Version:          info.ServerVersion,
+		APIVersion:       api.ClientVersion(),
+		RootDir:          info.DockerRootDir,
+		StorageDriver:    info.Driver,
+		ContainerdStore:  slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}),
+		ContainerdCommit: info.ContainerdCommit.ID,
+		CgroupDriver:     info.CgroupDriver,
+		LiveRestore:      info.LiveRestoreEnabled,
+		LogDriver:        info.LoggingDriver,
+		DefaultRuntime:   info.DefaultRuntime,
+		Runtimes:         map[string]Runtime{},
+		Abilities: Abilities{
+			UsernsRemap:         secures("userns"),
+			Seccomp:             secures("seccomp"),
+			AppArmor:            secures("apparmor"),
+			SELinux:             secures("selinux"),
+			SeccompOffByDefault: slices.Contains(info.SecurityOptions, "name=seccomp,profile=unconfined"),
+			SwapLimit:           info.SwapLimit,
+			CDI:                 len(info.CDISpecDirs) > 0,
+			Annotations:         speaks(annotationsAPI),
+			ReadOnlyModes:       speaks(readOnlyModeAPI),
+			ImageMounts:         speaks(imageMountsAPI),
+		},
 	}
 	pid := listenerPID(ctx, api)
 	daemon.Capabilities, daemon.MinOOMScore = privileges(pid)
+	if !speaks(newCapabilitiesAPI) {
+		daemon.Capabilities = slices.DeleteFunc(daemon.Capabilities, func(name string) bool {
+			return name == "CAP_PERFMON" || name == "CAP_BPF" || name == "CAP_CHECKPOINT_RESTORE"
+		})
+	}
 	daemon.SharesPIDs = sharesPIDs(pid)
+	if daemon.Annotations {
+		daemon.ShimBuild = daemon.Version + " " + daemon.ContainerdCommit
+	}
 	if info.Containerd != nil {
 		daemon.ContainerdAddress = info.Containerd.Address
 	}

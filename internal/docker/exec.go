@@ -76,8 +76,14 @@ func Split(stdout, stderr io.Writer, output io.Reader, tty bool) (err error) {
 	return err
 }
 
+// Streams are the calls that run a process in a container, or attach to one.
+type Streams struct{ client *Client }
+
+// Streams uses the client's connection.
+func (c *Client) Streams() Streams { return Streams{c} }
+
 // CreateExec returns the id of a new exec. A container that is paused or not running is a Conflict.
-func (c *Client) CreateExec(ctx context.Context, id string, cmd Command) (string, error) {
+func (s Streams) CreateExec(ctx context.Context, id string, cmd Command) (string, error) {
 	options := container.ExecOptions{
 		Cmd: cmd.Args, Env: cmd.Env, Tty: cmd.TTY, DetachKeys: detachKeys,
 		AttachStdin: cmd.Stdin, AttachStdout: cmd.Stdout, AttachStderr: cmd.Stderr,
@@ -85,37 +91,37 @@ func (c *Client) CreateExec(ctx context.Context, id string, cmd Command) (string
 	if cmd.Height > 0 && cmd.Width > 0 {
 		options.ConsoleSize = &[2]uint{cmd.Height, cmd.Width}
 	}
-	return call(ctx, c, "create_exec", func(ctx context.Context, api *client.Client) (string, error) {
+	return call(ctx, s.client, "create_exec", func(ctx context.Context, api *client.Client) (string, error) {
 		created, err := api.ContainerExecCreate(ctx, id, options)
 		return created.ID, err
 	})
 }
 
 // StartExec returns before the process has started. If it can't be, the cause comes on stdout.
-func (c *Client) StartExec(ctx context.Context, execID string, tty bool) (*Conn, error) {
-	return c.hijack(ctx, "start_exec", func(ctx context.Context, api *client.Client) (types.HijackedResponse, error) {
+func (s Streams) StartExec(ctx context.Context, execID string, tty bool) (*Conn, error) {
+	return s.hijack(ctx, "start_exec", func(ctx context.Context, api *client.Client) (types.HijackedResponse, error) {
 		return api.ContainerExecAttach(ctx, execID, container.ExecAttachOptions{Tty: tty})
 	})
 }
 
 // InspectExec may block while Docker starts the process, or waits for its output to be read.
-func (c *Client) InspectExec(ctx context.Context, execID string) (ExecState, error) {
-	return call(ctx, c, "inspect_exec", func(ctx context.Context, api *client.Client) (ExecState, error) {
+func (s Streams) InspectExec(ctx context.Context, execID string) (ExecState, error) {
+	return call(ctx, s.client, "inspect_exec", func(ctx context.Context, api *client.Client) (ExecState, error) {
 		details, err := api.ContainerExecInspect(ctx, execID)
 		return ExecState{Running: details.Running, Pid: details.Pid, ExitCode: details.ExitCode}, err
 	})
 }
 
 // ResizeExec sets the size of an exec's terminal.
-func (c *Client) ResizeExec(ctx context.Context, execID string, height, width uint) error {
-	return c.do(ctx, "resize_exec", func(ctx context.Context, api *client.Client) error {
+func (s Streams) ResizeExec(ctx context.Context, execID string, height, width uint) error {
+	return s.client.do(ctx, "resize_exec", func(ctx context.Context, api *client.Client) error {
 		return api.ContainerExecResize(ctx, execID, container.ResizeOptions{Height: height, Width: width})
 	})
 }
 
 // Attach connects to the stdio of a container's main process.
-func (c *Client) Attach(ctx context.Context, id string, stdio Stdio) (*Conn, error) {
-	return c.hijack(ctx, "attach", func(ctx context.Context, api *client.Client) (types.HijackedResponse, error) {
+func (s Streams) Attach(ctx context.Context, id string, stdio Stdio) (*Conn, error) {
+	return s.hijack(ctx, "attach", func(ctx context.Context, api *client.Client) (types.HijackedResponse, error) {
 		return api.ContainerAttach(ctx, id, container.AttachOptions{
 			Stream: true, Stdin: stdio.Stdin, Stdout: stdio.Stdout, Stderr: stdio.Stderr, DetachKeys: detachKeys,
 		})
@@ -123,16 +129,16 @@ func (c *Client) Attach(ctx context.Context, id string, stdio Stdio) (*Conn, err
 }
 
 // ResizeContainer sets the size of a container's terminal.
-func (c *Client) ResizeContainer(ctx context.Context, id string, height, width uint) error {
-	return c.do(ctx, "resize_container", func(ctx context.Context, api *client.Client) error {
+func (s Streams) ResizeContainer(ctx context.Context, id string, height, width uint) error {
+	return s.client.do(ctx, "resize_container", func(ctx context.Context, api *client.Client) error {
 		return api.ContainerResize(ctx, id, container.ResizeOptions{Height: height, Width: width})
 	})
 }
 
 // hijack is call for a request that upgrades its connection. Docker's client ignores the context
 // once it has dialled, so the wait for the reply is cut short here.
-func (c *Client) hijack(ctx context.Context, operation string, request func(context.Context, *client.Client) (types.HijackedResponse, error)) (*Conn, error) {
-	return call(ctx, c, operation, func(ctx context.Context, api *client.Client) (*Conn, error) {
+func (s Streams) hijack(ctx context.Context, operation string, request func(context.Context, *client.Client) (types.HijackedResponse, error)) (*Conn, error) {
+	return call(ctx, s.client, operation, func(ctx context.Context, api *client.Client) (*Conn, error) {
 		var conn Conn
 		done := make(chan error)
 		go func() {

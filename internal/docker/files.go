@@ -12,8 +12,8 @@ import (
 )
 
 // HasFile reports whether a path exists in a container's root.
-func (c *Client) HasFile(ctx context.Context, id, path string) (bool, error) {
-	return call(ctx, c, "stat_file", func(ctx context.Context, api *client.Client) (bool, error) {
+func (i Images) HasFile(ctx context.Context, id, path string) (bool, error) {
+	return call(ctx, i.client, "stat_file", func(ctx context.Context, api *client.Client) (bool, error) {
 		_, err := api.ContainerStatPath(ctx, id, path)
 		return err == nil, ignoreNotFound(err)
 	})
@@ -21,8 +21,8 @@ func (c *Client) HasFile(ctx context.Context, id, path string) (bool, error) {
 
 // ReadFile returns a regular file of at most limit bytes, or nothing when the path doesn't exist.
 // The daemon resolves links inside the container's root, so they can't lead to the host's files.
-func (c *Client) ReadFile(ctx context.Context, id, path string, limit int64) ([]byte, error) {
-	return call(ctx, c, "read_file", func(ctx context.Context, api *client.Client) ([]byte, error) {
+func (i Images) ReadFile(ctx context.Context, id, path string, limit int64) ([]byte, error) {
+	return call(ctx, i.client, "read_file", func(ctx context.Context, api *client.Client) ([]byte, error) {
 		archive, stat, err := api.CopyFromContainer(ctx, id, path)
 		if err == nil && stat.Mode&fs.ModeSymlink != 0 {
 			_ = archive.Close()

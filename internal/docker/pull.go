@@ -13,9 +13,9 @@ import (
 	"github.com/docker/docker/client"
 )
 
-// PullImage pulls for as long as it takes, unless the download makes no progress for patience.
+// Pull pulls for as long as it takes, unless the download makes no progress for patience.
 // Zero patience is endless. The wait for a download slot that another pull holds doesn't count.
-func (c *Client) PullImage(ctx context.Context, ref string, auth registry.AuthConfig, patience time.Duration) error {
+func (i Images) Pull(ctx context.Context, ref string, auth registry.AuthConfig, patience time.Duration) error {
 	credentials, err := registry.EncodeAuthConfig(auth)
 	if err != nil {
 		return err
@@ -23,14 +23,14 @@ func (c *Client) PullImage(ctx context.Context, ref string, auth registry.AuthCo
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	// The containerd store doesn't say when a pull waits for a slot, and has even manifests wait.
-	daemon := c.Daemon()
+	daemon := i.client.Daemon()
 	queuesSilently := daemon != nil && daemon.ContainerdStore
 	watch := watchPull(&downloadSlots, patience, progressOf(nil, queuesSilently), func() {
 		cancel(fmt.Errorf("the download made no progress for %s (--image-pull-progress-deadline): %w", patience, context.DeadlineExceeded))
 	})
 	defer watch.stop()
 
-	_, err = open(ctx, c, "pull_image", func(ctx context.Context, api *client.Client) (none struct{}, err error) {
+	_, err = open(ctx, i.client, "pull_image", func(ctx context.Context, api *client.Client) (none struct{}, err error) {
 		body, err := api.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: credentials})
 		if err != nil {
 			return none, err

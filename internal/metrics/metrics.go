@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
-	"github.com/dockshim/dockshim/shim"
+	"github.com/dockshim/dockshim/internal/node"
 	"github.com/dockshim/dockshim/stats"
 )
 
@@ -96,7 +96,7 @@ func kind(err error) string {
 type Sources struct {
 	Calls   *Calls
 	Samples func(context.Context, func(stats.Sample)) error
-	Report  func() shim.Report
+	Report  func() node.Report
 	// RuntimeCgroup is the cgroup of Cgroups that holds dockerd, or "".
 	RuntimeCgroup func() string
 	Cgroups       *cgroup.Host

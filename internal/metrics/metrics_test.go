@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
-	"github.com/dockshim/dockshim/shim"
+	"github.com/dockshim/dockshim/internal/node"
 	"github.com/dockshim/dockshim/stats"
 )
 
@@ -36,8 +36,8 @@ func TestEndpoint(t *testing.T) {
 			yield(stats.Sample{Name: "container_cpu_usage_seconds_total", LabelValues: []string{"c", "/i", "", "", "n", "a\"\n\\"}, Value: 1.25})
 			return nil
 		},
-		Report: func() shim.Report {
-			return shim.Report{Outage: errors.New("Docker is down"), Resyncs: 2, LogBytes: 3, LogGaps: 4}
+		Report: func() node.Report {
+			return node.Report{Outage: errors.New("Docker is down"), Resyncs: 2, LogBytes: 3, LogGaps: 4}
 		},
 		RuntimeCgroup: func() string { return "/pod" },
 		Cgroups:       host,

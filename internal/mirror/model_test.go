@@ -1,6 +1,7 @@
 package mirror_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,10 +19,10 @@ import (
 
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/dockertest"
+	"github.com/dockshim/dockshim/internal/image"
+	"github.com/dockshim/dockshim/internal/legacy"
 	"github.com/dockshim/dockshim/internal/mirror"
-	"github.com/dockshim/dockshim/internal/state"
 	"github.com/dockshim/dockshim/internal/translate"
-	pb "github.com/dockshim/dockshim/proto"
 )
 
 const (
@@ -35,6 +36,10 @@ type model struct {
 	random *rand.Rand
 	engine *dockertest.Engine
 	mirror *mirror.Mirror
+	// imageStore follows the same events as the mirror.
+	imageStore *image.Store
+	dir        string
+	stop       func()
 
 	// ages counts each container's starts and exits: 0 is created, odd is running, and even is exited.
 	ages   map[string]int
@@ -42,6 +47,12 @@ type model struct {
 	// shown holds the containers that the mirror has shown, and so must go on showing while they exist.
 	shown  map[string]bool
 	serial int
+}
+
+// An observer follows one run of the mirror.
+type observer struct {
+	*model
+	images *image.Store
 
 	mu       sync.Mutex
 	observed map[string]*translate.Object // nil once gone
@@ -49,19 +60,33 @@ type model struct {
 
 func newModel(t *testing.T, seed uint64) *model {
 	m := &model{
-		t: t, random: rand.New(rand.NewPCG(seed, 0)), engine: dockertest.New(t, dockertest.Options{}),
-		ages: map[string]int{}, images: map[string]string{}, shown: map[string]bool{}, observed: map[string]*translate.Object{},
+		t: t, dir: t.TempDir(), random: rand.New(rand.NewPCG(seed, 0)), engine: dockertest.New(t, dockertest.Options{}),
+		ages: map[string]int{}, images: map[string]string{}, shown: map[string]bool{},
 	}
 	m.engine.AddImage(dockertest.Image{RepoTags: []string{baseImage}})
+	m.start()
+	return m
+}
+
+func (m *model) start() {
 	client, err := docker.New(m.engine.Endpoint(), patience, nil)
 	m.must(err)
-	lostExits, err := state.OpenTable[*pb.LostExitRecord](t.TempDir())
+	m.imageStore, err = image.New(client, image.Options{Pause: baseImage})
 	m.must(err)
-	m.mirror = mirror.New(client, m, lostExits)
+	m.mirror, err = mirror.Open(mirror.Options{
+		Engine: client, StateDir: m.dir, Unmarked: legacy.Describe,
+		Observer: &observer{model: m, images: m.imageStore, observed: map[string]*translate.Object{}},
+	})
+	m.must(err)
+	ctx, cancel := context.WithCancel(m.t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { _ = m.mirror.Run(t.Context()) })
-	t.Cleanup(running.Wait)
-	return m
+	running.Go(func() { _ = m.mirror.Run(ctx) })
+	running.Go(func() { _ = m.imageStore.Run(ctx) })
+	m.stop = func() {
+		cancel()
+		running.Wait()
+	}
+	m.t.Cleanup(m.stop)
 }
 
 func (m *model) must(err error) {
@@ -71,11 +96,12 @@ func (m *model) must(err error) {
 	}
 }
 
-func (*model) Settle(_, _ *translate.Object) {}
-func (*model) Connected(*mirror.Snapshot)    {}
+func (*observer) Settle(_, _ *translate.Object) {}
+func (m *observer) Connected()                  { m.images.Connected() }
+func (m *observer) ImagesChanged()              { m.images.Changed() }
 
 // Changed checks that no answer overwrites a newer one, and that nothing comes back from the dead.
-func (m *model) Changed(before, after *translate.Object) {
+func (m *observer) Changed(before, after *translate.Object) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if after == nil {
@@ -106,7 +132,7 @@ func (m *model) pick() (id string, ok bool) {
 func (m *model) create() string {
 	m.serial++
 	metadata := &runtimeapi.PodSandboxMetadata{Name: "pod", Namespace: "default", Uid: fmt.Sprint(m.serial)}
-	spec, err := translate.SandboxSpec(translate.SandboxInput{Config: &runtimeapi.PodSandboxConfig{Metadata: metadata}, PauseImage: baseImage, Node: translate.Node{Seccomp: true}})
+	spec, err := translate.SandboxSpec(translate.SandboxInput{Config: &runtimeapi.PodSandboxConfig{Metadata: metadata}, PauseImage: baseImage})
 	m.must(err)
 	seed := dockertest.Container{ID: fmt.Sprintf("%012d%052d", m.serial, 0), Name: spec.Name, Config: *spec.Config, HostConfig: *spec.Host}
 	if m.serial%2 == 0 {
@@ -201,7 +227,7 @@ func (m *model) read() {
 		}
 	}
 	if tag := fmt.Sprintf("docker.io/library/image-%d:latest", m.random.IntN(9)); m.images[tag] != "" {
-		if image, err := m.mirror.ResolveImage(m.t.Context(), tag); errdefs.IsNotFound(err) || err == nil && image.ID != m.images[tag] {
+		if image, err := m.imageStore.Find(m.t.Context(), "image", tag); errdefs.IsNotFound(err) || err == nil && image.ID != m.images[tag] {
 			m.t.Fatalf("%s is %s, but the mirror has %+v, %v", tag, m.images[tag], image, err)
 		}
 	}
@@ -229,18 +255,20 @@ func (m *model) agrees() error {
 	for id := range m.ages {
 		err = errors.Join(err, m.compare(id, snapshot.Object(id)))
 	}
-	if held := len(snapshot.Sandboxes) + len(snapshot.Containers); held != len(m.ages) {
+	if held := len(snapshot); held != len(m.ages) {
 		err = errors.Join(err, fmt.Errorf("the mirror holds %d containers of %d", held, len(m.ages)))
 	}
+	images, listErr := m.imageStore.List(m.t.Context())
+	err = errors.Join(err, listErr)
 	tags := map[string]string{}
-	for _, image := range snapshot.Images {
+	for _, image := range images {
 		for _, tag := range image.Tags {
 			tags[tag] += image.ID
 		}
 	}
 	delete(tags, "docker.io/library/"+baseImage+":latest")
-	if all := len(m.engine.Images()); !maps.Equal(tags, m.images) || len(snapshot.Images) != all {
-		err = errors.Join(err, fmt.Errorf("the mirror has %d images of %d, and tags %v, want %v", len(snapshot.Images), all, tags, m.images))
+	if all := len(m.engine.Images()); !maps.Equal(tags, m.images) || len(images) != all {
+		err = errors.Join(err, fmt.Errorf("the mirror has %d images of %d, and tags %v, want %v", len(images), all, tags, m.images))
 	}
 	return err
 }
@@ -295,34 +323,93 @@ func TestRelistHealsEventsDroppedInSilence(t *testing.T) {
 	m.remove(removed)
 	m.images["docker.io/library/new:latest"] = m.engine.AddImage(dockertest.Image{RepoTags: []string{"new"}})
 	m.converge()
-	if resyncs := m.mirror.Resyncs(); resyncs != 1 {
+	if _, resyncs := m.mirror.Contact(); resyncs != 1 {
 		t.Errorf("%d resyncs: a new connection healed it, not a relist", resyncs)
+	}
+}
+
+// runProcess makes one of our containers run as a real process, and returns the way to end that.
+func (m *model) runProcess() (id string, kill func()) {
+	process := exec.CommandContext(m.t.Context(), "sleep", "infinity")
+	m.must(process.Start())
+	id = m.create()
+	m.advance(id)
+	m.must(m.engine.Change(id, events.ActionStart, func(c *dockertest.Container) { c.PID = process.Process.Pid }))
+	m.converge()
+	_, err := m.mirror.Refresh(m.t.Context(), id)
+	m.must(err)
+	return id, func() {
+		m.must(process.Process.Kill())
+		_ = process.Wait()
 	}
 }
 
 func TestLostExitNeedsNoRelist(t *testing.T) {
 	t.Parallel()
 	m := newModel(t, 0)
-	process := exec.CommandContext(t.Context(), "sleep", "infinity")
-	m.must(process.Start())
-	id := m.create()
-	m.advance(id)
-	m.must(m.engine.Change(id, events.ActionStart, func(c *dockertest.Container) { c.PID = process.Process.Pid }))
-	m.converge()
-	_, err := m.mirror.Refresh(t.Context(), id)
-	m.must(err)
+	id, kill := m.runProcess()
 	defer m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerList, Do: dockertest.Fail}).Lift()
 	m.engine.DropEvents(true)
-	// The mirror looks at the process between two heartbeats.
-	for range 2 {
-		for last := m.mirror.ConfirmedAt(); m.mirror.ConfirmedAt().Equal(last); {
-			time.Sleep(10 * time.Millisecond)
+	m.advance(id)
+	kill()
+	m.converge()
+}
+
+func TestAnExitThatDockerDeniesIsAFailureUntilItsRealCodeIsKnown(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, 0)
+	id, kill := m.runProcess()
+	m.stop()
+	kill()
+	endedAt := time.Now()
+	wantCode := func(code int32) {
+		t.Helper()
+		<-m.mirror.Tried()
+		for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+			o, err := m.mirror.Refresh(t.Context(), id)
+			if m.must(err); o.Exited() && o.ExitCode == code {
+				return
+			} else if o.Exited() || time.Since(began) > patience {
+				t.Fatalf("got %+v, want the exit code %d", o, code)
+			}
 		}
 	}
+	m.start()
+	wantCode(255)
+	m.must(m.engine.Exit(id, 0)) // Made up, as after a stop: it is stamped long after the end.
+	wantCode(255)
+	m.stop()
+	m.start()
+	wantCode(255)
+	m.must(m.engine.Change(id, "", func(c *dockertest.Container) { c.FinishedAt = endedAt }))
+	wantCode(0)
+}
 
-	m.advance(id)
-	m.must(process.Process.Kill())
-	_ = process.Wait()
+func TestARestartServesFromTheCacheAndThenConfirmsIt(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, 0)
+	var ours []string
+	for range 8 { // Every other one is cri-dockerd's.
+		ours = append(ours, m.create())
+		m.remove(m.create())
+		m.advance(ours[len(ours)-1])
+	}
+	rerun := ours[0]
+	m.advance(rerun)
+	m.converge()
+	m.stop()
+	m.advance(rerun)
+	m.advance(rerun)
+
+	hang := m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, Do: dockertest.Hang})
+	m.start()
+	<-m.mirror.Tried()
+	for _, id := range ours[1:] {
+		if o := m.mirror.LastKnown().Object(id); o == nil || o.Unconfirmed || o.StartedAt == 0 {
+			t.Errorf("without an inspect, the mirror has %+v", o)
+		}
+	}
+	hang.Lift()
 	m.converge()
 }
 

@@ -2,7 +2,7 @@ package mirror
 
 import (
 	"context"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -15,15 +15,22 @@ import (
 
 // How the mirror finds the changes to containers that no event told it of.
 
+const (
+	resyncWorkers = 32
+	// A list costs Docker more as it grows, so relists are spaced to keep their share of a core even.
+	relistFloor, relistPerContainer = 10 * time.Second, 400 * time.Millisecond
+	// confirmPause spreads out the inspects of what came from the cache.
+	confirmPause = 10 * time.Millisecond
+)
+
 // list returns Docker's containers, and an empty summary for each one that only the mirror has.
 func (m *Mirror) list(ctx context.Context) (map[string]*container.Summary, error) {
-	summaries, err := m.engine.ListContainers(ctx, translate.TypeLabel)
+	summaries, err := m.Engine.ListContainers(ctx, translate.TypeLabel)
 	if err != nil {
 		return nil, err
 	}
-	snapshot := m.snapshot.Load()
 	byID := make(map[string]*container.Summary, len(summaries))
-	for _, o := range slices.Concat(snapshot.Sandboxes, snapshot.Containers) {
+	for _, o := range m.LastKnown() {
 		byID[o.ID] = &container.Summary{}
 	}
 	for i, summary := range summaries {
@@ -32,58 +39,72 @@ func (m *Mirror) list(ctx context.Context) (map[string]*container.Summary, error
 	return byID, nil
 }
 
-// resync inspects everything: no event tells what happened while we weren't listening.
-func (m *Mirror) resync(ctx context.Context) error {
+// resync inspects everything, as no event tells what happened while we weren't listening. The first time,
+// it leaves out what the cache could restore, and returns that.
+func (m *Mirror) resync(ctx context.Context) (restored Snapshot, err error) {
+	var cached map[string]translate.Facts
+	var loading sync.WaitGroup
+	first := !isClosed(m.restored)
+	if first {
+		loading.Go(func() { cached = m.loadCache() })
+	}
 	summaries, err := m.list(ctx)
-	if err != nil {
-		return err
+	if loading.Wait(); err != nil {
+		return nil, err
+	} else if first {
+		restored = m.restore(summaries, cached)
 	}
 	var workers errgroup.Group
 	workers.SetLimit(resyncWorkers)
 	for id, summary := range summaries {
+		if restored.Object(id) != nil {
+			continue
+		}
 		workers.Go(func() error {
-			if _, err := m.await(ctx, id, m.mark(id, summary)); ctx.Err() != nil || errdefs.IsUnavailable(err) {
+			if err := m.queue.mark(id, summary).wait(ctx); ctx.Err() != nil || errdefs.IsUnavailable(err) {
 				return err
 			}
 			return nil
 		})
 	}
-	return workers.Wait()
+	return restored, workers.Wait()
 }
 
-func (m *Mirror) relistContainersLoop(ctx context.Context) {
-	for {
-		snapshot := m.snapshot.Load()
-		select {
-		case <-ctx.Done():
+// confirm inspects what came from the cache: a list doesn't show that someone ran a container again.
+func (m *Mirror) confirm(ctx context.Context, restored Snapshot) {
+	for _, o := range restored {
+		if !sleep(ctx, confirmPause) {
 			return
-		case <-time.After(relistFloor + relistPerContainer*time.Duration(min(len(snapshot.Sandboxes)+len(snapshot.Containers), 1000))):
 		}
+		m.queue.mark(o.ID, nil)
+	}
+}
+
+func (m *Mirror) relistLoop(ctx context.Context) {
+	for sleep(ctx, relistFloor+relistPerContainer*time.Duration(min(len(m.LastKnown()), 1000))) {
 		summaries, err := m.list(ctx)
 		if err != nil {
-			klog.V(2).InfoS("Can't relist containers", "err", err)
+			klog.V(2).InfoS("Cannot relist containers", "err", err)
 		}
-		snapshot = m.snapshot.Load()
+		snapshot := m.LastKnown()
 		for id, summary := range summaries {
-			if !agrees(snapshot.Object(id), summary) {
-				m.mark(id, nil)
+			if o := snapshot.Object(id); o == nil || !agrees(o.Facts, summary) {
+				m.queue.mark(id, nil)
 			}
 		}
+		m.saveCache()
 	}
 }
 
-// agrees reports whether a list gives no cause to inspect an object again.
-func agrees(o *translate.Object, summary *container.Summary) bool {
-	if o == nil {
-		return false
-	}
+// agrees reports whether a list gives no cause to inspect a container again.
+func agrees(known translate.Facts, summary *container.Summary) bool {
 	switch summary.State {
 	case container.StateRunning, container.StatePaused:
-		return o.Running()
+		return known.Running()
 	case container.StateExited, container.StateDead:
-		return o.Exited()
+		return known.Exited()
 	case container.StateCreated:
-		return !o.Running()
+		return !known.Running()
 	}
 	return false
 }

@@ -7,66 +7,45 @@ import (
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
-// Snapshot is Docker's state at one moment. It is never changed, so reading it takes no lock.
-// Each list is sorted by id.
-type Snapshot struct {
-	Sandboxes  []*translate.Object
-	Containers []*translate.Object
-	Images     []*translate.Image
+// Snapshot is Docker's containers at one moment, sorted by id. It is never changed, so reading it takes no lock.
+type Snapshot []*translate.Object
+
+// Object finds a container by its full id. It returns nil when there is none.
+func (s Snapshot) Object(id string) *translate.Object {
+	if i, found := s.position(id); found {
+		return s[i]
+	}
+	return nil
 }
 
-// ContainersWithPrefix lists the containers whose ids start with prefix.
-func (s *Snapshot) ContainersWithPrefix(prefix string) []*translate.Object {
-	first, _ := position(s.Containers, prefix)
+// WithPrefix lists the containers whose ids start with prefix.
+func (s Snapshot) WithPrefix(prefix string) Snapshot {
+	first, _ := s.position(prefix)
 	end := first
-	for end < len(s.Containers) && strings.HasPrefix(s.Containers[end].ID, prefix) {
+	for end < len(s) && strings.HasPrefix(s[end].ID, prefix) {
 		end++
 	}
-	return s.Containers[first:end:end]
+	return s[first:end:end]
 }
 
-// ContainersOf lists a sandbox's containers.
-func (s *Snapshot) ContainersOf(sandboxID string) []*translate.Object {
-	var members []*translate.Object
-	for _, c := range s.Containers {
-		if c.Container.GetSandboxId() == sandboxID {
-			members = append(members, c)
-		}
-	}
-	return members
+// Where returns a new list of the containers that are wanted.
+func (s Snapshot) Where(wanted func(*translate.Object) bool) []*translate.Object {
+	return slices.DeleteFunc(slices.Clone(s), func(o *translate.Object) bool { return !wanted(o) })
 }
 
-// Object finds a sandbox or a container by its full id. It returns nil when there is none.
-func (s *Snapshot) Object(id string) *translate.Object {
-	for _, list := range [][]*translate.Object{s.Containers, s.Sandboxes} {
-		if i, found := position(list, id); found {
-			return list[i]
-		}
-	}
-	return nil
+func (s Snapshot) position(id string) (int, bool) {
+	return slices.BinarySearchFunc(s, id, func(o *translate.Object, id string) int { return strings.Compare(o.ID, id) })
 }
 
-// Image finds an image by its full id. It returns nil when there is none.
-func (s *Snapshot) Image(id string) *translate.Image {
-	if i := slices.IndexFunc(s.Images, func(image *translate.Image) bool { return image.ID == id }); i >= 0 {
-		return s.Images[i]
-	}
-	return nil
-}
-
-func position(list []*translate.Object, id string) (int, bool) {
-	return slices.BinarySearchFunc(list, id, func(o *translate.Object, id string) int { return strings.Compare(o.ID, id) })
-}
-
-// replaced returns a copy of list with o in the place of id, or without id when o is nil.
-func replaced(list []*translate.Object, id string, o *translate.Object) []*translate.Object {
-	i, found := position(list, id)
-	before, after := list[:i], list[i:]
+// with returns a copy that has o in the place of id, or lacks id when o is nil.
+func (s Snapshot) with(id string, o *translate.Object) Snapshot {
+	i, found := s.position(id)
+	before, after := s[:i], s[i:]
 	if found {
 		after = after[1:]
 	}
 	if o == nil {
 		return slices.Concat(before, after)
 	}
-	return slices.Concat(before, []*translate.Object{o}, after)
+	return slices.Concat(before, Snapshot{o}, after)
 }

@@ -6,9 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/dockshim/dockshim/internal/state"
-	pb "github.com/dockshim/dockshim/proto"
 )
 
 func TestWhichConfigIsInForce(t *testing.T) {
@@ -40,22 +37,26 @@ func TestWhichConfigIsInForce(t *testing.T) {
 	}
 	for _, restarts := range []bool{false, true} {
 		dir := t.TempDir()
-		store, err := state.Open[*pb.CNIConfigRecord](t.TempDir())
-		if err != nil {
-			t.Fatal(err)
+		stateDir := t.TempDir()
+		open := func() *Network {
+			n, err := Open(Options{ConfDir: dir, BinDirs: []string{dir}}, stateDir)
+			if err != nil {
+				t.Fatal(err)
+			}
+			return n
 		}
-		options := Options{ConfDir: dir, BinDirs: []string{dir}, LastGood: store}
-		n := New(options)
+		n := open()
 		for i, step := range steps {
 			path := filepath.Join(dir, step.file)
-			if err = os.WriteFile(path, []byte(step.content), 0o600); step.content == removed {
+			err := os.WriteFile(path, []byte(step.content), 0o600)
+			if step.content == removed {
 				err = os.Remove(path)
 			}
 			if err != nil {
 				t.Fatal(err)
 			}
 			if restarts {
-				n = New(options)
+				n = open()
 			}
 			got := n.Status()
 			if got.Name != step.want || got.Ready() != (step.want != "") || (got.Problem == nil) != (step.problem == "") || !strings.Contains(fmt.Sprint(got.Problem), step.problem) {

@@ -3,8 +3,6 @@ package network
 import (
 	"bytes"
 	"context"
-	"os"
-	"path/filepath"
 
 	"github.com/containernetworking/cni/libcni"
 	"k8s.io/klog/v2"
@@ -46,7 +44,5 @@ func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment)
 	if err != nil {
 		return err
 	}
-	// cri-dockerd also ran the loopback plugin, whose work ends with the namespace.
-	_ = os.Remove(filepath.Join(n.options.CacheDir, "results", legacyLoopback+"-"+id+"-"+podInterface))
 	return unpin(id)
 }

@@ -24,9 +24,6 @@ type lastGood struct {
 }
 
 func (l *lastGood) load() {
-	if l.store == nil {
-		return
-	}
 	record, err := l.store.Load(lastGoodID)
 	var list *libcni.NetworkConfigList
 	if err == nil {

@@ -44,7 +44,7 @@ func mountNamespace(path string, pid int) error {
 	defer namespace.Close()
 	source := fmt.Sprintf("/proc/self/fd/%d", namespace.Fd())
 	// Were the pid reused, or from another PID namespace, CNI would rewire the host.
-	if sameFile(source, "/proc/self/ns/net") || sameFile(source, "/proc/thread-self/ns/net") {
+	if isHosts(source) {
 		return errors.New("it is the host's own")
 	}
 	if sameFile(source, path) {
@@ -59,6 +59,10 @@ func mountNamespace(path string, pid int) error {
 	}
 	_ = mountPoint.Close()
 	return unix.Mount(source, path, "", unix.MS_BIND, "")
+}
+
+func isHosts(namespace string) bool {
+	return sameFile(namespace, "/proc/self/ns/net") || sameFile(namespace, "/proc/thread-self/ns/net")
 }
 
 func sameFile(a, b string) bool {

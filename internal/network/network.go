@@ -1,7 +1,7 @@
 // Package network gives a pod its network namespace and its CNI attachment.
 //
 // Plan decides everything and does nothing, so that the caller can store the attachment before
-// Add acts on it. Del needs only that stored attachment: not the pause container, nor the CNI
+// Add acts on it. Del needs only that stored attachment: not the holder, nor the CNI
 // config of the day. Del is idempotent, and undoes any part of an Add.
 package network
 
@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -35,14 +36,16 @@ type Options struct {
 	ConfDir  string
 	BinDirs  []string
 	CacheDir string
-	// LastGood, if set, keeps the last good config across restarts.
-	LastGood *state.Store[*pb.CNIConfigRecord]
+	PodCIDR  string // In force until SetPodCIDR.
 	// Observe, if set, is told of each finished "add" and "del".
 	Observe func(operation string, took time.Duration, err error)
 }
 
 // Network is safe for concurrent use on different pods.
 type Network struct {
+	// Records hold the pod CIDRs. They may be read and flushed.
+	Records *state.Table[*pb.NodeRecord]
+
 	options  Options
 	lastGood lastGood
 	// changing is held shared by each ADD and DEL, and alone by a GC.
@@ -51,24 +54,33 @@ type Network struct {
 	collected atomic.Pointer[libcni.NetworkConfigList]
 }
 
-// New needs no config yet: that is read whenever it is needed.
-func New(options Options) *Network {
-	if options.Observe == nil {
-		options.Observe = func(string, time.Duration, error) {}
+// New returns a Network that stores nothing, and is only good for a look at the config.
+func New(options Options) *Network { return &Network{options: options} }
+
+// Open needs no config yet: that is read whenever it is needed.
+func Open(options Options, stateDir string) (n *Network, err error) {
+	if _, err := parseCIDRs(options.PodCIDR); err != nil {
+		return nil, err
 	}
-	n := &Network{options: options, lastGood: lastGood{store: options.LastGood}}
+	n = New(options)
+	if n.Records, err = state.OpenTable[*pb.NodeRecord](filepath.Join(stateDir, "node")); err != nil {
+		return nil, err
+	}
+	if n.lastGood.store, err = state.Open[*pb.CNIConfigRecord](filepath.Join(stateDir, "cni")); err != nil {
+		return nil, err
+	}
 	n.lastGood.load()
-	return n
+	return n, nil
 }
 
-// Add pins the network namespace of the pause process and attaches it. It returns the pod's
-// addresses, the primary one first.
-func (n *Network) Add(ctx context.Context, id string, pausePid int, attachment *pb.Attachment) ([]string, error) {
+// Add pins the network namespace of the pod's holder, attaches it, and sets its sysctls. It returns the
+// pod's addresses, the primary one first.
+func (n *Network) Add(ctx context.Context, id string, holderPID int, attachment *pb.Attachment, sysctls map[string]string) ([]string, error) {
 	list, err := storedList(attachment)
 	if err != nil {
 		return nil, err
 	}
-	if err := pin(id, pausePid); err != nil {
+	if err := pin(id, holderPID); err != nil {
 		return nil, err
 	}
 	var ips []net.IP
@@ -86,7 +98,10 @@ func (n *Network) Add(ctx context.Context, id string, pausePid int, attachment *
 		}
 		return nil
 	})
-	return ordered(ips), err
+	if err != nil {
+		return nil, err
+	}
+	return ordered(ips), setSysctls(id, sysctls)
 }
 
 func storedList(attachment *pb.Attachment) (*libcni.NetworkConfigList, error) {
@@ -130,7 +145,9 @@ func (n *Network) invoke(ctx context.Context, operation, id string, list *libcni
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	n.options.Observe(operation, time.Since(start), err)
+	if n.options.Observe != nil {
+		n.options.Observe(operation, time.Since(start), err)
+	}
 	if err != nil {
 		return fmt.Errorf("CNI %s on network %q: %w", operation, list.Name, err)
 	}

@@ -50,7 +50,7 @@ type dns struct {
 }
 
 // Plan returns how a pod would be attached, with the config now in force.
-func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig, podCIDRs []string) (*pb.Attachment, error) {
+func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig) (*pb.Attachment, error) {
 	asked := capabilities{Annotations: pod.GetAnnotations(), CgroupPath: pod.GetLinux().GetCgroupParent()}
 	var err error
 	if asked.Bandwidth.IngressRate, asked.Bandwidth.IngressBurst, err = limit(pod, "kubernetes.io/ingress-bandwidth"); err != nil {
@@ -67,7 +67,7 @@ func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig, podCIDRs []string) (*pb
 			})
 		}
 	}
-	for _, cidr := range podCIDRs {
+	for _, cidr := range n.PodCIDRs() {
 		asked.IPRanges = append(asked.IPRanges, []ipRange{{Subnet: cidr}})
 	}
 	if config := pod.GetDnsConfig(); config != nil {

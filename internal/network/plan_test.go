@@ -18,7 +18,11 @@ func plannedNetwork(t *testing.T) *Network {
 			t.Fatal(err)
 		}
 	}
-	return New(Options{ConfDir: dir, BinDirs: []string{dir}})
+	n, err := Open(Options{ConfDir: dir, BinDirs: []string{dir}, PodCIDR: "10.1.0.0/24, fd00::/64"}, t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return n
 }
 
 func TestAPlanCarriesThePodToThePlugins(t *testing.T) {
@@ -26,7 +30,7 @@ func TestAPlanCarriesThePodToThePlugins(t *testing.T) {
 		Metadata:     &runtimeapi.PodSandboxMetadata{Name: "web-0.a;IP=10.0.0.1", Namespace: "shop", Uid: "u1"},
 		PortMappings: []*runtimeapi.PortMapping{{ContainerPort: 80}, {Protocol: runtimeapi.Protocol_UDP, ContainerPort: 53, HostPort: 5353, HostIp: "::1"}},
 		Annotations:  map[string]string{"kubernetes.io/egress-bandwidth": "1.5Mi"},
-	}, []string{"10.1.0.0/24", "fd00::/64"})
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +50,7 @@ func TestAPlanCarriesThePodToThePlugins(t *testing.T) {
 
 func TestABadRateIsRefused(t *testing.T) {
 	for _, rate := range []string{"", "fast", "10", "10m", "10MB", "10K", "-1M", "2P", "NaN", "Inf"} {
-		_, err := plannedNetwork(t).Plan(&runtimeapi.PodSandboxConfig{Annotations: map[string]string{"kubernetes.io/ingress-bandwidth": rate}}, nil)
+		_, err := plannedNetwork(t).Plan(&runtimeapi.PodSandboxConfig{Annotations: map[string]string{"kubernetes.io/ingress-bandwidth": rate}})
 		if !errdefs.IsInvalidArgument(err) || !strings.Contains(err.Error(), "ingress-bandwidth") {
 			t.Errorf("%q: got %v", rate, err)
 		}

@@ -1,24 +1,28 @@
 package network
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
+	"slices"
 
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// legacyLoopback is a second network that cri-dockerd adds to every pod.
-const legacyLoopback = "cni-loopback"
+// ErrNoAddress means that a pod's namespace was looked into, and has no address.
+var ErrNoAddress = errors.New(podInterface + " has no address")
 
 // Cached rebuilds an attachment that we have no record of from libcni's cache, which has an entry
-// from the end of an ADD until its DEL. It returns nil when there is none.
-func (n *Network) Cached(id string) *pb.Attachment {
+// from the end of an ADD until its DEL. It returns nil when there is none but on the ignored network.
+func (n *Network) Cached(id, ignored string) *pb.Attachment {
 	entries, _ := n.cni(&pluginRunner{}).GetCachedAttachments(id) // An unreadable cache is as good as an empty one.
 	for _, entry := range entries {
 		capabilities, err := json.Marshal(entry.CapabilityArgs)
-		if err != nil || entry.Network == legacyLoopback || entry.IfName != podInterface {
+		if err != nil || entry.Network == ignored || entry.IfName != podInterface {
 			continue
 		}
 		attachment := &pb.Attachment{Config: entry.Config, Capabilities: capabilities}
@@ -32,39 +36,35 @@ func (n *Network) Cached(id string) *pb.Attachment {
 	return nil
 }
 
-// Resume pins the namespace of a pause that is already attached, and reads its addresses.
-func Resume(id string, pausePid int) ([]string, error) {
-	if err := pin(id, pausePid); err != nil {
-		return nil, err
-	}
-	var ips []net.IP
-	err := InNamespace(NamespacePath(id), func() (err error) {
-		ips, err = podAddresses()
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read the addresses of %s: %w", podInterface, err)
-	}
-	return ordered(ips), nil
+// Uncache drops an entry that no DEL will.
+func (n *Network) Uncache(id, network string) {
+	_ = os.Remove(filepath.Join(n.options.CacheDir, "results", network+"-"+id+"-"+podInterface))
 }
 
-func podAddresses() ([]net.IP, error) {
-	link, err := net.InterfaceByName(podInterface)
-	if err != nil {
-		return nil, err
-	}
-	addresses, err := link.Addrs()
-	if err != nil {
-		return nil, err
+// Resume reads the addresses of a holder that is already attached, and pins its namespace. If only the
+// pin fails, it returns both the addresses and an error.
+func Resume(id string, holderPID int) ([]string, error) {
+	path := fmt.Sprintf("/proc/%d/ns/net", holderPID)
+	if isHosts(path) {
+		return nil, ErrNoAddress
 	}
 	var ips []net.IP
-	for _, address := range addresses {
-		if subnet, ok := address.(*net.IPNet); ok && subnet.IP.IsGlobalUnicast() {
-			ips = append(ips, subnet.IP)
+	err := InNamespace(path, func() error {
+		links, err := net.Interfaces()
+		i := slices.IndexFunc(links, func(link net.Interface) bool { return link.Name == podInterface })
+		if i < 0 {
+			return err
 		}
-	}
+		addresses, err := links[i].Addrs()
+		for _, address := range addresses {
+			if subnet, ok := address.(*net.IPNet); ok && subnet.IP.IsGlobalUnicast() {
+				ips = append(ips, subnet.IP)
+			}
+		}
+		return err
+	})
 	if len(ips) == 0 {
-		return nil, errors.New("it has none")
+		return nil, cmp.Or(err, ErrNoAddress)
 	}
-	return ips, nil
+	return ordered(ips), pin(id, holderPID)
 }

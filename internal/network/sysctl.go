@@ -12,8 +12,8 @@ import (
 	"github.com/containerd/errdefs"
 )
 
-// SetSysctls writes net.* sysctls in a pod's namespace. Call it after Add: only then does eth0 exist.
-func SetSysctls(id string, sysctls map[string]string) error {
+// setSysctls writes net.* sysctls in a pod's namespace. It comes after ADD: only then does eth0 exist.
+func setSysctls(id string, sysctls map[string]string) error {
 	if len(sysctls) == 0 {
 		return nil
 	}

@@ -9,13 +9,15 @@ import (
 	"github.com/containerd/errdefs"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // Table is a Store with a copy in memory, so that reads do no I/O. A record is never changed, only replaced.
 type Table[T proto.Message] struct {
 	store *Store[T]
 	// writing orders each id's writes, so that Flush never saves an old record over a new one.
-	writing Locks
+	writing calls.Locks
 
 	mu         sync.RWMutex
 	byID       map[string]T
@@ -78,7 +80,10 @@ func (t *Table[T]) Writable(id string) error {
 
 // Put makes a record durable, and then visible.
 func (t *Table[T]) Put(id string, record T) error {
-	defer t.writing.Lock(id)()
+	return t.writing.Alone(id, func() error { return t.put(id, record) })
+}
+
+func (t *Table[T]) put(id string, record T) error {
 	err := t.store.Save(id, record)
 	if err == nil {
 		t.show(id, record, true)
@@ -89,12 +94,13 @@ func (t *Table[T]) Put(id string, record T) error {
 // Keep is Put for a record of what has already happened. If the disk won't take it, it is visible
 // all the same, and Flush saves it later.
 func (t *Table[T]) Keep(id string, record T) {
-	defer t.writing.Lock(id)()
-	err := t.store.Save(id, record)
-	if err != nil {
-		klog.ErrorS(err, "Cannot save a record; keeping it in memory until the disk takes it")
-	}
-	t.show(id, record, err == nil || errdefs.IsFailedPrecondition(err))
+	_ = t.writing.Alone(id, func() error {
+		if err := t.put(id, record); err != nil {
+			klog.ErrorS(err, "Cannot save a record; keeping it in memory until the disk takes it")
+			t.show(id, record, errdefs.IsFailedPrecondition(err))
+		}
+		return nil
+	})
 }
 
 // Flush tries again to save what Keep could not.
@@ -103,11 +109,12 @@ func (t *Table[T]) Flush() {
 	ids := slices.Collect(maps.Keys(t.unsaved))
 	t.mu.RUnlock()
 	for _, id := range ids {
-		unlock := t.writing.Lock(id)
-		if record := t.Get(id); record.ProtoReflect().IsValid() && t.store.Save(id, record) == nil {
-			t.show(id, record, true)
-		}
-		unlock()
+		_ = t.writing.Alone(id, func() error {
+			if record := t.Get(id); record.ProtoReflect().IsValid() {
+				return t.put(id, record)
+			}
+			return nil
+		})
 	}
 }
 
@@ -125,16 +132,17 @@ func (t *Table[T]) show(id string, record T, saved bool) {
 
 // Remove deletes a record, if there is one.
 func (t *Table[T]) Remove(id string) error {
-	defer t.writing.Lock(id)()
-	if err := t.store.Remove(id); err != nil {
-		return err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.byID, id)
-	delete(t.unreadable, id)
-	delete(t.unsaved, id)
-	return nil
+	return t.writing.Alone(id, func() error {
+		if err := t.store.Remove(id); err != nil {
+			return err
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.byID, id)
+		delete(t.unreadable, id)
+		delete(t.unsaved, id)
+		return nil
+	})
 }
 
 // RemoveIf removes damaged records too, but none that a newer release wrote.

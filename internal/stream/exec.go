@@ -51,7 +51,7 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 	}
 	cmd.Stdout = true // wanted or not, its end is how we learn of the exit
 	cmd.Env = deviceEnv(target)
-	id, err := s.engine.CreateExec(ctx, target.ID, cmd)
+	id, err := s.engine.Streams().CreateExec(ctx, target.ID, cmd)
 	if err != nil {
 		return err
 	}
@@ -59,12 +59,12 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 	if cmd.TTY {
 		cancelHangUp = context.AfterFunc(ctx, func() { s.hangUp(context.WithoutCancel(ctx), target, id) })
 	}
-	conn, err := s.engine.StartExec(ctx, id, cmd.TTY)
+	conn, err := s.engine.Streams().StartExec(ctx, id, cmd.TTY)
 	if err != nil {
 		return err
 	}
 	if cmd.Height > 0 {
-		_ = s.engine.ResizeExec(ctx, id, cmd.Height, cmd.Width) // for an old Docker; fails if the command was quick
+		_ = s.engine.Streams().ResizeExec(ctx, id, cmd.Height, cmd.Width) // for an old Docker; fails if the command was quick
 	}
 
 	var pid atomic.Int64
@@ -82,7 +82,7 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 		closeStdin: !cmd.TTY,
 		pid:        func() int { return int(pid.Load()) },
 		resize: func(ctx context.Context, height, width uint) error {
-			return s.engine.ResizeExec(ctx, id, height, width)
+			return s.engine.Streams().ResizeExec(ctx, id, height, width)
 		},
 	})
 	if err != nil {
@@ -116,7 +116,7 @@ func (s *Server) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*
 
 	marker := markerName + "=" + rand.Text()
 	cmd := docker.Command{Args: r.Cmd, Env: append(deviceEnv(target), marker), Stdio: docker.Stdio{Stdout: true, Stderr: true}}
-	id, err := s.engine.CreateExec(ctx, target.ID, cmd)
+	id, err := s.engine.Streams().CreateExec(ctx, target.ID, cmd)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +131,7 @@ func (s *Server) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*
 }
 
 func (s *Server) collect(ctx context.Context, id string) (*runtimeapi.ExecSyncResponse, error) {
-	conn, err := s.engine.StartExec(ctx, id, false)
+	conn, err := s.engine.Streams().StartExec(ctx, id, false)
 	if err != nil {
 		return nil, err
 	}
@@ -200,7 +200,7 @@ func (s *Server) awaitPid(ctx context.Context, id string) int {
 
 func (s *Server) pollExec(ctx context.Context, id string, done func(docker.ExecState) bool) (docker.ExecState, error) {
 	for delay := execPoll; ; delay = min(2*delay, time.Second) {
-		state, err := s.engine.InspectExec(ctx, id)
+		state, err := s.engine.Streams().InspectExec(ctx, id)
 		if err != nil || done(state) {
 			return state, err
 		}

@@ -19,7 +19,9 @@ const shimGroupAnnotation = "io.containerd.runc.v2.group"
 type ContainerInput struct {
 	Config        *runtimeapi.ContainerConfig
 	SandboxConfig *runtimeapi.PodSandboxConfig // As this request repeats it.
-	Pause         *Object
+	PodID         string
+	Sandbox       *pb.Sandbox
+	Placement     *pb.Placement
 	Image         *Image
 	User          *runtimeapi.LinuxContainerUser
 	TargetID      string            // The container whose PID namespace it joins, if any.
@@ -56,24 +58,24 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 	}
 
 	linux := in.Config.GetLinux()
-	host := newHostConfig(in.Pause.CgroupParent, in.Pause.Runtime, in.Node)
+	host := newHostConfig(in.Placement.GetCgroupParent(), in.Placement.GetRuntime(), in.Node)
 	config.User, host.GroupAdd = dockerUser(in)
 	// The mode is named because the one in daemon.json may drop lines.
 	host.LogConfig = container.LogConfig{Type: "local", Config: map[string]string{"mode": "blocking"}}
 	maps.Copy(host.LogConfig.Config, in.LogOptions)
 	// A shim from before an upgrade may run its old runc on a spec that only the new one knows.
-	if build := in.Node.ShimBuild; build != "" && build == in.Pause.Sandbox.GetShimBuild() {
-		host.Annotations[shimGroupAnnotation] = in.Pause.ID
+	if build := in.Node.ShimBuild; build != "" && build == in.Sandbox.GetShimBuild() {
+		host.Annotations[shimGroupAnnotation] = in.Placement.GetPauseId()
 	}
 	err = firstError([]error{
 		in.Node.check(),
-		joinNamespaces(host, linux.GetSecurityContext().GetNamespaceOptions(), in.Pause, in.TargetID),
+		joinNamespaces(host, linux.GetSecurityContext().GetNamespaceOptions(), in),
 		setSecurity(host, in),
 		setResources(host, linux.GetResources(), in.Node),
 		setMounts(host, in),
 		setDevices(host, in.Config, in.Node),
 	})
-	return Spec{Name: ContainerName(in.Pause.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host}, err
+	return Spec{Name: ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host}, err
 }
 
 // WithBufferedLog is for a Docker whose daemon.json sets max-buffer-size for the local log driver. That
@@ -94,7 +96,7 @@ func containerRecord(in ContainerInput) *pb.Container {
 		CreatedAt:   in.CreatedAt,
 		Labels:      in.Config.GetLabels(),
 		Annotations: in.Config.GetAnnotations(),
-		SandboxId:   in.Pause.ID,
+		SandboxId:   in.PodID,
 		Image:       &runtimeapi.ImageSpec{Image: name, UserSpecifiedImage: asked.GetUserSpecifiedImage(), RuntimeHandler: asked.GetRuntimeHandler()},
 		ImageId:     in.Image.ID,
 		ImageRef:    in.Image.Ref(name),
@@ -102,7 +104,7 @@ func containerRecord(in ContainerInput) *pb.Container {
 		Resources:   in.Config.GetLinux().GetResources(),
 		User:        in.User,
 	}
-	if dir := cmp.Or(in.SandboxConfig.GetLogDirectory(), in.Pause.Sandbox.GetLogDirectory()); dir != "" && in.Config.GetLogPath() != "" {
+	if dir := cmp.Or(in.SandboxConfig.GetLogDirectory(), in.Sandbox.GetLogDirectory()); dir != "" && in.Config.GetLogPath() != "" {
 		record.LogPath = filepath.Join(dir, in.Config.GetLogPath())
 	}
 	return record

@@ -14,7 +14,7 @@ func labelledObjects() (sandbox, container *Object) {
 	annotations := map[string]string{"io.kubernetes.container.hash": "5c1f9a3e", "io.kubernetes.container.restartCount": "0"}
 	sandbox = &Object{ID: "s", Sandbox: &pb.Sandbox{Metadata: &runtimeapi.PodSandboxMetadata{Name: "web"}, Labels: labels, Annotations: annotations}}
 	container = &Object{ID: "c", Container: &pb.Container{Metadata: &runtimeapi.ContainerMetadata{Name: "app"}, Labels: labels, Annotations: annotations}}
-	sandbox.maps, container.maps = encodeMaps(sandbox), encodeMaps(container)
+	sandbox.maps, container.maps = EncodeSandboxMaps(sandbox.Sandbox), encodeContainerMaps(container.Container)
 	return sandbox, container
 }
 
@@ -22,10 +22,10 @@ func TestEncodedRowsReachAClientWhole(t *testing.T) {
 	s, c := labelledObjects()
 	const state = runtimeapi.PodSandboxState_SANDBOX_NOTREADY
 	for sent, want := range map[proto.Message]proto.Message{
-		c.ContainerRow():        ContainerEntry(c),
-		s.SandboxRow(state):     SandboxEntry(s.ID, s.Sandbox, state),
-		c.ContainerAttributes(): &runtimeapi.ContainerAttributes{Id: "c", Metadata: c.Container.Metadata, Labels: c.Container.Labels, Annotations: c.Container.Annotations},
-		s.SandboxAttributes():   &runtimeapi.PodSandboxAttributes{Id: "s", Metadata: s.Sandbox.Metadata, Labels: s.Sandbox.Labels, Annotations: s.Sandbox.Annotations},
+		c.ContainerRow(): ContainerEntry(c),
+		s.maps.SandboxRow(s.ID, s.Sandbox, state): SandboxEntry(s.ID, s.Sandbox, state),
+		c.ContainerAttributes():                   &runtimeapi.ContainerAttributes{Id: "c", Metadata: c.Container.Metadata, Labels: c.Container.Labels, Annotations: c.Container.Annotations},
+		s.maps.SandboxAttributes(s.ID, s.Sandbox): &runtimeapi.PodSandboxAttributes{Id: "s", Metadata: s.Sandbox.Metadata, Labels: s.Sandbox.Labels, Annotations: s.Sandbox.Annotations},
 	} {
 		got := want.ProtoReflect().New().Interface()
 		wire, err := proto.Marshal(sent)

@@ -189,8 +189,8 @@ func checkFates(t *testing.T, message protoreflect.MessageDescriptor, own map[st
 	run := func(base, sample string) (outcome, error) {
 		o, err := translate(base, sample)
 		if err == nil {
-			o.record = o.spec.Config.Labels[recordLabel]
-			delete(o.spec.Config.Labels, recordLabel)
+			o.record = o.spec.Config.Labels[RecordLabel]
+			delete(o.spec.Config.Labels, RecordLabel)
 		}
 		return o, err
 	}

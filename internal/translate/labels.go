@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	// recordLabel holds a pb.Label, as recordVersion and then base64.
-	recordLabel   = "io.dockshim.record"
+	// RecordLabel holds a pb.Label, as recordVersion and then base64.
+	RecordLabel   = "io.dockshim.record"
 	recordVersion = "1:"
 
-	// ownerMark tells our containers from those that inherit recordLabel from an image, as after
+	// ownerMark tells our containers from those that inherit RecordLabel from an image, as after
 	// `docker commit`. It goes in ContainerIDFile, which the daemon stores, never uses, and never
 	// takes from an image.
 	ownerMark = "dockshim"
@@ -30,15 +30,15 @@ const (
 const (
 	// TypeLabel is on every sandbox and container, ours or cri-dockerd's.
 	TypeLabel        = "io.kubernetes.docker.type"
-	sandboxIDLabel   = "io.kubernetes.sandbox.id"
-	logPathLabel     = "io.kubernetes.container.logpath"
-	nameLabel        = "io.kubernetes.container.name"
-	annotationPrefix = "annotation."
+	SandboxIDLabel   = "io.kubernetes.sandbox.id"
+	LogPathLabel     = "io.kubernetes.container.logpath"
+	NameLabel        = "io.kubernetes.container.name"
+	AnnotationPrefix = "annotation."
 
-	sandboxType   = "podsandbox"
-	containerType = "container"
+	SandboxType   = "podsandbox"
+	ContainerType = "container"
 	sandboxName   = "POD"
-	namePrefix    = "k8s_"
+	NamePrefix    = "k8s_"
 )
 
 // notInName matches what Docker refuses in a name, and the underscore that separates its parts.
@@ -47,7 +47,7 @@ var notInName = regexp.MustCompile(`[^a-zA-Z0-9.-]`)
 // dockerName is the same for every retry of a request, so a retry finds what the last try left.
 func dockerName(name string, pod *runtimeapi.PodSandboxMetadata, attempt uint32) string {
 	clean := func(part string) string { return notInName.ReplaceAllString(part, "-") }
-	return fmt.Sprintf("%s%s_%s_%s_%s_%d", namePrefix,
+	return fmt.Sprintf("%s%s_%s_%s_%s_%d", NamePrefix,
 		clean(name), clean(pod.GetName()), clean(pod.GetNamespace()), clean(pod.GetUid()), attempt)
 }
 
@@ -66,22 +66,22 @@ func dockerLabels(record *pb.Label) (map[string]string, error) {
 	flatten := func(plain, annotations map[string]string) {
 		maps.Copy(labels, plain)
 		for key, value := range annotations {
-			labels[annotationPrefix+key] = value
+			labels[AnnotationPrefix+key] = value
 		}
 	}
 	if sandbox := record.GetSandbox(); sandbox != nil {
 		flatten(sandbox.GetLabels(), sandbox.GetAnnotations())
-		labels[TypeLabel], labels[nameLabel] = sandboxType, sandboxName
+		labels[TypeLabel], labels[NameLabel] = SandboxType, sandboxName
 	} else {
 		c := record.GetContainer()
 		flatten(c.GetLabels(), c.GetAnnotations())
-		labels[TypeLabel], labels[sandboxIDLabel], labels[logPathLabel] = containerType, c.GetSandboxId(), c.GetLogPath()
+		labels[TypeLabel], labels[SandboxIDLabel], labels[LogPathLabel] = ContainerType, c.GetSandboxId(), c.GetLogPath()
 	}
 	encoded, err := proto.Marshal(record)
 	if err != nil {
 		return nil, invalid("config", "%v", err)
 	}
-	labels[recordLabel] = recordVersion + base64.StdEncoding.EncodeToString(encoded)
+	labels[RecordLabel] = recordVersion + base64.StdEncoding.EncodeToString(encoded)
 	return labels, nil
 }
 

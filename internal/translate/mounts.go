@@ -14,9 +14,9 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// propagations leaves PRIVATE to Docker's default. That is rprivate, but for a parent of Docker's
+// Propagations leaves PRIVATE to Docker's default. That is rprivate, but for a parent of Docker's
 // root, where it must be rslave and an explicit rprivate is refused.
-var propagations = map[runtimeapi.MountPropagation]mount.Propagation{
+var Propagations = map[runtimeapi.MountPropagation]mount.Propagation{
 	runtimeapi.MountPropagation_PROPAGATION_HOST_TO_CONTAINER: mount.PropagationRSlave,
 	runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL:     mount.PropagationRShared,
 }
@@ -96,7 +96,7 @@ func setMounts(host *container.HostConfig, in ContainerInput) error {
 		default:
 			made.Type, made.Source, made.ReadOnly = mount.TypeBind, m.GetHostPath(), m.GetReadonly()
 			made.BindOptions = &mount.BindOptions{
-				Propagation:            propagations[m.GetPropagation()],
+				Propagation:            Propagations[m.GetPropagation()],
 				ReadOnlyForceRecursive: m.GetRecursiveReadOnly(),
 				ReadOnlyNonRecursive:   in.Node.ReadOnlyModes && m.GetReadonly() && !m.GetRecursiveReadOnly(),
 			}

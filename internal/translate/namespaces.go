@@ -45,19 +45,19 @@ func setSandboxNamespaces(config *container.Config, host *container.HostConfig, 
 	}
 }
 
-// joinNamespaces puts a container in its pod. TargetID is the full id behind options.target_id.
-func joinNamespaces(host *container.HostConfig, options *runtimeapi.NamespaceOption, pause *Object, targetID string) error {
-	pod, inPause := pause.Sandbox.GetNamespaces(), "container:"+pause.ID
+// joinNamespaces puts a container in its pod.
+func joinNamespaces(host *container.HostConfig, options *runtimeapi.NamespaceOption, in ContainerInput) error {
+	pod, inPause := in.Sandbox.GetNamespaces(), "container:"+in.Placement.GetPauseId()
 	if options.GetNetwork() == nodeMode && pod.GetNetwork() != nodeMode {
 		return invalid(namespacesField+".network", "is NODE, but the sandbox has a network of its own")
 	}
 	host.NetworkMode = container.NetworkMode(inPause)
 
 	// Docker can't share a UTS namespace. It copies the host name, and we the domain name.
-	if pause.HostUTS {
+	if in.Placement.GetHostUts() {
 		host.UTSMode = "host"
 	}
-	host.Sysctls = pause.Sandbox.GetUtsSysctls()
+	host.Sysctls = in.Sandbox.GetUtsSysctls()
 
 	switch {
 	case options.GetIpc() == containerMode:
@@ -71,7 +71,7 @@ func joinNamespaces(host *container.HostConfig, options *runtimeapi.NamespaceOpt
 	switch {
 	case options.GetPid() == containerMode:
 	case options.GetPid() == targetMode:
-		host.PidMode = container.PidMode("container:" + targetID)
+		host.PidMode = container.PidMode("container:" + in.TargetID)
 	case options.GetPid() == nodeMode || pod.GetPid() == nodeMode:
 		host.PidMode = "host"
 	default:

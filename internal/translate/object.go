@@ -15,19 +15,26 @@ import (
 // ReasonCannotRun marks a container whose start failed. The kubelet then looks for no log.
 const ReasonCannotRun = "ContainerCannotRun"
 
-// Object is a Docker container that stands for a CRI sandbox or container. It is never changed,
-// so it, and the messages that it points to, may be shared between replies.
+// Object is a Docker container that belongs to a pod. It is never changed, so it, and the messages that it
+// points to, may be shared between replies.
 type Object struct {
-	ID   string
-	Name string // Docker's.
-	// Exactly one of these two is set.
+	ID string
+	// Exactly one of these two is set. A pause container has the Sandbox.
 	Sandbox   *pb.Sandbox
 	Container *pb.Container
-	// Adopted means that cri-dockerd made it.
-	Adopted bool
-	// Damage says why its record was unreadable, and cri-dockerd's labels stood in.
+	// Damage says why its record was unreadable, and its other labels stood in.
 	Damage error
-	// Unconfirmed means that only Docker's list has told of it, so its Pid and start are unknown.
+	Facts
+
+	maps *EncodedMaps
+}
+
+// Facts are what an inspect tells of a container, beyond its labels.
+type Facts struct {
+	Name string // Docker's.
+	// Adopted means that another runtime made it.
+	Adopted bool
+	// Unconfirmed means that only Docker's list has told of it, so all but its state is unknown.
 	Unconfirmed bool
 
 	State                 runtimeapi.ContainerState
@@ -47,18 +54,19 @@ type Object struct {
 	UpperDir     string // The writable layer, where Docker tells.
 	JSONLogPath  string // An adopted container's log.
 	Confinement
-
-	maps *encodedMaps
 }
 
+// Unmarked describes a container that has no readable record of ours, or returns nil if it is no part of a pod.
+type Unmarked func(container.InspectResponse) *pb.Label
+
 // Running is true of a paused container too.
-func (o *Object) Running() bool { return o.State == runtimeapi.ContainerState_CONTAINER_RUNNING }
+func (f *Facts) Running() bool { return f.State == runtimeapi.ContainerState_CONTAINER_RUNNING }
 
 // Exited is true of a container that failed to start too.
-func (o *Object) Exited() bool { return o.State == runtimeapi.ContainerState_CONTAINER_EXITED }
+func (f *Facts) Exited() bool { return f.State == runtimeapi.ContainerState_CONTAINER_EXITED }
 
 // NeverStarted is true until the first attempt to start the container.
-func (o *Object) NeverStarted() bool { return o.State == runtimeapi.ContainerState_CONTAINER_CREATED }
+func (f *Facts) NeverStarted() bool { return f.State == runtimeapi.ContainerState_CONTAINER_CREATED }
 
 // CreatedAt is in nanoseconds since the epoch.
 func (o *Object) CreatedAt() int64 {
@@ -75,13 +83,12 @@ func (o Object) WithLostExit(finishedAt int64) *Object {
 
 // FromInspect returns nil for a container that is no part of a pod. Known is what was last seen
 // of it, if anything: its record can't have changed, whatever it has been renamed to.
-func FromInspect(details container.InspectResponse, known *Object) *Object {
+func FromInspect(details container.InspectResponse, known *Object, unmarked Unmarked) *Object {
 	if details.ContainerJSONBase == nil || details.State == nil || details.Config == nil || details.HostConfig == nil {
 		return known
 	}
 	config, host := details.Config, details.HostConfig
-	o := &Object{
-		ID:           details.ID,
+	o := &Object{ID: details.ID, Facts: Facts{
 		Name:         strings.TrimPrefix(details.Name, "/"),
 		Adopted:      host.ContainerIDFile != ownerMark,
 		CgroupParent: host.CgroupParent,
@@ -99,7 +106,7 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 			NoNewPrivileges: slices.Contains(host.SecurityOpt, noNewPrivileges(true)) || slices.Contains(host.SecurityOpt, "no-new-privileges"),
 			OOMScore:        host.OomScoreAdj, WorkingDir: config.WorkingDir,
 		},
-	}
+	}}
 	if o.Adopted {
 		o.JSONLogPath = details.LogPath
 	}
@@ -110,16 +117,15 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 	} else {
 		var record *pb.Label
 		if !o.Adopted {
-			record, o.Damage = decodeRecord(config.Labels[recordLabel])
+			record, o.Damage = decodeRecord(config.Labels[RecordLabel])
 		}
 		if record == nil {
-			record = legacyRecord(details)
+			record = unmarked(details)
 		}
 		if record == nil {
 			return nil
 		}
-		o.Sandbox, o.Container = record.GetSandbox(), record.GetContainer()
-		o.maps = encodeMaps(o)
+		o.setRecord(record)
 	}
 	o.setState(details.State)
 	return o
@@ -128,13 +134,13 @@ func FromInspect(details container.InspectResponse, known *Object) *Object {
 // FromSummary stands in for FromInspect when Docker lists a container but won't inspect it.
 // Leaving it out would tell the kubelet that it is gone. It is running or, with no exit code to
 // report, UNKNOWN.
-func FromSummary(summary container.Summary) *Object {
+func FromSummary(summary container.Summary, unmarked Unmarked) *Object {
 	// A summary doesn't show ownerMark, but an image can't supply a name either.
-	if len(summary.Names) == 0 || !strings.HasPrefix(summary.Names[0], "/"+namePrefix) {
+	if len(summary.Names) == 0 || !strings.HasPrefix(summary.Names[0], "/"+NamePrefix) {
 		return nil
 	}
 	host := &container.HostConfig{NetworkMode: container.NetworkMode(summary.HostConfig.NetworkMode)}
-	if _, ours := summary.Labels[recordLabel]; ours {
+	if _, ours := summary.Labels[RecordLabel]; ours {
 		host.ContainerIDFile = ownerMark
 	}
 	o := FromInspect(container.InspectResponse{
@@ -147,16 +153,33 @@ func FromSummary(summary container.Summary) *Object {
 			HostConfig: host,
 		},
 		Config: &container.Config{Image: summary.Image, Labels: summary.Labels},
-	}, nil)
+	}, nil, unmarked)
 	if o != nil {
 		o.Unconfirmed = true
 	}
 	return o
 }
 
+// FromFacts stands in for FromInspect with the facts of an earlier one. It returns nil if the record is unreadable.
+func FromFacts(summary container.Summary, facts Facts) *Object {
+	record, err := decodeRecord(summary.Labels[RecordLabel])
+	if err != nil {
+		return nil
+	}
+	o := &Object{ID: summary.ID, Facts: facts}
+	o.setRecord(record)
+	return o
+}
+
+func (o *Object) setRecord(record *pb.Label) {
+	if o.Sandbox, o.Container = record.GetSandbox(), record.GetContainer(); o.Container != nil {
+		o.maps = encodeContainerMaps(o.Container)
+	}
+}
+
 func (o *Object) setState(state *container.State) {
-	o.StartedAt = nanoseconds(state.StartedAt)
-	finishedAt := nanoseconds(state.FinishedAt)
+	o.StartedAt = Nanoseconds(state.StartedAt)
+	finishedAt := Nanoseconds(state.FinishedAt)
 	switch {
 	case state.Running:
 		o.State, o.Pid = runtimeapi.ContainerState_CONTAINER_RUNNING, state.Pid
@@ -183,11 +206,19 @@ func (o *Object) setState(state *container.State) {
 	o.FinishedAt = max(finishedAt, o.StartedAt)
 }
 
-// nanoseconds returns 0 for the year 1, which is Docker's "never".
-func nanoseconds(stamp string) int64 {
+// Nanoseconds returns 0 for the year 1, which is Docker's "never".
+func Nanoseconds(stamp string) int64 {
 	t, err := time.Parse(time.RFC3339Nano, stamp)
 	if err != nil || t.IsZero() {
 		return 0
 	}
 	return t.UnixNano()
+}
+
+// Time takes nanoseconds since the epoch, or 0 for never.
+func Time(nanos int64) time.Time {
+	if nanos == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, nanos)
 }

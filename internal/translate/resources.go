@@ -85,9 +85,6 @@ func setScopeProperties(host *container.HostConfig, unified map[string]string, n
 	}
 }
 
-// takesAnnotations reports whether Docker passes annotations on to the runtime.
-func (n Node) takesAnnotations() bool { return n.ShimBuild != "" }
-
 // MergeResources returns old, with what update names laid over it.
 func MergeResources(old, update *runtimeapi.LinuxContainerResources) *runtimeapi.LinuxContainerResources {
 	merged := proto.CloneOf(cmp.Or(old, &runtimeapi.LinuxContainerResources{}))
@@ -140,7 +137,7 @@ func dockerResources(field string, r *runtimeapi.LinuxContainerResources, node N
 	switch swap := r.GetUnified()[swapKey]; {
 	case limits.Memory == 0 && both > 0:
 		return limits, invalid(field+".memory_swap_limit_in_bytes", "needs memory_limit_in_bytes")
-	case limits.Memory == 0 && swap == "0" && node.CgroupV2 && !node.takesAnnotations():
+	case limits.Memory == 0 && swap == "0" && node.CgroupV2 && !node.Annotations:
 		// This is the only way left to deny swap from the start, and Docker wants a memory limit with it.
 		limits.Memory, limits.MemorySwap = withSwap(boundless, swap)
 	case limits.Memory == 0:

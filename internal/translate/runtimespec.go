@@ -37,7 +37,7 @@ func RuntimeSpec(o *Object, pod *pb.Sandbox, resources *runtimeapi.LinuxContaine
 	}
 	for _, m := range o.Container.GetMounts() {
 		options := []string{"rbind", "rprivate", "rw"}
-		if propagation, set := propagations[m.GetPropagation()]; set {
+		if propagation, set := Propagations[m.GetPropagation()]; set {
 			options[1] = string(propagation)
 		}
 		if m.GetReadonly() {

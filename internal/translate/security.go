@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
-	"github.com/opencontainers/runc/libcontainer/capabilities"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
@@ -81,17 +80,14 @@ func setSecurity(host *container.HostConfig, in ContainerInput) (err error) {
 
 	if security.GetPrivileged() {
 		// The request's own sandbox config counts too: a debug container may be the pod's first privileged one.
-		if !in.Pause.Sandbox.GetPrivileged() && !in.SandboxConfig.GetLinux().GetSecurityContext().GetPrivileged() {
+		if !in.Sandbox.GetPrivileged() && !in.SandboxConfig.GetLinux().GetSecurityContext().GetPrivileged() {
 			return invalid(securityField+".privileged", "the sandbox is not privileged")
 		}
 		host.Privileged, host.CgroupnsMode = true, container.CgroupnsModeHost
 	} else {
 		host.MaskedPaths = append(host.MaskedPaths, security.GetMaskedPaths()...)
 		host.ReadonlyPaths = append(host.ReadonlyPaths, security.GetReadonlyPaths()...)
-		host.CapDrop = capabilityNames(security.GetCapabilities().GetDropCapabilities(), in.Node.Capabilities)
-		// Docker lets an add beat a drop; other CRI runtimes do the reverse.
-		host.CapAdd = slices.DeleteFunc(capabilityNames(security.GetCapabilities().GetAddCapabilities(), capabilities.KnownCapabilities()),
-			func(name string) bool { return slices.Contains(host.CapDrop, name) })
+		host.CapAdd, host.CapDrop = capabilityChanges(security.GetCapabilities(), in.Node.Capabilities)
 		host.SecurityOpt, err = confinement(security, in.Seccomp, in.Node)
 	}
 	host.SecurityOpt = append(host.SecurityOpt, noNewPrivileges(security.GetNoNewPrivs()))
@@ -180,8 +176,18 @@ func compactSeccomp(path string, text []byte) (string, error) {
 	return compact.String(), nil
 }
 
-// capabilityNames spells names as Docker does. It leaves out those that are not known, as runc would:
-// Docker refuses them, and they could neither give nor take anything.
+// capabilityChanges lets a drop beat an add, as other CRI runtimes do. Docker would do the reverse.
+func capabilityChanges(asked *runtimeapi.Capability, known []string) (add, drop []string) {
+	add, drop = capabilityNames(asked.GetAddCapabilities(), known), capabilityNames(asked.GetDropCapabilities(), known)
+	// Docker 20.10 takes ALL for more than it may have itself, and then fails the start.
+	if slices.Contains(add, allCapabilities) && !slices.Contains(drop, allCapabilities) {
+		add = slices.Clone(known)
+	}
+	return slices.DeleteFunc(add, func(name string) bool { return slices.Contains(drop, name) }), drop
+}
+
+// capabilityNames spells names as Docker does. It leaves out those that Docker doesn't know, as runc
+// does with its own: Docker would refuse them, and a container never has one.
 func capabilityNames(asked, known []string) []string {
 	var names []string
 	for _, name := range asked {

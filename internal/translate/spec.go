@@ -11,6 +11,8 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
+
+	"github.com/dockshim/dockshim/internal/docker"
 )
 
 // Spec is a Docker container, ready to create.
@@ -22,22 +24,10 @@ type Spec struct {
 
 // Node is what Docker, the pod's OCI runtime and the kernel can do.
 type Node struct {
-	Seccomp             bool
-	SeccompOffByDefault bool
-	AppArmor            bool
-	SELinux             bool // Docker labels containers.
-	UsernsRemap         bool
-	CgroupV2            bool
-	SwapLimit           bool
-	CDI                 bool
-	ImageMounts         bool
-	ReadOnlyModes       bool // Docker must be told not to make a read-only bind recursive.
-	RecursiveReadOnly   bool
-	OOMPolicy           bool // An annotation can set this property of a container's systemd scope.
-	MinOOMScore         int64
-	Capabilities        []string // Those that Docker can give a container.
-	// ShimBuild changes when Docker or containerd is upgraded. It is empty where containers can't share a shim.
-	ShimBuild string
+	docker.Abilities
+	CgroupV2          bool
+	RecursiveReadOnly bool
+	OOMPolicy         bool // An annotation can set this property of a container's systemd scope.
 }
 
 // check refuses a Docker that cannot confine any pod. With userns-remap it gives a container that

@@ -10,13 +10,16 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/docker"
+	pb "github.com/dockshim/dockshim/proto"
 )
 
 var (
-	capableNode = Node{
+	capableNode = Node{RecursiveReadOnly: true, OOMPolicy: true, Abilities: docker.Abilities{
 		Seccomp: true, AppArmor: true, SELinux: true, Capabilities: capabilities.KnownCapabilities(), SwapLimit: true, CDI: true,
-		ImageMounts: true, ReadOnlyModes: true, RecursiveReadOnly: true, OOMPolicy: true, MinOOMScore: -1000,
-	}
+		ImageMounts: true, ReadOnlyModes: true, MinOOMScore: -1000,
+	}}
 	testAccounts = Accounts{
 		Passwd: []byte("root:x:0:0::/root:/bin/sh\nweb:x:33:34::/var/www:/bin/false\n"),
 		Group:  []byte("root:x:0:\nwheel:x:10:root\nweb:x:34:\nlogs:x:500:web\n"),
@@ -71,7 +74,8 @@ func containerSpec(t testing.TB, config *runtimeapi.ContainerConfig, node Node) 
 	}
 	security := config.GetLinux().GetSecurityContext()
 	in := ContainerInput{
-		Config: config, Pause: FromInspect(inspected(t, pod), nil), SandboxConfig: podConfig(t, `log_directory:"/logs"`), Image: testImage, Volumes: map[string]*Image{},
+		Config: config, PodID: "pod", Sandbox: FromInspect(inspected(t, pod), nil, nil).Sandbox, Placement: &pb.Placement{PauseId: "pause"},
+		SandboxConfig: podConfig(t, `log_directory:"/logs"`), Image: testImage, Volumes: map[string]*Image{},
 		TargetID: security.GetNamespaceOptions().GetTargetId(), Seccomp: testProfile, CreatedAt: 2, Node: node,
 	}
 	for _, m := range config.GetMounts() {

@@ -1,4 +1,4 @@
-package state
+package calls
 
 import (
 	"context"
@@ -15,11 +15,17 @@ func TestLocksExcludeHonourContextsAndLeaveNothing(t *testing.T) {
 			t.Helper()
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
-			release, err := l.Acquire(ctx, key, mode)
+			held, release, ended := make(chan error), make(chan error), make(chan error)
+			go func() { ended <- l.With(ctx, key, mode, func() error { held <- nil; return <-release }) }()
+			var err error
+			select {
+			case err = <-held:
+			case err = <-ended:
+			}
 			if !errors.Is(err, want) {
 				t.Fatalf("%s in mode %d: got %v, want %v", key, mode, err, want)
 			}
-			return release
+			return func() { close(release); <-ended }
 		}
 		first, second := try("pod", Shared, nil), try("pod", Shared, nil)
 		try("pod", Exclusive, context.DeadlineExceeded)

@@ -1,7 +1,6 @@
-package translate
+package legacy
 
 import (
-	"encoding/json"
 	"strconv"
 	"strings"
 
@@ -9,22 +8,23 @@ import (
 	"github.com/docker/docker/api/types/mount"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/translate"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// legacyRecord rebuilds a record from what cri-dockerd stores: metadata in the name, the rest in
+// Describe rebuilds a record from what cri-dockerd stores: metadata in the name, the rest in
 // labels and Docker's own config. It returns nil for any other container.
-func legacyRecord(details container.InspectResponse) *pb.Label {
+func Describe(details container.InspectResponse) *pb.Label {
 	name, pod, ok := parseName(details.Name)
 	if !ok {
 		return nil
 	}
 	labels, annotations := unflatten(details.Config.Labels)
-	host, createdAt := details.HostConfig, nanoseconds(details.Created)
+	host, createdAt := details.HostConfig, translate.Nanoseconds(details.Created)
 
-	switch details.Config.Labels[TypeLabel] {
-	case sandboxType:
-		delete(labels, nameLabel)
+	switch details.Config.Labels[translate.TypeLabel] {
+	case translate.SandboxType:
+		delete(labels, translate.NameLabel)
 		mode := func(isHost bool, otherwise runtimeapi.NamespaceMode) runtimeapi.NamespaceMode {
 			if isHost {
 				return runtimeapi.NamespaceMode_NODE
@@ -41,16 +41,16 @@ func legacyRecord(details container.InspectResponse) *pb.Label {
 			Privileged: true, // cri-dockerd lets any sandbox hold privileged containers.
 		}
 		return &pb.Label{Kind: &pb.Label_Sandbox{Sandbox: sandbox}}
-	case containerType:
+	case translate.ContainerType:
 		return &pb.Label{Kind: &pb.Label_Container{Container: &pb.Container{
 			Metadata:  &runtimeapi.ContainerMetadata{Name: name, Attempt: pod.GetAttempt()},
 			CreatedAt: createdAt, Labels: labels, Annotations: annotations,
-			SandboxId: details.Config.Labels[sandboxIDLabel],
-			LogPath:   details.Config.Labels[logPathLabel],
+			SandboxId: details.Config.Labels[translate.SandboxIDLabel],
+			LogPath:   details.Config.Labels[translate.LogPathLabel],
 			Image:     &runtimeapi.ImageSpec{Image: details.Config.Image},
 			ImageId:   details.Image,
 			ImageRef:  details.Image,
-			Mounts:    legacyMounts(details.Mounts),
+			Mounts:    bindMounts(details.Mounts),
 			Resources: &runtimeapi.LinuxContainerResources{
 				CpuPeriod:              host.CPUPeriod,
 				CpuQuota:               host.CPUQuota,
@@ -68,7 +68,7 @@ func legacyRecord(details container.InspectResponse) *pb.Label {
 
 // parseName reads k8s_CONTAINER_POD_NAMESPACE_UID_ATTEMPT, which may have a random seventh part.
 func parseName(dockerName string) (container string, pod *runtimeapi.PodSandboxMetadata, ok bool) {
-	rest, ok := strings.CutPrefix(strings.TrimPrefix(dockerName, "/"), namePrefix)
+	rest, ok := strings.CutPrefix(strings.TrimPrefix(dockerName, "/"), translate.NamePrefix)
 	parts := strings.Split(rest, "_")
 	if !ok || len(parts) < 5 || len(parts) > 6 {
 		return "", nil, false
@@ -81,23 +81,23 @@ func parseName(dockerName string) (container string, pod *runtimeapi.PodSandboxM
 func unflatten(dockerLabels map[string]string) (labels, annotations map[string]string) {
 	labels, annotations = map[string]string{}, map[string]string{}
 	for key, value := range dockerLabels {
-		if annotation, ok := strings.CutPrefix(key, annotationPrefix); ok {
+		if annotation, ok := strings.CutPrefix(key, translate.AnnotationPrefix); ok {
 			annotations[annotation] = value
-		} else if key != TypeLabel && key != sandboxIDLabel && key != logPathLabel && key != recordLabel {
+		} else if key != translate.TypeLabel && key != translate.SandboxIDLabel && key != translate.LogPathLabel && key != translate.RecordLabel {
 			labels[key] = value
 		}
 	}
 	return labels, annotations
 }
 
-func legacyMounts(points []container.MountPoint) []*runtimeapi.Mount {
+func bindMounts(points []container.MountPoint) []*runtimeapi.Mount {
 	var mounts []*runtimeapi.Mount
 	for _, point := range points {
 		if point.Type != mount.TypeBind {
 			continue
 		}
 		m := &runtimeapi.Mount{HostPath: point.Source, ContainerPath: point.Destination, Readonly: !point.RW}
-		for mode, name := range propagations {
+		for mode, name := range translate.Propagations {
 			if name == point.Propagation {
 				m.Propagation = mode
 			}
@@ -107,9 +107,9 @@ func legacyMounts(points []container.MountPoint) []*runtimeapi.Mount {
 	return mounts
 }
 
-// NameLegacyImage spells an adopted container's image as cri-dockerd did, so that the pod's status
+// NameImage spells an adopted container's image as cri-dockerd did, so that the pod's status
 // doesn't change. The container holds only the image's id; image is nil if that is gone.
-func NameLegacyImage(status *runtimeapi.ContainerStatus, image *Image) {
+func NameImage(status *runtimeapi.ContainerStatus, image *translate.Image) {
 	status.ImageRef = "docker://" + status.GetImageId()
 	if image != nil && len(image.Digests) > 0 {
 		status.ImageRef = "docker-pullable://" + image.Digests[0]
@@ -117,41 +117,4 @@ func NameLegacyImage(status *runtimeapi.ContainerStatus, image *Image) {
 	if image != nil && len(image.Tags) > 0 {
 		status.Image = &runtimeapi.ImageSpec{Image: image.Tags[0]}
 	}
-}
-
-// Checkpoint is the file that cri-dockerd keeps for each sandbox until its network is torn down.
-type Checkpoint struct {
-	Name, Namespace string
-	HostNetwork     bool
-	Ports           []*runtimeapi.PortMapping
-}
-
-// ParseCheckpoint doesn't verify the file's checksum, which depends on cri-dockerd's Go type names.
-func ParseCheckpoint(data []byte) (*Checkpoint, error) {
-	var file struct {
-		Name      string `json:"name"`
-		Namespace string `json:"namespace"`
-		Data      struct {
-			HostNetwork bool `json:"host_network"`
-			Ports       []struct {
-				Protocol      string `json:"protocol"`
-				ContainerPort int32  `json:"container_port"`
-				HostPort      int32  `json:"host_port"`
-				HostIP        string `json:"host_ip"`
-			} `json:"port_mappings"`
-		} `json:"data"`
-	}
-	if err := json.Unmarshal(data, &file); err != nil {
-		return nil, err
-	}
-	checkpoint := &Checkpoint{Name: file.Name, Namespace: file.Namespace, HostNetwork: file.Data.HostNetwork}
-	for _, port := range file.Data.Ports {
-		checkpoint.Ports = append(checkpoint.Ports, &runtimeapi.PortMapping{
-			Protocol:      runtimeapi.Protocol(runtimeapi.Protocol_value[strings.ToUpper(port.Protocol)]),
-			ContainerPort: port.ContainerPort,
-			HostPort:      port.HostPort,
-			HostIp:        port.HostIP,
-		})
-	}
-	return checkpoint, nil
 }

@@ -1,4 +1,4 @@
-package shim
+package pod
 
 import (
 	"errors"
@@ -21,25 +21,25 @@ const (
 	resolvFile   = "resolv.conf"
 )
 
-func (s *service) podFilesDir(id string) string { return filepath.Join(s.statePath("etc"), id) }
+func (s *Store) filesDir(id string) string { return filepath.Join(s.StateDir, "etc", id) }
 
-func (s *service) writePodFiles(pause *translate.Object, dns *runtimeapi.DNSConfig) error {
+func (s *Store) writeFiles(p *Pod, dns *runtimeapi.DNSConfig) error {
 	hosts, hostsErr := nodeFile(hostsFile)
 	resolv, resolvErr := translate.ResolvConf(dns), error(nil)
 	if dns == nil {
 		resolv, resolvErr = nodeFile(resolvFile)
 	}
-	dir := s.podFilesDir(pause.ID)
+	dir := s.filesDir(p.ID)
 	err := errors.Join(hostsErr, resolvErr, os.MkdirAll(dir, 0o700))
-	for name, text := range map[string][]byte{hostnameFile: []byte(pause.Hostname + "\n"), hostsFile: hosts, resolvFile: resolv} {
+	for name, text := range map[string][]byte{hostnameFile: []byte(p.Placement.GetHostname() + "\n"), hostsFile: hosts, resolvFile: resolv} {
 		if path := filepath.Join(dir, name); err == nil {
 			// Any user in the pod must be able to read it, whatever our umask.
 			err = errors.Join(os.WriteFile(path, text, 0o600), os.Chmod(path, 0o644))
 		}
 	}
-	if err == nil && pause.MountLabel != "" {
+	if err == nil && p.Placement.GetMountLabel() != "" {
 		// Under SELinux no container may read the state folder's own label. Each may have a level of its own.
-		err = label.Relabel(dir, pause.MountLabel, true)
+		err = label.Relabel(dir, p.Placement.GetMountLabel(), true)
 	}
 	if err != nil {
 		return fmt.Errorf("write the pod's /etc files: %w", err)
@@ -47,14 +47,14 @@ func (s *service) writePodFiles(pause *translate.Object, dns *runtimeapi.DNSConf
 	return nil
 }
 
-// podFiles maps each file's path in a container to its path on the node.
-func (s *service) podFiles(pause *translate.Object) map[string]string {
-	if pause.Adopted {
+// Files maps each file's path in a container to its path on the node.
+func (s *Store) Files(p *Pod) map[string]string {
+	if p.Placement.GetDockerHasFiles() {
 		return nil // Docker has its files, and shares them itself.
 	}
 	files := map[string]string{}
 	for _, name := range []string{hostnameFile, hostsFile, resolvFile} {
-		files[filepath.Join("/etc", name)] = filepath.Join(s.podFilesDir(pause.ID), name)
+		files[filepath.Join("/etc", name)] = filepath.Join(s.filesDir(p.ID), name)
 	}
 	return files
 }

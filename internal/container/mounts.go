@@ -1,4 +1,4 @@
-package shim
+package container
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"github.com/opencontainers/selinux/go-selinux/label"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/image"
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
@@ -53,35 +54,24 @@ func relabel(c *translate.Object, mountLabel string) error {
 }
 
 // imageVolumes resolves the images that are mounted.
-func (s *service) imageVolumes(ctx context.Context, mounts []*runtimeapi.Mount, node translate.Node) (map[string]*translate.Image, error) {
-	if !node.ImageMounts {
-		return map[string]*translate.Image{}, nil // Translation refuses any that is asked for.
-	}
+func imageVolumes(ctx context.Context, images *image.Store, mounts []*runtimeapi.Mount) (map[string]*translate.Image, error) {
 	volumes := map[string]*translate.Image{}
 	for i, m := range mounts {
 		if m.GetImage() == nil {
 			continue
 		}
-		field := fmt.Sprintf("mounts[%d].image", i)
-		image, err := s.findImage(ctx, field, m.GetImage())
-		if err == nil && m.GetImageSubPath() != "" {
-			err = s.checkSubPath(ctx, field+"_sub_path", image.ID, m.GetImageSubPath())
+		field, path, found := fmt.Sprintf("mounts[%d].image", i), m.GetImageSubPath(), true
+		volume, err := images.Find(ctx, field, m.GetImage().GetImage())
+		if err == nil && path != "" { // Docker would check it only at the start.
+			found, err = images.Probes.HasFile(ctx, volume.ID, path)
+		}
+		if err == nil && !found {
+			err = fmt.Errorf("%s_sub_path: %q does not exist in the image: %w", field, path, errdefs.ErrInvalidArgument)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("ImageVolumeMountFailed: %w", err) // The kubelet counts this prefix.
 		}
-		volumes[m.GetImage().GetImage()] = image
+		volumes[m.GetImage().GetImage()] = volume
 	}
 	return volumes, nil
-}
-
-// checkSubPath does now what Docker would do only at the start.
-func (s *service) checkSubPath(ctx context.Context, field, imageID, path string) error {
-	return s.withProbe(ctx, imageID, func(probeID string) error {
-		found, err := s.engine.HasFile(ctx, probeID, filepath.Join("/", path))
-		if err == nil && !found {
-			err = fmt.Errorf("%s: %q does not exist in the image: %w", field, path, errdefs.ErrInvalidArgument)
-		}
-		return err
-	})
 }

@@ -1,4 +1,4 @@
-package state
+package calls
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 // LockMode is the weight that a holder takes of a lock.
 type LockMode int64
 
-// The modes.
+// Any number of Shared holders exclude one Exclusive.
 const (
 	Shared    LockMode = 1
 	Exclusive LockMode = math.MaxInt32
@@ -29,8 +29,8 @@ type lock struct {
 	users  int
 }
 
-// Acquire waits for a key's lock.
-func (l *Locks) Acquire(ctx context.Context, key string, mode LockMode) (release func(), err error) {
+// With runs act under a key's lock.
+func (l *Locks) With(ctx context.Context, key string, mode LockMode, act func() error) error {
 	l.mu.Lock()
 	held := l.byKey[key]
 	if held == nil {
@@ -42,22 +42,23 @@ func (l *Locks) Acquire(ctx context.Context, key string, mode LockMode) (release
 	}
 	held.users++
 	l.mu.Unlock()
-
-	leave := func() {
+	defer func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if held.users--; held.users == 0 {
 			delete(l.byKey, key)
 		}
-	}
+	}()
 	if err := held.weight.Acquire(ctx, int64(mode)); err != nil {
-		leave()
-		return nil, fmt.Errorf("wait for another call on %s: %w", key, err)
+		return fmt.Errorf("wait for another call on %s: %w", key, err)
 	}
-	return func() {
-		held.weight.Release(int64(mode))
-		leave()
-	}, nil
+	defer held.weight.Release(int64(mode))
+	return act()
+}
+
+// Alone runs act under a key's exclusive lock, however long that takes to get.
+func (l *Locks) Alone(key string, act func() error) error {
+	return l.With(context.Background(), key, Exclusive, act)
 }
 
 // Wanted reports whether anyone holds a lock or waits for it.
@@ -65,10 +66,4 @@ func (l *Locks) Wanted(key string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.byKey[key] != nil
-}
-
-// Lock takes a key's lock alone, however long that takes.
-func (l *Locks) Lock(key string) (unlock func()) {
-	unlock, _ = l.Acquire(context.Background(), key, Exclusive) // Only a context can fail it.
-	return unlock
 }

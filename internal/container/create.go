@@ -1,0 +1,117 @@
+package container
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/pod"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+// Create makes a container in a ready pod, from a checked request and an image that is already here.
+func (s *Store) Create(ctx context.Context, r *runtimeapi.CreateContainerRequest) (id string, err error) {
+	config := r.GetConfig()
+	// 1. Keep the pod from being stopped meanwhile.
+	err = s.Pods.With(ctx, r.GetPodSandboxId(), calls.Shared, func(p *pod.Pod) error {
+		// 2. Decide everything, so that a bad request has no effect.
+		spec, err := s.plan(ctx, p, r)
+		if err != nil {
+			return err
+		}
+		// 3. Wait for an earlier try of the same request.
+		return s.naming.With(ctx, spec.Name, calls.Exclusive, func() error {
+			if err := makeHostPaths(config.GetMounts()); err != nil {
+				return err
+			}
+			// 4. Create it, in the place of what that try may have left.
+			c, err := s.Docker.Create(ctx, spec, func(namesake *translate.Object) error { return s.makeRoom(ctx, namesake, p, config.GetMetadata()) })
+			if err != nil {
+				return err
+			}
+			done := false
+			defer calls.UndoUnless(ctx, &done, c.ID, s.Docker.Remove)
+			// 5. Label its volumes, now that Docker has chosen its SELinux level.
+			err = relabel(c, translate.VolumeLabel(config.GetLinux().GetSecurityContext(), c.MountLabel, p.Placement.GetMountLabel()))
+			id, done = c.ID, err == nil
+			return err
+		})
+	})
+	return id, err
+}
+
+// plan looks up all that translation needs.
+func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContainerRequest) (spec translate.Spec, err error) {
+	if err := p.RequireReady(); err != nil {
+		return spec, err
+	}
+	config, n := r.GetConfig(), s.Node()
+	security := config.GetLinux().GetSecurityContext()
+	in := translate.ContainerInput{
+		Config: config, SandboxConfig: r.GetSandboxConfig(),
+		PodID: p.ID, Sandbox: p.Sandbox, Placement: p.Placement, PodFiles: s.Pods.Files(p),
+		LogOptions: s.LogOptions, CreatedAt: s.creationTime(p, config.GetMetadata().GetName()), Node: n.For(p.Placement.GetRuntime()),
+	}
+	if err := n.Cgroups.CheckLimits(extraLimits(config.GetLinux().GetResources())); err != nil {
+		return spec, err
+	}
+	if !security.GetPrivileged() {
+		if in.Seccomp, err = n.LoadProfiles(security); err != nil {
+			return spec, err
+		}
+	}
+	if options := security.GetNamespaceOptions(); options.GetPid() == runtimeapi.NamespaceMode_TARGET {
+		target, err := s.FindRunning(options.GetTargetId())
+		if err != nil || target.Container.GetSandboxId() != p.ID {
+			return spec, fmt.Errorf("linux.security_context.namespace_options.target_id: %q is not a running container of this pod: %w",
+				options.GetTargetId(), errdefs.ErrInvalidArgument)
+		}
+		in.TargetID = target.ID
+	}
+	if in.Image, err = s.Images.Find(ctx, "image", config.GetImage().GetImage()); err != nil {
+		return spec, err
+	}
+	if n.ImageMounts { // Otherwise translation refuses any image volume.
+		if in.Volumes, err = imageVolumes(ctx, s.Images, config.GetMounts()); err != nil {
+			return spec, err
+		}
+	}
+	accounts, err := s.Images.Probes.Accounts(ctx, in.Image.ID)
+	if err != nil {
+		return spec, err
+	}
+	if in.User, err = translate.ResolveUser(security, in.Image, accounts); err != nil {
+		return spec, err
+	}
+	return translate.ContainerSpec(in)
+}
+
+// creationTime is now, or later if the clock has stepped back: the kubelet takes the newest attempt for the current one.
+func (s *Store) creationTime(p *pod.Pod, name string) int64 {
+	now := time.Now().UnixNano()
+	for _, c := range s.Docker.Mirror.LastKnown() {
+		if c.Container.GetCreatedAt() < now || c.Container.GetMetadata().GetName() != name {
+			continue
+		}
+		if home := s.Pods.Get(c.Container.GetSandboxId()); home != nil && home.Sandbox.GetMetadata().GetUid() == p.Sandbox.GetMetadata().GetUid() {
+			now = c.Container.GetCreatedAt() + 1
+		}
+	}
+	return now
+}
+
+// makeRoom decides the fate of a container that has a wanted name. Only one that never ran, and so holds nothing, gives way.
+func (s *Store) makeRoom(ctx context.Context, namesake *translate.Object, p *pod.Pod, metadata *runtimeapi.ContainerMetadata) error {
+	switch same := namesake.Container.GetSandboxId() == p.ID && proto.Equal(namesake.Container.GetMetadata(), metadata); {
+	case same && namesake.Running():
+		return fmt.Errorf("container %s has the same metadata: %w", namesake.ID, errdefs.ErrAlreadyExists)
+	case same && namesake.NeverStarted():
+		return s.Docker.RemoveStopped(ctx, namesake.ID) // Docker refuses if a start has won the race.
+	}
+	return nil
+}

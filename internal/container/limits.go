@@ -1,0 +1,117 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/opencontainers/runc/libcontainer/system"
+	"golang.org/x/sys/unix"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/state"
+	"github.com/dockshim/dockshim/internal/translate"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// Limits keeps containers' resources as they were asked for, and writes those that Docker's API has no field for.
+type Limits struct {
+	store *Store
+	// Records hold the resources of the containers that were updated.
+	Records *state.Table[*pb.ResourcesRecord]
+	// InDoubt is signalled when Restore is due.
+	InDoubt chan struct{}
+}
+
+func openLimits(store *Store) (*Limits, error) {
+	records, err := state.OpenTable[*pb.ResourcesRecord](filepath.Join(store.StateDir, "resources"))
+	return &Limits{store: store, Records: records, InDoubt: make(chan struct{}, 1)}, err
+}
+
+// Of returns what was asked for, never a value converted back from the kernel's.
+func (l *Limits) Of(c *translate.Object) *runtimeapi.LinuxContainerResources {
+	if updated := l.Records.Get(c.ID); updated != nil {
+		return updated.GetResources()
+	}
+	return c.Container.GetResources()
+}
+
+// Update changes the limits that it names, and keeps the rest.
+func (l *Limits) Update(ctx context.Context, prefix string, update *runtimeapi.LinuxContainerResources) error {
+	c, err := l.store.Find(prefix)
+	if err != nil {
+		return err
+	}
+	return l.store.locks.With(ctx, c.ID, calls.Exclusive, func() error {
+		old, n := l.Of(c), l.store.Node()
+		merged, limits, err := translate.UpdateResources(old, update, n.For(c.Runtime))
+		if err != nil {
+			return err
+		}
+		if err := n.Cgroups.CheckLimits(extraLimits(merged)); err != nil {
+			return err
+		}
+		// Until Docker learns that a container has exited, it fails each update.
+		if err := l.store.Docker.Engine.UpdateContainer(ctx, c.ID, limits); err != nil && (!n.SharesPIDs || !hasEnded(c.Pid)) {
+			return err
+		}
+		if err := n.Cgroups.UpdateLimits(ctx, n.Driver, n.CgroupOf(c), extraLimits(old), extraLimits(merged)); err != nil {
+			return err
+		}
+		// The record comes last: until the status shows the new limits, the kubelet keeps asking for them.
+		l.Records.Keep(c.ID, &pb.ResourcesRecord{Resources: merged})
+		return nil
+	})
+}
+
+func hasEnded(pid int) bool {
+	stat, err := system.Stat(pid)
+	return pid > 0 && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) || stat.State == system.Zombie || stat.State == system.Dead)
+}
+
+// extraLimits are those that Docker's API has no field for.
+func extraLimits(r *runtimeapi.LinuxContainerResources) cgroup.Limits {
+	limits := cgroup.Limits{Unified: r.GetUnified(), Hugepages: map[string]uint64{}}
+	for _, pages := range r.GetHugepageLimits() {
+		limits.Hugepages[pages.GetPageSize()] = pages.GetLimit()
+	}
+	return limits
+}
+
+// apply needs the container's lock.
+func (l *Limits) apply(ctx context.Context, c *translate.Object) error {
+	n := l.store.Node()
+	return n.Cgroups.ApplyLimits(ctx, n.Driver, n.CgroupOf(c), extraLimits(l.Of(c)))
+}
+
+// Doubt is for when a container may have started with no call there to write its extra limits.
+func (l *Limits) Doubt() { calls.Signal(l.InDoubt) }
+
+// Restore writes the extra limits of each running container.
+func (l *Limits) Restore(ctx context.Context) (err error) {
+	for _, c := range l.running() {
+		err = errors.Join(err, l.store.locks.With(ctx, c.ID, calls.Exclusive, func() error { return l.apply(ctx, c) }))
+	}
+	return err
+}
+
+// Upkeep undoes a reload of systemd, which resets the limits that it was never told of, and tidies the records.
+// Call it only while Docker is in touch.
+func (l *Limits) Upkeep() (err error) {
+	if n := l.store.Node(); n.SystemdOwnsV2() {
+		for _, c := range l.running() {
+			if !l.store.locks.Wanted(c.ID) {
+				err = errors.Join(err, n.Cgroups.RestoreLimits(n.CgroupOf(c), l.Of(c).GetUnified()))
+			}
+		}
+	}
+	l.Records.Flush()
+	return errors.Join(err, l.Records.RemoveIf(l.store.Docker.Mirror.Lacks))
+}
+
+func (l *Limits) running() []*translate.Object {
+	return l.store.Docker.Mirror.LastKnown().Where(func(o *translate.Object) bool { return o.Container != nil && o.Running() })
+}

@@ -1,0 +1,172 @@
+// Package container owns the containers of pods: their life, their limits and the copy of their logs.
+//
+// Docker is their database, and reads come from the mirror. A container's lock, taken after its pod's, orders
+// its start and its updates. Stops hold no lock, as a grace period may be hours long.
+package container
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/containerd/errdefs"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/image"
+	"github.com/dockshim/dockshim/internal/mirror"
+	"github.com/dockshim/dockshim/internal/node"
+	"github.com/dockshim/dockshim/internal/pod"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+// Options are what a Store works with.
+type Options struct {
+	StateDir   string
+	Docker     mirror.Writer
+	Node       func() *node.Node
+	Pods       *pod.Store
+	Images     *image.Store
+	Logs       Logs
+	LogOptions map[string]string // For Docker's log driver.
+}
+
+// Store is safe for concurrent use.
+type Store struct {
+	Options
+	Limits *Limits
+
+	locks  calls.Locks // By id.
+	naming calls.Locks // By Docker name, while a container is created.
+}
+
+// Open needs no Docker yet.
+func Open(options Options) (s *Store, err error) {
+	s = &Store{Options: options}
+	s.Limits, err = openLimits(s)
+	return s, err
+}
+
+// WithPrefix lists the containers whose ids start with prefix. It fails while Docker is out of touch.
+func (s *Store) WithPrefix(prefix string) ([]*translate.Object, error) {
+	snapshot, err := s.Docker.Mirror.Snapshot()
+	return snapshot.WithPrefix(prefix).Where(func(o *translate.Object) bool { return o.Container != nil }), err
+}
+
+// Find takes an id or a prefix of one.
+func (s *Store) Find(prefix string) (*translate.Object, error) {
+	matches, err := s.WithPrefix(prefix)
+	if err != nil {
+		return nil, err
+	}
+	return calls.Only(matches, "container", "container_id", prefix)
+}
+
+// FindRunning is Find for a container that must be running.
+func (s *Store) FindRunning(prefix string) (*translate.Object, error) {
+	c, err := s.Find(prefix)
+	if err == nil && !c.Running() {
+		return nil, fmt.Errorf("container %s is not running: %w", c.ID, errdefs.ErrFailedPrecondition)
+	}
+	return c, err
+}
+
+// In lists a pod's containers, as last known.
+func (s *Store) In(podID string) []*translate.Object {
+	return s.Docker.Mirror.LastKnown().Where(func(o *translate.Object) bool { return o.Container != nil && o.Container.GetSandboxId() == podID })
+}
+
+// Status shows a container's limits as they stand after any updates.
+func (s *Store) Status(c *translate.Object) *runtimeapi.ContainerStatus {
+	return translate.ContainerStatus(c, s.Limits.Of(c))
+}
+
+// Start succeeds for a container that already runs, as the reply to a start can be lost.
+func (s *Store) Start(ctx context.Context, prefix string) error {
+	c, err := s.Find(prefix)
+	if err != nil {
+		return err
+	}
+	return s.Pods.With(ctx, c.Container.GetSandboxId(), calls.Shared, func(p *pod.Pod) error {
+		return s.locks.With(ctx, c.ID, calls.Exclusive, func() error {
+			c, err := s.Find(c.ID)
+			if err = cmp.Or(err, p.RequireReady()); err != nil {
+				return err
+			}
+			return s.start(ctx, c)
+		})
+	})
+}
+
+func (s *Store) start(ctx context.Context, c *translate.Object) error {
+	// Docker would run it again, but in CRI each attempt is a container of its own.
+	if !c.NeverStarted() && !c.Running() {
+		return fmt.Errorf("container %s has already run: %w", c.ID, errdefs.ErrFailedPrecondition)
+	}
+	if err := s.Logs.Follow(c); err != nil {
+		return err
+	}
+	c, err := s.Docker.Start(ctx, c.ID)
+	if err != nil {
+		s.Limits.Doubt() // It may be running all the same.
+		return err
+	}
+	limited := false
+	defer calls.UndoUnless(ctx, &limited, c.ID, func(ctx context.Context, id string) error { return s.Docker.Stop(ctx, id, 0) })
+	err = s.Limits.apply(ctx, c)
+	limited = err == nil
+	return err
+}
+
+// Stop kills a container if it has not ended within the grace period.
+func (s *Store) Stop(ctx context.Context, prefix string, grace time.Duration) error {
+	c, err := s.Find(prefix)
+	if err != nil {
+		return err
+	}
+	return s.Docker.Stop(ctx, c.ID, grace)
+}
+
+// Remove leaves the log file, which is the kubelet's to delete.
+func (s *Store) Remove(ctx context.Context, prefix string) error {
+	c, err := s.Find(prefix)
+	// Stopping it first gets its last lines copied while Docker still has them.
+	if err == nil && c.Running() {
+		err = s.Docker.Stop(ctx, c.ID, 0)
+	}
+	if err != nil {
+		return err
+	}
+	return s.Docker.Remove(ctx, c.ID)
+}
+
+// AnyIn implements pod.Containers.
+func (s *Store) AnyIn(podID string) bool { return len(s.In(podID)) > 0 }
+
+// KillAllIn implements pod.Containers.
+func (s *Store) KillAllIn(ctx context.Context, podID string) error {
+	return calls.ForEach(s.In(podID), func(c *translate.Object) error { return s.Docker.Stop(ctx, c.ID, 0) })
+}
+
+// RemoveAllIn implements pod.Containers.
+func (s *Store) RemoveAllIn(ctx context.Context, podID string) error {
+	return calls.ForEach(s.In(podID), func(c *translate.Object) error { return s.Docker.Remove(ctx, c.ID) })
+}
+
+// Settle does what must be done before a change to a container shows, whoever caused it.
+// Before is nil for a container that is new to us, and after for one that is gone.
+func (s *Store) Settle(before, after *translate.Object) error {
+	if after == nil {
+		return cmp.Or(s.Logs.Settle(before, nil), s.Limits.Records.Remove(before.ID))
+	}
+	return s.Logs.Settle(before, after)
+}
+
+// Changed follows Settle, once the change shows.
+func (s *Store) Changed(before, after *translate.Object) {
+	// A start by hand, or one that Docker finished after its caller gave up, has no extra limits yet.
+	if before != nil && after != nil && after.Running() && after.StartedAt != before.StartedAt && !s.locks.Wanted(after.ID) {
+		s.Limits.Doubt()
+	}
+}

@@ -1,0 +1,182 @@
+package image
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/image"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+const (
+	// quiet lets the several events of one pull or build share a relist.
+	quiet = 200 * time.Millisecond
+	// A list costs Docker more as it grows, so relists are spaced to keep their share of a core even.
+	relistFloor, relistPerImage = 10 * time.Second, 5 * time.Second
+
+	inspectConcurrency = 8
+	inspectTimeout     = 10 * time.Second
+)
+
+// list is our copy of Docker's images.
+type list struct {
+	engine    docker.Images
+	dirty     chan struct{}
+	relisting calls.Locks
+
+	mu     sync.Mutex
+	images []*translate.Image // Sorted by id. It is replaced, never changed.
+	// writes counts the changes, so that an older answer can tell that it was overtaken.
+	writes uint64
+	// trusted is false from a connection, or a failed relist, until the next good one.
+	trusted bool
+}
+
+func (l *list) load() (images []*translate.Image, version uint64, trusted bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.images, l.writes, l.trusted
+}
+
+// store replaces the images unless they have changed since the version seen.
+func (l *list) store(seen uint64, images []*translate.Image) (stored bool) {
+	slices.SortFunc(images, func(a, b *translate.Image) int { return strings.Compare(a.ID, b.ID) })
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	stored = l.writes == seen
+	if stored && !reflect.DeepEqual(images, l.images) {
+		l.images = images
+		l.writes++
+	}
+	return stored
+}
+
+func (l *list) trust(trusted bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.trusted = trusted
+}
+
+func withID(images []*translate.Image, id string) *translate.Image {
+	if i := slices.IndexFunc(images, func(image *translate.Image) bool { return image.ID == id }); i >= 0 {
+		return images[i]
+	}
+	return nil
+}
+
+// refresh asks Docker for one image, and returns once the list shows the answer, even if that is NotFound.
+func (l *list) refresh(ctx context.Context, ref string) (*translate.Image, error) {
+	for {
+		images, seen, _ := l.load()
+		details, err := l.engine.Inspect(ctx, ref)
+		if err != nil && !errdefs.IsNotFound(err) {
+			return nil, err
+		}
+		var found *translate.Image
+		if err == nil {
+			found = translate.ImageFromInspect(details)
+		}
+		if l.store(seen, withAnswer(images, ref, found)) {
+			return found, err
+		}
+	}
+}
+
+// withAnswer returns images as they must be, given that ref names found, or nothing when that is nil.
+func withAnswer(images []*translate.Image, ref string, found *translate.Image) []*translate.Image {
+	var result []*translate.Image
+	id, taken := ref, []string{}
+	if found != nil {
+		result, id, taken = append(result, found), found.ID, found.Tags
+	} else if name, err := translate.FullName(ref); err == nil {
+		taken = append(taken, name)
+	}
+	for _, other := range images {
+		if other.ID == id {
+			continue
+		}
+		names := other.Names()
+		if kept := slices.DeleteFunc(names, func(name string) bool { return slices.Contains(taken, name) }); len(kept) < len(names) {
+			other = other.WithNames(kept)
+		}
+		result = append(result, other)
+	}
+	return result
+}
+
+func (l *list) follow(ctx context.Context) {
+	for failing := false; ; {
+		images, _, _ := l.load()
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.dirty:
+			time.Sleep(quiet)
+		case <-time.After(relistFloor + relistPerImage*time.Duration(len(images))):
+		}
+		err := l.relist(ctx, true)
+		if err != nil && !failing && !errdefs.IsUnavailable(err) && ctx.Err() == nil {
+			klog.ErrorS(err, "Cannot list Docker's images; pods are not affected")
+		}
+		failing = err != nil
+	}
+}
+
+// relist lists Docker's images, if forced to or if our copy is not trusted.
+func (l *list) relist(ctx context.Context, force bool) error {
+	return l.relisting.With(ctx, "the image list", calls.Exclusive, func() error {
+		for {
+			known, seen, trusted := l.load()
+			if trusted && !force {
+				return nil
+			}
+			select {
+			case <-l.dirty: // This list will do for the events so far.
+			default:
+			}
+			summaries, err := l.engine.List(ctx)
+			if err != nil || l.store(seen, l.describe(ctx, summaries, known)) {
+				l.trust(err == nil && ctx.Err() == nil)
+				return err
+			}
+			time.Sleep(quiet) // A pull or a removal has overtaken the answer.
+		}
+	})
+}
+
+// describe inspects only what is new: all but an image's names is fixed by its id.
+// One that can't be inspected is left for the next relist.
+func (l *list) describe(ctx context.Context, summaries []image.Summary, known []*translate.Image) []*translate.Image {
+	images := make([]*translate.Image, len(summaries))
+	var workers errgroup.Group
+	workers.SetLimit(inspectConcurrency)
+	for i, summary := range summaries {
+		if image := withID(known, summary.ID); image != nil {
+			images[i] = image.WithNames(slices.Concat(summary.RepoTags, summary.RepoDigests))
+			continue
+		}
+		workers.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+			defer cancel()
+			details, err := l.engine.Inspect(ctx, summary.ID)
+			if err == nil {
+				images[i] = translate.ImageFromInspect(details)
+			}
+			return err
+		})
+	}
+	if err := workers.Wait(); err != nil {
+		klog.V(2).InfoS("Cannot inspect an image", "err", err)
+	}
+	return slices.DeleteFunc(images, func(i *translate.Image) bool { return i == nil })
+}

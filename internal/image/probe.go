@@ -1,0 +1,132 @@
+package image
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+const (
+	// maxAccountsFile bounds /etc/passwd and /etc/group, which are an image's to fill with anything.
+	maxAccountsFile = 4 << 20
+	// Real ones are a few kilobytes. Larger ones are read anew each time, so that the cache stays small.
+	maxCachedAccounts = 64 << 10
+	// strayAfterCrash is how long Docker may take to finish a create that an earlier dockshim asked for.
+	strayAfterCrash = 5 * time.Second
+)
+
+// Probes read images' files. Docker shows those only through a container, which is never started.
+type Probes struct {
+	engine *docker.Client
+	store  *Store
+
+	mu       sync.Mutex
+	inUse    map[string]bool               // By container name.
+	accounts map[string]translate.Accounts // By image id, so that an image is probed once.
+	// Keep sweeping for leftover probe containers until this time. Zero means that none is expected.
+	straysUntil time.Time
+}
+
+func (p *Probes) locked(do func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	do()
+}
+
+// Accounts returns an image's /etc/passwd and /etc/group.
+func (p *Probes) Accounts(ctx context.Context, imageID string) (accounts translate.Accounts, err error) {
+	err = p.store.locks.With(ctx, imageID, calls.Exclusive, func() error {
+		var known bool
+		if p.locked(func() { accounts, known = p.accounts[imageID] }); known {
+			return nil
+		}
+		err := p.with(ctx, imageID, func(probeID string) (err error) {
+			if accounts.Passwd, err = p.store.engine.ReadFile(ctx, probeID, "/etc/passwd", maxAccountsFile); err == nil {
+				accounts.Group, err = p.store.engine.ReadFile(ctx, probeID, "/etc/group", maxAccountsFile)
+			}
+			return err
+		})
+		if err == nil && len(accounts.Passwd)+len(accounts.Group) < maxCachedAccounts {
+			p.locked(func() { p.accounts[imageID] = accounts })
+		}
+		return err
+	})
+	return accounts, err
+}
+
+// HasFile reports whether a path exists in an image.
+func (p *Probes) HasFile(ctx context.Context, imageID, path string) (found bool, err error) {
+	err = p.with(ctx, imageID, func(probeID string) (err error) {
+		found, err = p.store.engine.HasFile(ctx, probeID, filepath.Join("/", path))
+		return err
+	})
+	return found, err
+}
+
+func (p *Probes) with(ctx context.Context, imageID string, look func(probeID string) error) (err error) {
+	spec, id := translate.ProbeSpec(imageID, rand.Text()), ""
+	p.locked(func() { p.inUse[spec.Name] = true })
+	defer p.locked(func() { delete(p.inUse, spec.Name) })
+	defer calls.UndoUnless(ctx, new(false), spec.Name, func(ctx context.Context, name string) error {
+		err := p.engine.RemoveContainer(ctx, name)
+		if err != nil || id == "" { // Docker finishes a create that its caller gave up on.
+			p.expectStrays(p.store.options.DockerTimeout)
+		}
+		return err
+	})
+	if id, err = p.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host); err != nil {
+		return err
+	}
+	if err := look(id); err != nil {
+		return err
+	}
+	// Docker answers for a probe that someone has pruned as it does for a missing file.
+	if _, err = p.engine.InspectContainer(ctx, id); errdefs.IsNotFound(err) {
+		return fmt.Errorf("container %s was removed while it showed the files of image %s: %w", spec.Name, imageID, errdefs.ErrAborted)
+	}
+	return err
+}
+
+func (p *Probes) expectStrays(period time.Duration) {
+	p.locked(func() {
+		if until := time.Now().Add(period); until.After(p.straysUntil) {
+			p.straysUntil = until
+		}
+	})
+}
+
+// Sweep removes the probes that a crash or a failed call left behind, and forgets the images that are gone.
+func (p *Probes) Sweep(ctx context.Context) error {
+	var until time.Time
+	p.locked(func() {
+		maps.DeleteFunc(p.accounts, func(id string, _ translate.Accounts) bool { return p.store.Known(id) == nil })
+		until, p.straysUntil = p.straysUntil, time.Time{}
+	})
+	if until.IsZero() {
+		return nil
+	}
+	remaining := time.Until(until)
+	summaries, err := p.engine.ListContainers(ctx, translate.ProbeLabel)
+	for _, summary := range summaries {
+		name, busy := strings.TrimPrefix(strings.Join(summary.Names, ","), "/"), false
+		if p.locked(func() { busy = p.inUse[name] }); !busy && strings.HasPrefix(name, translate.ProbePrefix) {
+			err = errors.Join(err, p.engine.RemoveContainer(ctx, summary.ID))
+		}
+	}
+	if err != nil || remaining > 0 {
+		p.expectStrays(time.Until(until))
+	}
+	return err
+}

@@ -1,0 +1,69 @@
+package mirror
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+const (
+	inspectConcurrency = 8
+	inspectTimeout     = 10 * time.Second
+	// After slowInspect, an inspect is taken to be stuck and stops counting against the others.
+	slowInspect = 500 * time.Millisecond
+	// resyncPatience is how long a connection, and with it every caller, waits for one container.
+	resyncPatience = 2 * time.Second
+)
+
+// Refresh returns once the mirror shows an id as it was at some moment after the call, and
+// returns that, or nil if it is gone. The refresh goes on even if ctx ends.
+func (m *Mirror) Refresh(ctx context.Context, id string) (*translate.Object, error) {
+	err := m.queue.mark(id, nil).wait(ctx)
+	return m.LastKnown().Object(id), err
+}
+
+// update brings one id up to date. Only the queue calls it.
+func (m *Mirror) update(id string, listed *container.Summary) error {
+	<-m.restored
+	timeout := inspectTimeout
+	if listed != nil {
+		timeout = resyncPatience
+	}
+	details, err := m.inspect(id, timeout)
+	before := m.LastKnown().Object(id)
+	after := before
+	switch {
+	case err == nil:
+		if after = translate.FromInspect(details, before, m.Unmarked); after != nil {
+			after = m.exits.judge(after)
+		}
+	case errdefs.IsNotFound(err):
+		m.exits.forget(id)
+		after, err = nil, nil
+	case before == nil && listed != nil && !errdefs.IsUnavailable(err):
+		after = translate.FromSummary(*listed, m.Unmarked)
+	}
+	if before != after && (before == nil || after == nil || *before != *after) {
+		m.Observer.Settle(before, after)
+		m.publishing.Lock()
+		m.snapshot.Store(new(m.LastKnown().with(id, after)))
+		m.publishing.Unlock()
+		m.Observer.Changed(before, after)
+	}
+	return err
+}
+
+func (m *Mirror) inspect(id string, timeout time.Duration) (container.InspectResponse, error) {
+	m.inspectSlots <- struct{}{}
+	release := sync.OnceFunc(func() { <-m.inspectSlots })
+	defer release()
+	defer time.AfterFunc(slowInspect, release).Stop()
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return m.Engine.InspectContainer(ctx, id)
+}

@@ -1,0 +1,116 @@
+// Package node says what this node's Docker and kernel can do.
+package node
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/containerd/errdefs"
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/textfile"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+const (
+	// DockerHandler is a second name for the default runtime, which existing RuntimeClasses use.
+	DockerHandler    = "docker"
+	appArmorProfiles = "/sys/kernel/security/apparmor/profiles"
+)
+
+// Node is never changed. Each connection to Docker, and each reload of it, gets a new one.
+type Node struct {
+	*docker.Daemon
+	Cgroups *cgroup.Host
+	Driver  cgroup.Driver
+
+	oomPolicy func() bool
+}
+
+// Follow returns a function that gives the Node of the moment, or nil until Docker has first answered.
+func Follow(engine *docker.Client, cgroups *cgroup.Host) func() *Node {
+	var last atomic.Pointer[Node]
+	return func() *Node {
+		daemon := engine.Daemon()
+		if n := last.Load(); daemon == nil || n != nil && n.Daemon == daemon {
+			return n
+		}
+		n := &Node{Daemon: daemon, Cgroups: cgroups, Driver: cgroup.Cgroupfs}
+		if daemon.CgroupDriver == string(cgroup.Systemd) {
+			n.Driver = cgroup.Systemd
+		}
+		n.oomPolicy = sync.OnceValue(func() bool {
+			return daemon.Annotations && n.SystemdOwnsV2() && cgroup.ScopesTakeOOMPolicy(context.Background())
+		})
+		if last.Swap(n) == nil && daemon.MinOOMScore > translate.SandboxOOMScore {
+			klog.Warningf("dockerd lacks CAP_SYS_RESOURCE: OOM scores below %d are raised to that", daemon.MinOOMScore)
+		}
+		return n
+	}
+}
+
+// SystemdOwnsV2 reports whether containers are in cgroup v2 scopes, whose files systemd may rewrite.
+func (n *Node) SystemdOwnsV2() bool { return n.Cgroups.V2() && n.Driver == cgroup.Systemd }
+
+// Runtime returns the Docker runtime behind a RuntimeClass handler, which came in the named field.
+func (n *Node) Runtime(field, handler string) (string, error) {
+	if _, known := n.Runtimes[handler]; known {
+		return handler, nil
+	}
+	if handler == "" || handler == DockerHandler {
+		return n.DefaultRuntime, nil
+	}
+	return "", fmt.Errorf("%s: Docker has no runtime %q: %w", field, handler, errdefs.ErrInvalidArgument)
+}
+
+// RecursiveReadOnly needs a runtime that knows of it, and a kernel with mount_setattr (Linux 5.12).
+func (n *Node) RecursiveReadOnly(runtime string) bool {
+	return n.Runtimes[runtime].RecursiveReadOnly && unix.MountSetattr(-1, "", 0, &unix.MountAttr{}) != unix.ENOSYS
+}
+
+// For returns what translation needs to know for a container on a runtime.
+func (n *Node) For(runtime string) translate.Node {
+	return translate.Node{Abilities: n.Abilities, CgroupV2: n.Cgroups.V2(), RecursiveReadOnly: n.RecursiveReadOnly(runtime), OOMPolicy: n.oomPolicy()}
+}
+
+// CgroupOf returns the path of a Docker container's cgroup.
+func (n *Node) CgroupOf(o *translate.Object) string {
+	// Without a parent from the kubelet, the choice was dockerd's.
+	if o.CgroupParent == "" && o.Running() {
+		if path, found := n.Cgroups.Locate(o.ID, o.Pid); found {
+			return path
+		}
+	}
+	return cgroup.ContainerPath(n.Driver, o.CgroupParent, o.ID)
+}
+
+var warnOfLabels = sync.OnceFunc(func() { klog.Warning("Docker runs without SELinux: pods' SELinux labels have no effect") })
+
+// LoadProfiles finds the security profiles that a request names, and returns seccomp's file, if any.
+func (n *Node) LoadProfiles(security translate.SecurityContext) ([]byte, error) {
+	if len(translate.SELinuxLabels(security)) > 0 && !n.SELinux {
+		warnOfLabels()
+	}
+	if name := translate.AppArmorName(security); name != "" {
+		// Where the list can't be read, the start will tell.
+		if loaded, err := os.ReadFile(appArmorProfiles); err == nil && !strings.Contains("\n"+string(loaded), "\n"+name+" (") {
+			return nil, fmt.Errorf("linux.security_context.apparmor: profile %q is not loaded: %w", name, errdefs.ErrInvalidArgument)
+		}
+	}
+	path := translate.SeccompProfile(security).GetLocalhostRef()
+	if path == "" {
+		return nil, nil
+	}
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, fmt.Errorf("linux.security_context.seccomp: %w: %w", err, errdefs.ErrInvalidArgument)
+	}
+	return text, nil
+}

@@ -1,0 +1,111 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/translate"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// Run makes a ready sandbox from a checked request, or leaves nothing.
+func (s *Store) Run(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, containers Containers) (id string, err error) {
+	config := r.GetConfig()
+	// 1. Plan the network, so that a node without one refuses before anything is made.
+	record := &pb.SandboxRecord{Overhead: config.GetLinux().GetOverhead(), Resources: config.GetLinux().GetResources()}
+	if config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() != runtimeapi.NamespaceMode_NODE {
+		if record.Attachment, err = s.Network.Plan(config); err != nil {
+			return "", err
+		}
+	}
+	// 2. Keep other calls off this pod.
+	err = s.locks.With(ctx, translate.SandboxName(config.GetMetadata()), calls.Exclusive, func() (err error) {
+		// 3. Create the holder, which gives the sandbox its id.
+		if id, err = s.createHolder(ctx, r, containers); err != nil {
+			return err
+		}
+		done := false
+		defer calls.UndoUnless(ctx, &done, id, func(ctx context.Context, id string) error { return s.remove(ctx, id, containers) })
+		err = s.bringUp(ctx, id, record, config)
+		done = err == nil
+		return err
+	})
+	return id, err
+}
+
+func (s *Store) bringUp(ctx context.Context, id string, record *pb.SandboxRecord, config *runtimeapi.PodSandboxConfig) error {
+	// 4. Record what a teardown will need, before there is anything to tear down.
+	p, err := s.withHolder(id)
+	if err != nil {
+		return err
+	}
+	record.Sandbox, record.Placement = p.Sandbox, p.Placement
+	if err := s.save(id, record); err != nil {
+		return err
+	}
+	// 5. Write the files that its containers will share.
+	if err := s.writeFiles(p, config.GetDnsConfig()); err != nil {
+		return err
+	}
+	// 6. Start the holder.
+	if err := s.Holders.Start(ctx, id); err != nil {
+		return err
+	} else if p, err = s.withHolder(id); err != nil {
+		return err
+	} else if !p.Holder.Running() {
+		return fmt.Errorf("the process that holds the pod exited at once, with code %d", p.Holder.ExitCode)
+	}
+	// 7. Off the host's network, attach its network namespace.
+	record = proto.CloneOf(record)
+	record.SetUp = &pb.SetUp{PauseStartedAt: p.Holder.StartedAt}
+	if record.Attachment != nil {
+		if record.SetUp.Ips, err = s.Network.Add(ctx, id, p.Holder.Pid, record.Attachment, translate.NetworkSysctls(config)); err != nil {
+			return err
+		}
+	}
+	// 8. Save the result, which is what makes the sandbox ready.
+	return s.save(id, record)
+}
+
+func (s *Store) withHolder(id string) (*Pod, error) {
+	if p := s.Get(id); p != nil && p.Holder != nil {
+		return p, nil
+	}
+	return nil, fmt.Errorf("sandbox %s was removed meanwhile: %w", id, errdefs.ErrAborted)
+}
+
+// createHolder deals with the pod's earlier sandboxes.
+//
+// A request may come again after its caller gave up on a call that then succeeded. Like containerd we refuse
+// it, and keep the sandbox: the kubelet finds that in its next list, and goes on with it.
+func (s *Store) createHolder(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, containers Containers) (string, error) {
+	metadata, createdAt := r.GetConfig().GetMetadata(), time.Now().UnixNano()
+	makeRoom := func(id string) error {
+		switch p := s.Get(id); {
+		case p == nil || !proto.Equal(p.Sandbox.GetMetadata(), metadata):
+			return nil
+		case p.Ready():
+			return fmt.Errorf("sandbox %s has the same metadata: %w", id, errdefs.ErrAlreadyExists)
+		case containers.AnyIn(id):
+			return nil
+		}
+		return s.remove(ctx, id, containers)
+	}
+	for _, earlier := range s.All() {
+		if earlier.Sandbox.GetMetadata().GetUid() != metadata.GetUid() {
+			continue
+		}
+		// The kubelet takes the newest for the current one, so stay in order if the clock steps back.
+		createdAt = max(createdAt, earlier.Sandbox.GetCreatedAt()+1)
+		if err := makeRoom(earlier.ID); err != nil {
+			return "", err
+		}
+	}
+	return s.Holders.Create(ctx, r, createdAt, makeRoom)
+}

@@ -1,0 +1,46 @@
+package shim
+
+import (
+	"cmp"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/pod"
+	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/stats"
+)
+
+// meterPod tells the collector what to measure for a pod, which is nil once it is gone.
+func (s observer) meterPod(id string, p *pod.Pod) {
+	if p == nil || p.Holder == nil {
+		s.stats.Remove(id)
+		return
+	}
+	spec := stats.Pod{
+		Process: process(p.Holder.Facts, s.images.Pause(), p.Holder.Cgroup),
+		ID:      id, Metadata: p.Sandbox.GetMetadata(), HostNetwork: translate.HostNetwork(p.Sandbox),
+	}
+	if parent := p.Placement.GetCgroupParent(); parent != "" {
+		spec.Parent = cgroup.ParentPath(s.node().Driver, parent)
+	}
+	s.stats.SetPod(spec)
+}
+
+// meterContainer does the same for a container.
+func (s observer) meterContainer(id string, c *translate.Object) {
+	if c == nil {
+		s.stats.Remove(id)
+		return
+	}
+	image := c.Container.GetImage()
+	s.stats.SetContainer(stats.Container{
+		Process:    process(c.Facts, cmp.Or(image.GetUserSpecifiedImage(), image.GetImage()), s.node().CgroupOf(c)),
+		Attributes: c.ContainerAttributes(), PodID: c.Container.GetSandboxId(), FinishedAt: translate.Time(c.FinishedAt), LayerDir: c.UpperDir,
+		Resources: func() *runtimeapi.LinuxContainerResources { return s.containers.Limits.Of(c) },
+	})
+}
+
+func process(f translate.Facts, image, cgroup string) stats.Process {
+	return stats.Process{Name: f.Name, Image: image, Running: f.Running(), PID: f.Pid, StartedAt: translate.Time(f.StartedAt), Cgroup: cgroup}
+}

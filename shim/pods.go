@@ -1,0 +1,90 @@
+package shim
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/pod"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+type podCalls struct{ *parts }
+
+// RunPodSandbox makes a pod's namespaces, and gives it a network.
+func (s podCalls) RunPodSandbox(ctx context.Context, r *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
+	if err := translate.CheckSandbox(r.GetConfig()); err != nil {
+		return nil, err
+	} else if err := s.outage(); err != nil {
+		return nil, err
+	}
+	id, err := s.pods.Run(ctx, r, s.containers)
+	return &runtimeapi.RunPodSandboxResponse{PodSandboxId: id}, err
+}
+
+// StopPodSandbox kills a pod's containers and frees its address.
+func (s podCalls) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
+	p, err := s.findPod(ctx, r.GetPodSandboxId())
+	if p != nil {
+		err = s.pods.Stop(ctx, p.ID, s.containers)
+	}
+	return &runtimeapi.StopPodSandboxResponse{}, calls.GoneIsDone(err)
+}
+
+// RemovePodSandbox stops a pod if need be, and removes all trace of it but its log files.
+func (s podCalls) RemovePodSandbox(ctx context.Context, r *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
+	p, err := s.findPod(ctx, r.GetPodSandboxId())
+	if p != nil {
+		if err = s.pods.Remove(ctx, p.ID, s.containers); err == nil {
+			err = s.legacy.Forget(p.ID)
+		}
+	}
+	return &runtimeapi.RemovePodSandboxResponse{}, calls.GoneIsDone(err)
+}
+
+func (s podCalls) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.UpdatePodSandboxResourcesRequest) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
+	_, err := s.findPod(ctx, r.GetPodSandboxId())
+	if err == nil {
+		err = s.pods.Resize(ctx, r)
+	}
+	return &runtimeapi.UpdatePodSandboxResourcesResponse{}, err
+}
+
+func (s podCalls) PodSandboxStatus(ctx context.Context, r *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
+	p, err := s.findPod(ctx, r.GetPodSandboxId())
+	if err != nil {
+		return nil, err
+	}
+	reply := &runtimeapi.PodSandboxStatusResponse{Status: p.Status()}
+	if r.GetVerbose() {
+		reply.Info, err = verbose("info", s.podInfo(p))
+	}
+	return reply, err
+}
+
+func (s podCalls) ListPodSandbox(_ context.Context, r *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
+	pods, err := s.selectPods(r.GetFilter())
+	return &runtimeapi.ListPodSandboxResponse{Items: mapped(pods, (*pod.Pod).Row)}, err
+}
+
+func (s podCalls) StreamPodSandboxes(r *runtimeapi.StreamPodSandboxesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxesResponse]) error {
+	list, err := s.ListPodSandbox(out.Context(), &runtimeapi.ListPodSandboxRequest{Filter: r.GetFilter()})
+	return sendBatches(list.GetItems(), err, func(batch []*runtimeapi.PodSandbox) error {
+		return out.Send(&runtimeapi.StreamPodSandboxesResponse{PodSandboxes: batch})
+	})
+}
+
+func (s *parts) selectPods(filter *runtimeapi.PodSandboxFilter) ([]*pod.Pod, error) {
+	if err := s.outage(); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(s.pods.All(), func(p *pod.Pod) bool {
+		return !strings.HasPrefix(p.ID, filter.GetId()) ||
+			filter.GetState() != nil && filter.GetState().GetState() != p.State() ||
+			!hasLabels(p.Sandbox.GetLabels(), filter.GetLabelSelector())
+	}), nil
+}

@@ -1,0 +1,76 @@
+package shim
+
+import (
+	"cmp"
+	"encoding/json"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/network"
+	"github.com/dockshim/dockshim/internal/pod"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+// info is a verbose status. It spells its keys as containerd does, where that has them: scripts and agents read them.
+type info struct {
+	Pid           int         `json:"pid"`
+	Runtime       string      `json:"runtimeType,omitempty"`
+	CgroupParent  string      `json:"cgroupParent,omitempty"`
+	Cgroup        string      `json:"cgroupsPath,omitempty"`
+	Hostname      string      `json:"hostname,omitempty"`
+	WritableLayer string      `json:"writableLayer,omitempty"`
+	Adopted       bool        `json:"adopted"`
+	Privileged    bool        `json:"privileged"`
+	RuntimeSpec   *specs.Spec `json:"runtimeSpec,omitempty"`
+
+	// A container's. Its config holds no more than agents look for.
+	SandboxID string                      `json:"sandboxID,omitempty"`
+	Config    *runtimeapi.ContainerConfig `json:"config,omitempty"`
+
+	// A pod's.
+	NetNS           string                              `json:"netNamespace,omitempty"`
+	CNICapabilities json.RawMessage                     `json:"cniCapabilities,omitempty"`
+	Overhead        *runtimeapi.LinuxContainerResources `json:"overhead,omitempty"`
+	Resources       *runtimeapi.LinuxContainerResources `json:"resources,omitempty"`
+}
+
+func (s podCalls) podInfo(p *pod.Pod) (i info) {
+	if p.Holder != nil {
+		i = s.processInfo(&translate.Object{ID: p.ID, Facts: p.Holder.Facts}, p, p.Holder.Cgroup)
+	}
+	i.Privileged, i.Overhead, i.Resources = p.Sandbox.GetPrivileged(), p.Record.GetOverhead(), p.Record.GetResources()
+	if attachment := p.Record.GetAttachment(); attachment != nil {
+		i.NetNS, i.CNICapabilities = network.NamespacePath(p.ID), attachment.GetCapabilities()
+	}
+	return i
+}
+
+func (s containerCalls) containerInfo(c *translate.Object) info {
+	podID := c.Container.GetSandboxId()
+	i := s.processInfo(c, cmp.Or(s.pods.Get(podID), &pod.Pod{ID: podID}), s.node().CgroupOf(c))
+	i.SandboxID, i.Config = podID, &runtimeapi.ContainerConfig{
+		Metadata: c.Container.GetMetadata(), Image: c.Container.GetImage(),
+		Linux: &runtimeapi.LinuxContainerConfig{SecurityContext: &runtimeapi.LinuxContainerSecurityContext{Privileged: c.Privileged}},
+	}
+	return i
+}
+
+func (s *parts) processInfo(o *translate.Object, p *pod.Pod, cgroupPath string) info {
+	inSpec := cgroupPath
+	if s.node().Driver == cgroup.Systemd {
+		inSpec = cmp.Or(o.CgroupParent, "system.slice") + ":docker:" + o.ID
+	}
+	return info{
+		Pid: o.Pid, Runtime: o.Runtime, CgroupParent: o.CgroupParent, Cgroup: cgroupPath, Hostname: o.Hostname,
+		WritableLayer: o.UpperDir, Adopted: o.Adopted, Privileged: o.Privileged,
+		RuntimeSpec: translate.RuntimeSpec(o, p.Sandbox, s.containers.Limits.Of(o), inSpec, network.NamespacePath(p.ID), cmp.Or(p.Holder, &pod.Holder{}).Pid),
+	}
+}
+
+// verbose fills an info map, whose values must be JSON.
+func verbose[T any](key string, info T) (map[string]string, error) {
+	text, err := json.Marshal(info)
+	return map[string]string{key: string(text)}, err
+}
