@@ -109,6 +109,7 @@ func (d *driver) create(p *pod, name string, command ...string) (string, error) 
 				SecurityContext: &runtimeapi.LinuxContainerSecurityContext{
 					NamespaceOptions: d.namespaces(),
 					Seccomp:          &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Unconfined},
+					RunAsUser:        &runtimeapi.Int64Value{},
 					MaskedPaths:      maskedPaths,
 					ReadonlyPaths:    readonlyPaths,
 				},

@@ -188,9 +188,11 @@ func (b *bench) requests() {
 	go func() { _ = http.Serve(listener, proxy) }() // until the listener closes
 	defer listener.Close()
 	b.startDockshim("--docker-endpoint=unix://" + socket)
-	time.Sleep(time.Second)
-	if count.Swap(0) == 0 {
+	if count.Load() == 0 {
 		b.Fatalf("dockshim started without passing the proxy")
+	}
+	for count.Swap(0) > 0 { // After a start it confirms what it had cached.
+		time.Sleep(time.Second)
 	}
 	for i := range 20 {
 		for _, r := range append(b.lists(), b.lookups()...) {

@@ -183,6 +183,7 @@ func (all results) report() string {
 		more, large := onDocker[moreReal+measure], onFake[fakeLarge+measure]
 		m.row(measure, more.String(), growth(onDocker[measure], more), large.String(), growth(onFake[fakeSmall+measure], large))
 	}
+	all.besideTheBaseline(&m)
 	return m.String()
 }
 

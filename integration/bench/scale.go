@@ -85,6 +85,7 @@ func (b *bench) fakeScale() {
 		time.Sleep(2 * time.Second)
 		b.costs(size.prefix, endpoint)
 	}
+	b.baseline(fakeLarge, endpoint)
 	b.profile()
 }
 

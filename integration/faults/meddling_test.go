@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -165,15 +166,28 @@ func TestStuckContainer(t *testing.T) {
 		othersGoOn(t, stuck)
 	})
 	t.Run("inspect hangs as dockshim starts", func(t *testing.T) {
-		r := newRig(t, fake)
-		stuck := newPod(t, testnode.Idle).run(t)
+		r, p := newRig(t, fake), newPod(t, testnode.Idle)
+		p.sandbox.Linux.CgroupParent = "/kubepods/stuck"
+		stuck := p.run(t)
 		hang := r.Inject(dockertest.Fault{ID: stuck.containerID, Do: dockertest.Hang})
 		defer hang.Lift()
-		defer r.Inject(dockertest.Fault{ID: stuck.sandboxID, Do: dockertest.Hang}).Lift()
+		pauseHangs := r.Inject(dockertest.Fault{ID: stuck.sandboxID, Do: dockertest.Hang})
+		defer pauseHangs.Lift()
 		node.Shim.Kill(t)
+		testnode.Must(t, os.RemoveAll(r.stateDir+"/cache"))
 		node.Shim.Launch(t, r.flags...)
 		within(t, 5*time.Second, "ready", node.Ready)
 		testnode.Must(t, sandboxIs(stuck.sandboxID, ready)())
+
+		// A container that is made meanwhile waits for the pause, and then joins it.
+		joiner, joined := p.sibling(), make(chan string)
+		go func() {
+			id, _ := joiner.create(t.Context(), stuck.sandboxID, 0)
+			joined <- id
+		}()
+		time.AfterFunc(time.Second, pauseHangs.Lift)
+		c, _ := r.fake.Container(<-joined)
+		testnode.Equal(t, "the new container's cgroup parent", c.HostConfig.CgroupParent, "/kubepods/stuck")
 		othersGoOn(t, stuck)
 	})
 	t.Run("its containerd shim is stopped", func(t *testing.T) {
