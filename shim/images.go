@@ -74,12 +74,12 @@ func (s imageCalls) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRe
 
 // ImageFsInfo gives the same entry in both lists: Docker keeps writable layers beside its images.
 // It makes do with a stale list of images, since the kubelet can neither start nor evict without an answer.
-func (s imageCalls) ImageFsInfo(ctx context.Context, _ *runtimeapi.ImageFsInfoRequest) (*runtimeapi.ImageFsInfoResponse, error) {
+func (s imageCalls) ImageFsInfo(context.Context, *runtimeapi.ImageFsInfoRequest) (*runtimeapi.ImageFsInfoResponse, error) {
 	if err := s.outage(); err != nil {
 		return nil, err
 	}
 	var imageBytes uint64
-	for _, image := range s.images.Recent(ctx) {
+	for _, image := range s.images.LastKnown() {
 		imageBytes += image.Size
 	}
 	usage, err := s.stats.StoreUsage(imageBytes)

@@ -18,8 +18,8 @@ import (
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
-// firstListPatience is how long the first list is waited for, where it is not essential.
-const firstListPatience = 2 * time.Second
+// listPatience is how long a connection, and with it every pod, waits for the list of images.
+const listPatience = 2 * time.Second
 
 // Options are a Store's settings. Each is described by a field of shim.Config.
 type Options struct {
@@ -66,11 +66,19 @@ func (s *Store) Run(ctx context.Context) error {
 // Changed takes the hint that Docker's images may have changed. It never blocks.
 func (s *Store) Changed() { calls.Signal(s.list.dirty) }
 
-// Connected says that Docker may be another one now, and that events were missed.
+// Connected says that Docker may be another one now, and that events were missed. It waits a little for a new list.
 func (s *Store) Connected() {
-	s.list.trust(false)
-	s.Changed()
 	s.Probes.expectStrays(strayAfterCrash)
+	s.list.trust(false)
+	listed := make(chan error, 1)
+	go func() { listed <- s.list.relist(context.Background(), true) }()
+	select {
+	case err := <-listed:
+		if err != nil {
+			s.Changed() // Run will try again, and log the cause.
+		}
+	case <-time.After(listPatience):
+	}
 }
 
 // List asks Docker only if our copy is in doubt, and fails rather than guess.
@@ -81,17 +89,6 @@ func (s *Store) List(ctx context.Context) ([]*translate.Image, error) {
 	}
 	err := s.list.relist(ctx, false)
 	return s.LastKnown(), err
-}
-
-// Recent is List for a caller that would rather have an old answer than wait or fail.
-func (s *Store) Recent(ctx context.Context) []*translate.Image {
-	if images, version, _ := s.list.load(); version > 0 {
-		return images
-	}
-	ctx, cancel := context.WithTimeout(ctx, firstListPatience)
-	defer cancel()
-	images, _ := s.List(ctx)
-	return images
 }
 
 // LastKnown is the list, however stale or partial.
