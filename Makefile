@@ -21,7 +21,7 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e takeover test-install test-vm bench demo
+.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e takeover test-install test-vm test-vm-quick bench demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/dockshim ./cmd/dockshim
@@ -88,6 +88,9 @@ test-install:
 
 test-vm:
 	integration/vm/run -test.v -test.run '$(RUN)'
+
+test-vm-quick:
+	integration/vm/run -quick -test.v
 
 # BENCHFLAGS=-help lists the ways to measure less. CRI_DOCKERD=/path/to/cri-dockerd adds that peer.
 bench:

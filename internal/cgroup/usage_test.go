@@ -236,7 +236,7 @@ func FuzzParsers(f *testing.F) {
 			}
 		}
 		for _, key := range []string{"memory.high", "cpu.max", "cpuset.cpus", "io.weight"} {
-			_, _ = unitProperties(key, string(data))
+			_, _ = plainValue(key, string(data))
 		}
 	})
 }

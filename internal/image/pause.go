@@ -1,10 +1,13 @@
 package image
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
 	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	"github.com/docker/cli/cli/config/configfile"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
@@ -37,7 +40,7 @@ func (s *Store) EnsurePause(ctx context.Context) (name string, err error) {
 		name = s.Pause()
 		if _, err = s.list.refresh(ctx, name); errdefs.IsNotFound(err) {
 			name = s.options.Pause
-			_, err = s.Pull(ctx, name, nodeCredentials(name))
+			_, err = s.Pull(ctx, name, credentials(name, "/var/lib/kubelet/config.json", "/root/.docker/config.json"))
 		}
 		return err
 	})
@@ -47,19 +50,25 @@ func (s *Store) EnsurePause(ctx context.Context) (name string, err error) {
 	return name, nil
 }
 
-// nodeCredentials are for the pause image, which the kubelet doesn't pull and so sends none for.
-// They come from the files that it would read.
-func nodeCredentials(ref string) *runtimeapi.AuthConfig {
-	for _, path := range []string{"/var/lib/kubelet/config.json", "/root/.docker/config.json"} {
+// credentials are for the pause image, which the kubelet doesn't pull and so sends none for. They come from the
+// first of the files, as `docker login` writes them, that has any.
+func credentials(ref string, paths ...string) *runtimeapi.AuthConfig {
+	named, err := reference.ParseNormalizedNamed(ref)
+	if err != nil { // It is an id.
+		return nil
+	}
+	for _, path := range paths {
 		text, err := textfile.Read(path)
 		if err != nil {
 			continue
 		}
-		auth, err := translate.AuthFromDockerConfig(text, ref)
-		if auth != nil {
-			return auth
-		} else if err != nil {
-			klog.ErrorS(err, "Cannot read registry credentials", "path", path)
+		file := configfile.New(path)
+		if file.LoadFromReader(bytes.NewReader(text)) != nil {
+			klog.ErrorS(nil, "Cannot read registry credentials: not a Docker config in JSON", "path", path) // The cause could quote a secret.
+		} else if auth, err := file.GetAuthConfig(reference.Domain(named)); err != nil {
+			klog.ErrorS(err, "A credential helper failed", "path", path)
+		} else if auth.Username+auth.IdentityToken+auth.RegistryToken != "" {
+			return &runtimeapi.AuthConfig{Username: auth.Username, Password: auth.Password, IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken}
 		}
 	}
 	return nil

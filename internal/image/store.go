@@ -126,11 +126,11 @@ func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfi
 	if err != nil {
 		return nil, fmt.Errorf("image.image: %w: %w", err, errdefs.ErrInvalidArgument)
 	}
-	credentials, err := translate.RegistryAuth(auth)
+	login, err := translate.RegistryAuth(auth)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.engine.Pull(ctx, name, credentials, s.options.PullProgressDeadline); err != nil {
+	if err := s.engine.Pull(ctx, name, login, s.options.PullProgressDeadline); err != nil {
 		return nil, err
 	}
 	return s.list.refresh(ctx, name)

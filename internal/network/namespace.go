@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/containernetworking/plugins/pkg/ns"
 	"golang.org/x/sys/unix"
 )
 
@@ -124,4 +125,10 @@ func lockNamespace(ctx context.Context, id string) *os.File {
 func unlockNamespace(namespace *os.File) {
 	_ = unix.Flock(int(namespace.Fd()), unix.LOCK_UN)
 	_ = namespace.Close()
+}
+
+// InNamespace calls f on a thread that has entered the network namespace at path. A socket that f
+// makes stays in that namespace; a goroutine that it starts is not in it.
+func InNamespace(path string, f func() error) error {
+	return ns.WithNetNSPath(path, func(ns.NetNS) error { return f() })
 }

@@ -2,11 +2,8 @@ package translate
 
 import (
 	"encoding/base64"
-	"encoding/json"
-	"errors"
 	"strings"
 
-	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/registry"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
@@ -30,32 +27,4 @@ func RegistryAuth(auth *runtimeapi.AuthConfig) (registry.AuthConfig, error) {
 		config.Username, config.Password = username, password
 	}
 	return config, nil
-}
-
-// AuthFromDockerConfig returns what a config.json, as `docker login` writes it, holds for an
-// image's registry, or nil.
-func AuthFromDockerConfig(text []byte, ref string) (*runtimeapi.AuthConfig, error) {
-	named, err := reference.ParseNormalizedNamed(ref)
-	if err != nil {
-		return nil, err
-	}
-	var config struct {
-		Auths map[string]registry.AuthConfig `json:"auths"`
-	}
-	if json.Unmarshal(text, &config) != nil {
-		return nil, errors.New("not a Docker config in JSON") // The cause could quote a secret.
-	}
-	for address, auth := range config.Auths {
-		host, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(address, "https://"), "http://"), "/")
-		if host == "index.docker.io" {
-			host = "docker.io"
-		}
-		if host == reference.Domain(named) && auth != (registry.AuthConfig{}) {
-			return &runtimeapi.AuthConfig{
-				ServerAddress: address, Username: auth.Username, Password: auth.Password, Auth: auth.Auth,
-				IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken,
-			}, nil
-		}
-	}
-	return nil, nil
 }
