@@ -23,7 +23,7 @@ const startPatience = 4 * time.Second
 
 // serve runs the daemon until ctx ends.
 func serve(ctx context.Context, o *options) error {
-	keepMemorySmall(o.monitoring.pprofAddr != "")
+	started := keepMemorySmall(o.monitoring.pprofAddr != "")
 	if o.failSwapOn {
 		if err := runtimecm.CheckSwapOff(); err != nil {
 			return err
@@ -76,6 +76,7 @@ func serve(ctx context.Context, o *options) error {
 		if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
 			klog.ErrorS(err, "Can't tell systemd that we are ready")
 		}
+		go started()
 		return server.Serve(ctx, listener)
 	})
 	return loops.Wait()

@@ -77,5 +77,6 @@ func (m *Mirror) restore(summaries map[string]*container.Summary, cached map[str
 	restored = restored.Where(func(o *translate.Object) bool { return o != nil })
 	slices.SortFunc(restored, func(a, b *translate.Object) int { return strings.Compare(a.ID, b.ID) })
 	m.snapshot.Store(&restored)
+	m.cached.Store(&restored)
 	return restored
 }
