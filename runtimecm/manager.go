@@ -4,7 +4,8 @@
 //
 // Invariants:
 //   - A process is the runtime's by its ties to Docker's socket, never by its
-//     name alone. No process of a container is touched.
+//     name alone. No process of a container is touched, but for the OOM score
+//     of a build step.
 //   - A process is known by its PID and start time, checked before each write.
 //   - Nothing is signalled, and nothing is undone on exit.
 //   - Children inherit a cgroup. So while both daemons stay in place a pass
@@ -107,6 +108,7 @@ func (m *Manager) pass(ctx context.Context) {
 	for _, daemon := range d.running() {
 		m.notes.set(daemon.role+" OOM score", daemon.lowerOOMScore(daemonOOMScore))
 	}
+	d.exposeBuildSteps()
 	if m.target != nil && len(d.running()) > 0 {
 		m.place(ctx, d)
 	}

@@ -78,6 +78,7 @@ func TestGuest(t *testing.T) {
 	run("ManagerJoinsUnit", testManagerJoinsUnit)
 	run("ManagerMakesCgroup", testManagerMakesCgroup)
 	run("ManagerMakesScope", testManagerMakesScope)
+	run("BuildSteps", testBuildSteps)
 	run("Swap", testSwap)
 	run("OtherSocket", testOtherSocket)
 	run("Removal", testRemoval)

@@ -5,7 +5,6 @@ package vm
 import (
 	"testing"
 
-	"google.golang.org/grpc/codes"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
@@ -19,8 +18,13 @@ func testSELinux(t *testing.T) {
 		return config
 	}
 	testnode.Eventually(t, cri.Ready)
-	_, err := cri.TryRunPod(t, labelled(), "")
-	testnode.WantCode(t, err, codes.FailedPrecondition, "selinux_options", "--selinux-enabled")
+	// Cilium's options, on a Docker that doesn't use SELinux.
+	cilium := testnode.ContainerConfig("agent", "echo running")
+	cilium.Linux.SecurityContext.SelinuxOptions = &runtimeapi.SELinuxOption{Type: "spc_t", Level: "s0"}
+	unlabelled := cri.RunPod(t, labelled())
+	want(t, "the agent's end", unlabelled.Start(t, cilium).Wait(t).GetReason(), "Completed")
+	unlabelled.Remove(t)
+	sh(t, "dockshim doctor | grep 'WARN.*SELinux'")
 
 	testnode.WriteFile(t, "/etc/docker/daemon.json", `{"selinux-enabled": true}`)
 	sh(t, "systemctl restart docker")
@@ -49,4 +53,14 @@ func testSELinux(t *testing.T) {
 	pause := typeAndLevel("cat /proc/" + testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", pod.ID) + "/attr/current")
 	testnode.Contains(t, "the pause's label", pause, "container_t:s0:c")
 	want(t, "its container's", typeAndLevel("cat /proc/"+pod.Run(t, "app", testnode.Idle).PID(t)+"/attr/current"), pause)
+
+	// A privileged sidecar must not lock the pod's other containers out of a volume.
+	sharing, volume := testnode.PodConfig(t), t.TempDir()
+	sharing.Linux.SecurityContext.Privileged = true
+	sidecar := testnode.ContainerConfig("sidecar", "true")
+	sidecar.Linux.SecurityContext.Privileged = true
+	sidecar.Mounts = []*runtimeapi.Mount{{HostPath: volume, ContainerPath: "/volume", SelinuxRelabel: true}}
+	pod = cri.RunPod(t, sharing)
+	pod.Create(t, sidecar)
+	want(t, "the volume's label", fileLabel(volume), typeAndLevel("docker inspect --format '{{.MountLabel}}' "+pod.ID))
 }
