@@ -18,7 +18,7 @@ func (s observer) meterPod(id string, p *pod.Pod) {
 		return
 	}
 	spec := stats.Pod{
-		Process: process(p.Holder.Facts, s.images.Pause(), p.Holder.Cgroup),
+		Process: process(p.Holder.Facts, p.Holder.Image, p.Holder.Cgroup),
 		ID:      id, Metadata: p.Sandbox.GetMetadata(), HostNetwork: translate.HostNetwork(p.Sandbox),
 	}
 	if parent := p.Placement.GetCgroupParent(); parent != "" {

@@ -30,6 +30,7 @@ func (s podCalls) RunPodSandbox(ctx context.Context, r *runtimeapi.RunPodSandbox
 func (s podCalls) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
 	p, err := s.findPod(ctx, r.GetPodSandboxId())
 	if p != nil {
+		_, _ = s.legacy.Complete(ctx, p) // It is the last chance to learn how to free the address.
 		err = s.pods.Stop(ctx, p.ID, s.containers)
 	}
 	return &runtimeapi.StopPodSandboxResponse{}, calls.GoneIsDone(err)
@@ -39,6 +40,7 @@ func (s podCalls) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSandb
 func (s podCalls) RemovePodSandbox(ctx context.Context, r *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
 	p, err := s.findPod(ctx, r.GetPodSandboxId())
 	if p != nil {
+		_, _ = s.legacy.Complete(ctx, p) // It is the last chance to learn how to free the address.
 		if err = s.pods.Remove(ctx, p.ID, s.containers); err == nil {
 			err = s.legacy.Forget(p.ID)
 		}

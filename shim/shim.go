@@ -197,14 +197,15 @@ func (s *parts) outage() error {
 	return err
 }
 
-// findPod takes an id or a prefix. It finishes the import of a pod that needs it, and may return both a pod and an error.
+// findPod takes an id or a prefix. It waits for the import of a pod that has no record, and returns
+// both the pod and an error if that fails.
 func (s *parts) findPod(ctx context.Context, prefix string) (*pod.Pod, error) {
 	if err := s.outage(); err != nil {
 		return nil, err
 	}
 	p, err := s.pods.Find(prefix)
-	if err != nil {
-		return nil, err
+	if err != nil || !p.Unimported() {
+		return p, err
 	}
 	return s.legacy.Complete(ctx, p)
 }

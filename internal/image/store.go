@@ -116,7 +116,9 @@ func (s *Store) Find(ctx context.Context, field, ref string) (*translate.Image, 
 // Entry describes an image to the kubelet.
 func (s *Store) Entry(image *translate.Image) *runtimeapi.Image {
 	entry := translate.ImageEntry(image, s.pinned)
-	entry.Pinned = entry.Pinned || slices.Contains(image.Tags, s.Pause())
+	if isOtherPause := translate.NewestVersion(s.options.Pause, image.Tags) != s.options.Pause; isOtherPause && !entry.Pinned {
+		entry.Pinned = slices.Contains(image.Tags, s.Pause())
+	}
 	return entry
 }
 

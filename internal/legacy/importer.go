@@ -27,8 +27,11 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// loopbackNetwork is a second network that cri-dockerd adds to every pod.
-const loopbackNetwork = "cni-loopback"
+const (
+	// loopbackNetwork is a second network that cri-dockerd adds to every pod.
+	loopbackNetwork = "cni-loopback"
+	retryPatience   = 2 * time.Second
+)
 
 // Importer gives records to the sandboxes that lack them.
 type Importer struct {
@@ -66,13 +69,14 @@ func (i Importer) Complete(ctx context.Context, p *pod.Pod) (*pod.Pod, error) {
 	return p, err
 }
 
-// Retry tries again on each pod that needs it, but for those that Docker doesn't answer for.
+// Retry tries again on each pod that needs it. It waits only briefly for one that is busy or stuck.
 func (i Importer) Retry(ctx context.Context) {
-	for _, p := range i.Pods.All() {
-		if p.Holder == nil || !p.Holder.Unconfirmed {
-			_, _ = i.Complete(ctx, p) // try has logged the cause.
-		}
-	}
+	ctx, cancel := context.WithTimeout(ctx, retryPatience)
+	defer cancel()
+	_ = calls.ForEach(slices.DeleteFunc(i.Pods.All(), func(p *pod.Pod) bool { return !incomplete(p) }), func(p *pod.Pod) error {
+		_, err := i.Complete(ctx, p)
+		return err // try has logged the cause.
+	})
 }
 
 func incomplete(p *pod.Pod) bool { return p.Unimported() || p.Record.GetIncomplete() }

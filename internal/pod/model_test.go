@@ -45,7 +45,7 @@ func (m *model) call(act func(*Store) error) error {
 }
 
 func (m *model) run() {
-	r := request(fmt.Sprint(m.random.IntN(4)), uint32(m.random.IntN(2)), runtimeapi.NamespaceMode_POD)
+	r := request(fmt.Sprint(m.random.IntN(4)), uint32(m.random.IntN(2)))
 	if m.random.IntN(4) == 0 {
 		r.Config.Linux.SecurityContext.NamespaceOptions.Network = runtimeapi.NamespaceMode_NODE
 	}

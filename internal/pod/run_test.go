@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/containerd/errdefs"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
 	pb "github.com/dockshim/dockshim/proto"
@@ -27,18 +26,18 @@ func TestAPanicInRunIsUndone(t *testing.T) {
 					t.Errorf("no panic at %s", at)
 				}
 			}()
-			_, _ = w.store.Run(t.Context(), request("1", 0, runtimeapi.NamespaceMode_POD), empty{})
+			_, _ = w.store.Run(t.Context(), request("1", 0), empty{})
 		}()
 		w.wantNothingLeft()
 		w.step = nil
-		_, err := w.store.Run(t.Context(), request("1", 0, runtimeapi.NamespaceMode_POD), empty{}) // The lock is free again.
+		_, err := w.store.Run(t.Context(), request("1", 0), empty{}) // The lock is free again.
 		w.must(err)
 	}
 }
 
 // containerd refuses the name too. The kubelet finds the sandbox in its next list, so it must be whole.
 func TestARunThatOutlivesItsDeadlineStandsAndIsNotMadeTwice(t *testing.T) {
-	w, r := newWorld(t), request("1", 0, runtimeapi.NamespaceMode_POD)
+	w, r := newWorld(t), request("1", 0)
 	ctx, giveUp := context.WithCancel(t.Context())
 	defer giveUp()
 	w.step = func(name string) error {
@@ -59,7 +58,7 @@ func TestARunThatOutlivesItsDeadlineStandsAndIsNotMadeTwice(t *testing.T) {
 
 func TestNothingJoinsAPodUntilItsHolderWasSeen(t *testing.T) {
 	w := newWorld(t)
-	id, err := w.store.Run(t.Context(), request("1", 0, runtimeapi.NamespaceMode_POD), empty{})
+	id, err := w.store.Run(t.Context(), request("1", 0), empty{})
 	w.must(err)
 	w.store.Amend(id, func(record *pb.SandboxRecord) { record.Placement = nil }) // As release 8f345a0 wrote it.
 	w.store.Observe(id, unconfirmed(w.holders[id]))

@@ -160,12 +160,12 @@ func (empty) AnyIn(string) bool                         { return false }
 func (empty) KillAllIn(context.Context, string) error   { return nil }
 func (empty) RemoveAllIn(context.Context, string) error { return nil }
 
-func request(uid string, attempt uint32, network runtimeapi.NamespaceMode) *runtimeapi.RunPodSandboxRequest {
+func request(uid string, attempt uint32) *runtimeapi.RunPodSandboxRequest {
 	return &runtimeapi.RunPodSandboxRequest{RuntimeHandler: "kata", Config: &runtimeapi.PodSandboxConfig{
 		Metadata:  &runtimeapi.PodSandboxMetadata{Name: "web", Namespace: "shop", Uid: uid, Attempt: attempt},
 		DnsConfig: &runtimeapi.DNSConfig{},
 		Linux: &runtimeapi.LinuxPodSandboxConfig{
-			SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: &runtimeapi.NamespaceOption{Network: network}},
+			SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: &runtimeapi.NamespaceOption{}},
 		},
 	}}
 }

@@ -31,7 +31,8 @@ type Object struct {
 
 // Facts are what an inspect tells of a container, beyond its labels.
 type Facts struct {
-	Name string // Docker's.
+	Name  string // Docker's.
+	Image string // As it was named at the creation.
 	// Adopted means that another runtime made it.
 	Adopted bool
 	// Unconfirmed means that only Docker's list has told of it, so all but its state is unknown.
@@ -90,6 +91,7 @@ func FromInspect(details container.InspectResponse, known *Object, unmarked Unma
 	config, host := details.Config, details.HostConfig
 	o := &Object{ID: details.ID, Facts: Facts{
 		Name:         strings.TrimPrefix(details.Name, "/"),
+		Image:        config.Image,
 		Adopted:      host.ContainerIDFile != ownerMark,
 		CgroupParent: host.CgroupParent,
 		Runtime:      host.Runtime,
