@@ -24,12 +24,12 @@ in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel
 .PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e takeover test-install test-vm test-vm-quick bench demo
 
 build:
-	go build -ldflags '$(STAMP)' -o bin/dockshim ./cmd/dockshim
+	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
 
 # It builds only if it must, so that `make && sudo make install` needs no Go as root.
 install:
-	test -e bin/dockshim || $(MAKE) build
-	packaging/install bin/dockshim '$(PREFIX)' '$(DESTDIR)'
+	test -e bin/dockshim -a -e bin/containerd-shim-dockshim-v1 || $(MAKE) build
+	packaging/install bin '$(PREFIX)' '$(DESTDIR)'
 
 package: build
 	VERSION='$(VERSION)' STAMP='$(STAMP)' packaging/package '$(DIST)' $(ARCHES)

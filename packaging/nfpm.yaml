@@ -10,6 +10,7 @@ description: |-
   dockshim lets a kubelet run its pods on Docker.
 contents:
   - {src: usr/bin/dockshim, dst: /usr/bin/dockshim}
+  - {src: usr/bin/containerd-shim-dockshim-v1, dst: /usr/bin/containerd-shim-dockshim-v1}
   - {src: usr/lib/systemd/system/*, dst: /usr/lib/systemd/system/}
   - {src: usr/share/bash-completion/completions/*, dst: /usr/share/bash-completion/completions/}
   - {src: usr/share/fish/vendor_completions.d/*, dst: /usr/share/fish/vendor_completions.d/}

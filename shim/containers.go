@@ -31,7 +31,7 @@ func (s containerCalls) CreateContainer(ctx context.Context, r *runtimeapi.Creat
 }
 
 func (s containerCalls) StartContainer(ctx context.Context, r *runtimeapi.StartContainerRequest) (*runtimeapi.StartContainerResponse, error) {
-	return &runtimeapi.StartContainerResponse{}, s.containers.Start(ctx, r.GetContainerId())
+	return &runtimeapi.StartContainerResponse{}, s.startNamed(ctx, r.GetContainerId())
 }
 
 func (s containerCalls) StopContainer(ctx context.Context, r *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {

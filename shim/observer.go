@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/cadvisor"
 	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -29,6 +30,7 @@ func (s observer) Settle(before, after *translate.Object) {
 		s.legacy.Observed(o.ID)
 		return
 	}
+	s.nameContainer(o.ID, after)
 	s.meterContainer(o.ID, after)
 	if err := s.containers.Settle(before, after); err != nil {
 		klog.ErrorS(err, "Cannot keep up with a container", "id", o.ID)
@@ -45,6 +47,7 @@ func (s observer) Changed(before, after *translate.Object) {
 
 func (s observer) podChanged(before, after *pod.Pod) {
 	p := cmp.Or(after, before)
+	s.namePod(p.ID, after)
 	s.meterPod(p.ID, after)
 	s.announce(p.ID, p, podEvents(before, after))
 }
@@ -56,6 +59,7 @@ func (s observer) Connected() {
 	s.layers.connected(s.mirror.Lacks)
 	s.legacy.ImportOrphans()
 	s.containers.Limits.Doubt()
+	s.cadvisor.Connected(cadvisor.DockersSocket(s.node().ContainerdAddress))
 }
 
 // ImagesChanged implements mirror.Observer.

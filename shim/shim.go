@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/cadvisor"
 	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/container"
 	"github.com/dockshim/dockshim/internal/docker"
@@ -54,6 +55,9 @@ type Config struct {
 	StreamingAddr string
 	CRIDockerdDir string
 
+	// CAdvisorStub is the path of containerd-shim-dockshim-v1. Without it, the kubelet's metrics name no container.
+	CAdvisorStub string
+
 	// ObserveDocker and ObserveCNI, if set, are told of each finished call.
 	ObserveDocker, ObserveCNI func(operation string, took time.Duration, err error)
 }
@@ -79,6 +83,7 @@ type parts struct {
 	logs       *logs.Copier
 	streams    *stream.Server
 	stats      *stats.Collector
+	cadvisor   *cadvisor.Keeper
 	layers     layerStore
 	events     eventHub
 }
@@ -108,7 +113,7 @@ func New(config Config) (_ *Shim, err error) {
 	if config.StateDir, err = filepath.Abs(config.StateDir); err != nil {
 		return nil, err
 	}
-	s := &parts{config: config}
+	s := &parts{config: config, cadvisor: cadvisor.New(config.CAdvisorStub)}
 	if s.stateLock, err = state.Lock(config.StateDir); err != nil {
 		return nil, fmt.Errorf("state folder %s: %w", config.StateDir, err)
 	}
@@ -153,7 +158,7 @@ func (s *parts) open(c Config) error {
 	}
 	writer := mirror.Writer{Engine: engine, Mirror: s.mirror}
 	s.pauses = pod.Pauses{Docker: writer, Images: s.images, Node: s.node}
-	if s.pods, err = pod.Open(pod.Options{StateDir: c.StateDir, Holders: s.pauses, Network: s.network, Changed: observer{s}.podChanged}); err != nil {
+	if s.pods, err = pod.Open(pod.Options{StateDir: c.StateDir, Holders: namedHolders{s.pauses, s.cadvisor}, Network: s.network, Changed: observer{s}.podChanged}); err != nil {
 		return err
 	}
 	s.legacy = legacy.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}
@@ -184,7 +189,7 @@ func (s *Shim) Run(ctx context.Context) error {
 	p := s.parts
 	defer p.stateLock.Close()
 	loops, ctx := errgroup.WithContext(ctx)
-	for _, run := range []func(context.Context) error{p.mirror.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, observer{p}.upkeep} {
+	for _, run := range []func(context.Context) error{p.mirror.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, observer{p}.upkeep} {
 		loops.Go(func() error { return run(ctx) })
 	}
 	return loops.Wait()

@@ -69,7 +69,7 @@ func (o *options) adminConfig() admin.Config {
 	c := o.shim
 	return admin.Config{
 		Version: c.Version, DockerEndpoint: c.DockerEndpoint, PauseImage: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion,
-		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs,
+		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: o.cadvisorRecords,
 	}
 }
 

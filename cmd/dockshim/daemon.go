@@ -12,6 +12,7 @@ import (
 
 	"github.com/dockshim/dockshim/cri"
 	"github.com/dockshim/dockshim/internal/admin"
+	"github.com/dockshim/dockshim/internal/cadvisor"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
@@ -41,6 +42,11 @@ func serve(ctx context.Context, o *options) error {
 	defer listener.Close()
 	if err := linkSocket(listener.Addr().String()); err != nil {
 		klog.ErrorS(err, "Cannot tell status and doctor where the socket is")
+	}
+	if o.cadvisorRecords {
+		if o.shim.CAdvisorStub, _, err = cadvisor.FindProgram(); err != nil {
+			klog.ErrorS(err, "Cannot keep records for the kubelet's cAdvisor")
+		}
 	}
 	o.shim.Version = describeVersion()
 	observer := o.monitoring.observe(&o.shim)
@@ -74,7 +80,7 @@ func serve(ctx context.Context, o *options) error {
 		}
 		klog.InfoS("Serving CRI", "endpoint", o.endpoint, "version", o.shim.Version)
 		if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
-			klog.ErrorS(err, "Can't tell systemd that we are ready")
+			klog.ErrorS(err, "Cannot tell systemd that we are ready")
 		}
 		go started()
 		return server.Serve(ctx, listener)

@@ -20,12 +20,13 @@ const defaultDockerTimeout = 2*time.Minute - time.Second
 
 // options are the command line's settings.
 type options struct {
-	endpoint   string
-	shim       shim.Config
-	manager    runtimecm.Config
-	failSwapOn bool
-	monitoring monitoring
-	legacy     legacyOptions
+	endpoint        string
+	shim            shim.Config
+	manager         runtimecm.Config
+	failSwapOn      bool
+	cadvisorRecords bool
+	monitoring      monitoring
+	legacy          legacyOptions
 }
 
 // addFlags spells each flag as cri-dockerd does, where it has one.
@@ -55,6 +56,7 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.manager.MemoryLimit, "runtime-cgroups-memory-limit", "", "The memory limit of that cgroup: a size such as 2GiB, or a share of RAM such as 70%")
 	flags.BoolVar(&o.failSwapOn, "fail-swap-on", false, "Refuse to start on a host with swap")
 
+	flags.BoolVar(&o.cadvisorRecords, "cadvisor-records", true, "Keep the records in containerd by which the kubelet's metrics name pods and containers; false removes them")
 	flags.StringVar(&o.monitoring.metricsAddr, "metrics-bind-addr", "", "Serve Prometheus metrics, /healthz and /readyz at this host:port, without authentication")
 	flags.StringVar(&o.monitoring.pprofAddr, "pprof-bind-addr", "", "Serve Go's profiles at this host:port, without authentication")
 

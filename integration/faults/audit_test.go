@@ -17,8 +17,11 @@ import (
 	"strings"
 	"testing"
 
+	containersapi "github.com/containerd/containerd/api/services/containers/v1"
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/volume"
+	"google.golang.org/protobuf/types/known/anypb"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
@@ -61,6 +64,7 @@ func (r *rig) audit() error {
 	a.checkFiles()
 	a.checkMounts()
 	a.checkProcesses()
+	a.checkRecords()
 	return errors.Join(a.findings...)
 }
 
@@ -249,6 +253,15 @@ func (a *audit) checkFiles() {
 	}
 }
 
+// checkRecords looks at what dockshim keeps in containerd for the kubelet's cAdvisor.
+func (a *audit) checkRecords() {
+	pids := map[string]int{}
+	for id, details := range a.inDocker {
+		pids[id] = details.State.Pid
+	}
+	a.ok(testnode.RecordsMatch(pids))
+}
+
 func (a *audit) checkMounts() {
 	for _, point := range mountPoints(a.t) {
 		id := idPattern.FindString(point)
@@ -352,10 +365,33 @@ func TestAuditFindsEachKindOfLeak(t *testing.T) {
 		}
 		testnode.Command(t, "sh", "-c", "cd "+r.dir+"; "+c.undo)
 	}
+	findLeakedRecords(t, r, stranger)
 	blind := r.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, Do: dockertest.Hang})
 	testnode.Docker(t, "kill", in.containerID)
 	if err := r.audit(); err == nil || !strings.Contains(err.Error(), "but Docker has it") {
 		t.Errorf("want a finding that the views differ, got %v", err)
 	}
 	blind.Lift()
+}
+
+func findLeakedRecords(t *testing.T, r *rig, id string) {
+	want := func(finding string) {
+		if err := r.audit(); err == nil || !strings.Contains(err.Error(), finding) {
+			t.Errorf("want a finding of %q, got %v", finding, err)
+		}
+	}
+	testnode.Must(t, testnode.WithRecords(func(ctx context.Context, c testnode.Records) error {
+		record := &containersapi.CreateContainerRequest{Container: &containersapi.Container{
+			ID: id, Runtime: &containersapi.Container_Runtime{Name: testnode.TaskStub},
+			Spec: &anypb.Any{TypeUrl: "types.containerd.io/opencontainers/runtime-spec/1/Spec", Value: []byte("{}")},
+		}}
+		testnode.Must(t, errorOf(c.Containers.Create(ctx, record)))
+		want("leaked containerd record")
+		testnode.Must(t, errorOf(c.Tasks.Create(ctx, &tasksapi.CreateTaskRequest{ContainerID: id})))
+		testnode.Must(t, errorOf(c.Containers.Delete(ctx, &containersapi.DeleteContainerRequest{ID: id})))
+		want("leaked containerd task")
+		// A task can be deleted only through its record.
+		return errors.Join(errorOf(c.Containers.Create(ctx, record)), errorOf(c.Tasks.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})),
+			errorOf(c.Containers.Delete(ctx, &containersapi.DeleteContainerRequest{ID: id})))
+	}))
 }

@@ -74,6 +74,18 @@ func testSwap(t *testing.T, from, to string) {
 		node.Shim.Start(t)
 		takeView(t).wantSameAs(t, before)
 	})
+	t.Run("records for cAdvisor", func(t *testing.T) {
+		if to == today {
+			testnode.Within(t, settling, testnode.RecordsMatchDocker)
+			return
+		}
+		// The kubelet would wait for the task of each record whose spec it can read.
+		records, _, err := testnode.ListRecords()
+		testnode.Must(t, errors.Join(err, testnode.Is("there are records", len(records) > 0, true)))
+		for _, record := range records {
+			testnode.Contains(t, "a record's spec", string(record.GetSpec().GetValue()), "dockshim is not running")
+		}
+	})
 	t.Run("nothing restarted", func(t *testing.T) {
 		testnode.Equal(t, "Docker's containers", runs(t, w.quitter.ID), runsBefore)
 		wantPage(t, webHostPort)

@@ -26,7 +26,7 @@ const checkTimeout = 20 * time.Second
 // Config holds the settings that are reported or checked. Each is described by its flag.
 type Config struct {
 	Version, DockerEndpoint, PauseImage, CNIConfDir string
-	AnyPauseVersion                                 bool
+	AnyPauseVersion, CAdvisorRecords                bool
 	CNIBinDirs                                      []string
 }
 
@@ -72,6 +72,7 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 		checkDriver(cgroup.Driver(daemon.CgroupDriver), cgroup.SystemdRuns()),
 		checkLiveRestore(daemon),
 		checkConfinement(daemon, selinux.GetEnabled()),
+		checkCAdvisor(ctx, daemon, config),
 		checkPauseImage(ctx, engine, config),
 	}
 }

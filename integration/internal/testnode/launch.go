@@ -41,7 +41,7 @@ func launch(t T, config Config) {
 	binary := os.Getenv(envBinary)
 	if binary == "" {
 		binary = filepath.Join(checkout(t), "bin", "test", "dockshim")
-		build := exec.Command("go", "build", "-C", checkout(t), "-o", binary, "./cmd/dockshim")
+		build := exec.Command("go", "build", "-C", checkout(t), "-o", filepath.Dir(binary)+"/", "./cmd/...")
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
 		runAloud(t, build)
 	}

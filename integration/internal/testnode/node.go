@@ -12,7 +12,7 @@
 // The environment chooses what runs:
 //
 //	DOCKSHIM_DOCKER   set-ups, separated by commas: distro, overlay2, containerd (the default), or all
-//	DOCKSHIM_BIN      a dockshim binary, to use instead of building one
+//	DOCKSHIM_BIN      a dockshim binary, to use with the program beside it instead of building them
 //	DOCKSHIM_TOOLS    a copy of bin/tools, to use instead of installing any
 //	DOCKSHIM_LOGS     a folder that receives the node's /var/log at the end
 //
@@ -36,6 +36,8 @@ const (
 	DockerSocket = "/run/docker.sock"
 	// Binary is the node's own copy of dockshim. It is on PATH, as are docker, crictl and the Config's tools.
 	Binary = "/var/lib/bin/dockshim"
+	// SmallProgram is the one that containerd runs for dockshim.
+	SmallProgram = "/var/lib/bin/containerd-shim-dockshim-v1"
 )
 
 // Config says what a package's node holds. The zero value is a node with dockshim running on its defaults.
@@ -99,6 +101,10 @@ func (n *Node) boot(t T, setup Setup) {
 		t.Cleanup(func() { Command(t, "cp", "-rT", "/var/log", filepath.Join(dir, string(setup))) })
 	}
 	Command(t, "install", "-D", os.Getenv(envBinary), Binary)
+	// A release may have come without it.
+	if small, err := exec.LookPath(filepath.Join(filepath.Dir(os.Getenv(envBinary)), filepath.Base(SmallProgram))); err == nil {
+		Command(t, "install", small, SmallProgram)
+	}
 	Command(t, "mkdir", "-p", filepath.Dir(CNIBinDir))
 	Command(t, "cp", "-rs", Tool("support", "cni")+"/", CNIBinDir)
 	WriteFile(t, CNIConfigFile, CNIConfig)

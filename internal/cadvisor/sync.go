@@ -1,0 +1,164 @@
+package cadvisor
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
+)
+
+// How containerd is brought into line with the entries.
+
+const (
+	firstRetry, lastRetry = 100 * time.Millisecond, time.Minute
+	// sweepInterval is for what nothing tells us of, such as a record that was deleted by hand.
+	sweepInterval = 10 * time.Minute
+	sweepWorkers  = 2
+	// parkTimeout bounds what a shutdown spends on the records.
+	parkTimeout = 2 * time.Second
+)
+
+// syncSoon leaves to the next sweep what it can't do.
+func (k *Keeper) syncSoon(id string) {
+	if s := k.session.Load(); s != nil {
+		go func() {
+			if k.sync(s, id) != nil {
+				calls.Signal(k.sweepWanted)
+			}
+		}()
+	}
+}
+
+// sync makes or removes one id's record and task.
+func (k *Keeper) sync(s *session, id string) error {
+	ctx, cancel := scope(s.ctx)
+	defer cancel()
+	return k.locks.With(ctx, id, calls.Exclusive, func() error {
+		record, err := s.find(ctx, id)
+		e, wanted := k.entries.get(id)
+		switch {
+		case errors.Is(err, errForeign):
+			if wanted {
+				e.recorded.set()
+			}
+			return nil
+		case err != nil:
+			return err
+		case !wanted && record == nil:
+			return nil
+		case !wanted:
+			return s.remove(ctx, id)
+		}
+		defer e.recorded.set()
+		if record == nil {
+			err = s.createRecord(ctx, e.Entry)
+		} else if string(record.GetSpec().GetValue()) != liveSpec {
+			err = s.setSpec(ctx, id, liveSpec) // containerd gives a parked record no task.
+		}
+		if err != nil {
+			return err
+		}
+		k.stalled.Store(false)
+		if !k.tasksFail.Load() {
+			e.recorded.set()
+		}
+		return k.ensureTask(ctx, s, id)
+	})
+}
+
+// ensureTask withdraws the record if containerd refuses it a task.
+func (k *Keeper) ensureTask(ctx context.Context, s *session, id string) error {
+	err := s.createTask(ctx, id)
+	switch status.Code(err) {
+	case codes.OK:
+		k.tasksFail.Store(false)
+	case codes.AlreadyExists:
+		// If it isn't connected to us, it is an earlier daemon's, which containerd is about to drop.
+		if _, ours := k.tasks.served.Load(id); ours {
+			return nil
+		}
+	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled:
+	default:
+		k.tasksFail.Store(true)
+		return errors.Join(err, s.remove(ctx, id))
+	}
+	return err
+}
+
+func (k *Keeper) sweepLoop(s *session) {
+	for retry := firstRetry; ; {
+		next, wanted := sweepInterval, k.sweepWanted
+		if err := k.sweep(s); err == nil {
+			retry = firstRetry
+		} else if s.ctx.Err() == nil {
+			// The first failures are the usual ones of a restart.
+			if retry > time.Second || status.Code(err) == codes.DeadlineExceeded {
+				klog.ErrorS(err, "Cannot keep records for the kubelet's cAdvisor", "containerd", s.socket)
+			}
+			next, retry = retry, min(2*retry, lastRetry)
+			if k.tasksFail.Load() {
+				wanted = nil // Each new container would ask for another sweep that fails.
+			}
+		}
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-wanted:
+		case <-time.After(next):
+		}
+	}
+}
+
+// sweep syncs every entry and every record of ours. What is about to start comes first.
+func (k *Keeper) sweep(s *session) error {
+	ctx, cancel := scope(s.ctx)
+	defer cancel()
+	recorded, err := s.list(ctx)
+	if err != nil {
+		return err
+	}
+	k.stalled.Store(false)
+	leftovers := slices.DeleteFunc(recorded, func(id string) bool {
+		e, wanted := k.entries.get(id)
+		return wanted && e.Phase != Ended
+	})
+	var workers errgroup.Group
+	workers.SetLimit(sweepWorkers)
+	for _, id := range slices.Concat(k.entries.in(Created), k.entries.in(Running), leftovers) {
+		workers.Go(func() error { return k.sync(s, id) })
+	}
+	return workers.Wait()
+}
+
+// park is for when the tasks are about to go. The next runtime may be one that will never make them again,
+// and removing the records would leave the containers nameless to a kubelet that restarts along with us.
+func (k *Keeper) park(daemon *containerd) {
+	if !daemon.ready() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), parkTimeout)
+	defer cancel()
+	ctx, cancel = scope(ctx)
+	defer cancel()
+	ids, err := daemon.list(ctx)
+	var workers errgroup.Group
+	workers.SetLimit(sweepWorkers)
+	for _, id := range ids {
+		workers.Go(func() error {
+			if e, wanted := k.entries.get(id); !wanted || e.Phase == Ended {
+				return daemon.remove(ctx, id)
+			}
+			return unless(codes.NotFound, daemon.setSpec(ctx, id, parkedSpec))
+		})
+	}
+	if err = errors.Join(err, workers.Wait()); err != nil {
+		klog.ErrorS(err, "Cannot mark all records for the kubelet's cAdvisor as unattended")
+	}
+}

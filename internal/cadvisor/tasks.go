@@ -1,0 +1,96 @@
+package cadvisor
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	taskapi "github.com/containerd/containerd/api/runtime/task/v2"
+	"github.com/containerd/containerd/api/types/task"
+	"github.com/containerd/ttrpc"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+)
+
+// pidPatience is less than the two seconds that containerd allows a shim for State.
+const pidPatience = 1500 * time.Millisecond
+
+// taskServer is the shim of all our tasks. It controls no process: a kill or an exec is Unimplemented.
+// When its socket closes, containerd drops the tasks.
+type taskServer struct {
+	entries *entries
+	// deleted is told of each task that is deleted, by us or by anyone.
+	deleted func(id string)
+	served  sync.Map // The ids of the tasks that are connected to this process.
+}
+
+// listen serves until stop is called.
+func (s *taskServer) listen(socket string) (stop func(), err error) {
+	server, err := ttrpc.NewServer()
+	if err != nil {
+		return nil, err
+	}
+	server.Register("containerd.task.v2.Task", map[string]ttrpc.Method{
+		"Create": method(s.create), "State": method(s.state), "Delete": method(s.delete),
+		"Connect": method(acknowledge), "Shutdown": method(acknowledge),
+	})
+	_ = os.Remove(socket) // An earlier daemon's.
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	go func() { _ = server.Serve(context.Background(), listener) }() // It retries all but the end of the listener.
+	return func() { _, _ = server.Close(), listener.Close() }, nil
+}
+
+func method[Request any, Reply proto.Message](handle func(context.Context, *Request) (Reply, error)) ttrpc.Method {
+	return func(ctx context.Context, decode func(any) error) (any, error) {
+		var request Request
+		if err := decode(&request); err != nil {
+			return nil, err
+		}
+		return handle(ctx, &request)
+	}
+}
+
+func acknowledge(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, nil
+}
+
+func (s *taskServer) create(_ context.Context, r *taskapi.CreateTaskRequest) (*taskapi.CreateTaskResponse, error) {
+	// With our address on file, a containerd that restarts would call us for each task before it serves
+	// Docker, and wait 5 s each time if we were frozen. Without it, it drops the tasks, and we make them again.
+	if err := os.Remove(filepath.Join(r.GetBundle(), "bootstrap.json")); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	s.served.Store(r.GetID(), true)
+	return &taskapi.CreateTaskResponse{}, nil
+}
+
+func (s *taskServer) delete(_ context.Context, r *taskapi.DeleteRequest) (*taskapi.DeleteResponse, error) {
+	s.served.Delete(r.GetID())
+	s.deleted(r.GetID())
+	return &taskapi.DeleteResponse{}, nil
+}
+
+// state gives cAdvisor the pid, which it asks for as soon as a cgroup appears, and only once. On UNKNOWN it
+// sleeps and asks again, and no scrape is served meanwhile. So during a start, the answer waits for the pid.
+func (s *taskServer) state(ctx context.Context, r *taskapi.StateRequest) (*taskapi.StateResponse, error) {
+	e, known := s.entries.get(r.GetID())
+	if e.starting && e.started.wait(ctx, pidPatience) {
+		e, known = s.entries.get(r.GetID())
+	}
+	reply := &taskapi.StateResponse{ID: r.GetID(), Status: task.Status_UNKNOWN}
+	switch {
+	case !known || e.Phase == Ended:
+		reply.Status = task.Status_STOPPED
+	case e.PID > 0:
+		reply.Status, reply.Pid = task.Status_RUNNING, uint32(e.PID)
+	}
+	return reply, nil
+}

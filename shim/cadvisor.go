@@ -1,0 +1,62 @@
+package shim
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/dockshim/dockshim/internal/cadvisor"
+	"github.com/dockshim/dockshim/internal/pod"
+	"github.com/dockshim/dockshim/internal/translate"
+)
+
+// namePod says what the kubelet's cAdvisor should know of a pod, which is nil once it is gone.
+func (s observer) namePod(id string, p *pod.Pod) {
+	if p == nil || p.Holder == nil {
+		s.cadvisor.Remove(id)
+		return
+	}
+	s.cadvisor.Set(cadvisor.Entry{
+		ID: id, Sandbox: true, Image: p.Holder.Image, Labels: p.Sandbox.GetLabels(), Phase: phase(&p.Holder.Facts), PID: p.Holder.Pid,
+	})
+}
+
+// nameContainer does the same for a container.
+func (s observer) nameContainer(id string, c *translate.Object) {
+	if c == nil {
+		s.cadvisor.Remove(id)
+		return
+	}
+	image := c.Container.GetImage()
+	s.cadvisor.Set(cadvisor.Entry{
+		ID: id, Image: cmp.Or(image.GetUserSpecifiedImage(), image.GetImage()), Labels: c.Container.GetLabels(), Phase: phase(&c.Facts), PID: c.Pid,
+	})
+}
+
+func phase(f *translate.Facts) cadvisor.Phase {
+	switch {
+	case f.NeverStarted():
+		return cadvisor.Created
+	case f.Running():
+		return cadvisor.Running
+	}
+	return cadvisor.Ended
+}
+
+// namedHolders start a pod's holder only once cAdvisor can look the pod up.
+type namedHolders struct {
+	pod.Holders
+	cadvisor *cadvisor.Keeper
+}
+
+func (h namedHolders) Start(ctx context.Context, id string) error {
+	return h.cadvisor.Start(ctx, id, func() error { return h.Holders.Start(ctx, id) })
+}
+
+// startNamed does the same for a container.
+func (s *parts) startNamed(ctx context.Context, prefix string) error {
+	c, err := s.containers.Find(prefix)
+	if err != nil {
+		return err
+	}
+	return s.cadvisor.Start(ctx, c.ID, func() error { return s.containers.Start(ctx, c.ID) })
+}
