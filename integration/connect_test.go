@@ -60,6 +60,7 @@ func TestASlowInspectAtConnectionMisplacesNothing(t *testing.T) {
 	config.Linux.CgroupParent = parent
 	ours, err := node.TryRunPod(t, config, tracedRuntime)
 	testnode.Must(t, err)
+	node.Pull(t, testnode.Pause)
 	node.Pull(t, testnode.Busybox)
 	node.Shim.Stop(t)
 	theirs := runLegacyPod(t, 18086)
