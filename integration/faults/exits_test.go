@@ -4,9 +4,6 @@ package faults
 
 import (
 	"os"
-	"strconv"
-	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -15,8 +12,9 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-// dockerd doesn't start its own containerd again after a SIGTERM, and goes on saying that all containers run.
+// While its containerd is away, dockerd goes on saying that all containers run.
 func TestAnExitThatDockerMissesIsNeverASuccess(t *testing.T) {
+	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{SeparateContainerd: true})
 	r := newRig(t, direct)
 	const job = `until [ -e /go ]; do sleep 0.1; done; exit 3`
 	watched, stoppedAtOnce, killed, unwatched := newPod(t, job).run(t), newPod(t, job).run(t), newPod(t, job).run(t), newPod(t, job).run(t)
@@ -38,15 +36,11 @@ func TestAnExitThatDockerMissesIsNeverASuccess(t *testing.T) {
 		}
 	}
 	t.Cleanup(func() {
+		node.Dockerd.StartContainerd(t)
 		node.Dockerd.Restart(t)
 		testnode.Eventually(t, node.Ready)
 	})
-	containerd, err := strconv.Atoi(strings.TrimSpace(testnode.ReadFile(t, "/run/docker/containerd/containerd.pid")))
-	testnode.Must(t, err)
-	testnode.Must(t, syscall.Kill(containerd, syscall.SIGTERM))
-	testnode.Eventually(t, func() error {
-		return testnode.Is("whether containerd is down", testnode.Dial("unix", "/run/docker/containerd/containerd.sock") != nil, true)
-	})
+	node.Dockerd.Containerd.Stop(t)
 
 	finish(watched)
 	finish(stoppedAtOnce)
@@ -62,7 +56,7 @@ func TestAnExitThatDockerMissesIsNeverASuccess(t *testing.T) {
 
 	node.Shim.Kill(t)
 	finish(unwatched)
-	r.start()
+	node.Shim.Start(t, r.flags...)
 	for _, in := range []instance{watched, stoppedAtOnce, killed} {
 		testnode.Must(t, containerIs(in.containerID, exited)())
 		wantFailed("after a restart, a job", in)
