@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -20,10 +21,10 @@ import (
 
 const (
 	chunkSize = 32 << 10
-	// reserveChunks holds, several times over, what Docker and its pipes buffer.
-	reserveChunks = 128
-	pidUnknown    = -1
-	exitPoll      = 100 * time.Millisecond
+	// reserveBytes holds, several times over, what Docker and its pipes buffer.
+	reserveBytes = 4 << 20
+	pidUnknown   = -1
+	exitPoll     = 100 * time.Millisecond
 )
 
 // stdio is the client's end of an exec or attach.
@@ -122,7 +123,7 @@ func relay(ctx context.Context, client stdio, p process) error {
 		}()
 	}
 
-	output := &readAhead{chunks: make(chan []byte, reserveChunks), taken: make(chan struct{}, 1)}
+	output := &readAhead{added: make(chan struct{}, 1), taken: make(chan struct{}, 1)}
 	go output.fill(ctx, p)
 	err := docker.Split(client.out, client.err, output, p.tty)
 	if err != nil && ctx.Err() != nil {
@@ -135,20 +136,21 @@ func relay(ctx context.Context, client stdio, p process) error {
 // it has exited, Docker waits two seconds for its output to be read and then
 // drops the rest in silence, so that rest is fetched without waiting for the client.
 type readAhead struct {
-	chunks chan []byte
-	err    error // why chunks was closed
-	taken  chan struct{}
-	rest   []byte
+	added, taken chan struct{} // news for the other side
+	err          error         // why added was closed
+
+	mu   sync.Mutex
+	held bytes.Buffer
 }
 
 func (r *readAhead) fill(ctx context.Context, p process) {
-	defer close(r.chunks)
+	defer close(r.added)
 	if p.ended != nil {
 		defer close(p.ended)
 	}
 	buf := make([]byte, chunkSize)
 	for r.err == nil {
-		if len(r.chunks) >= allowance(p.pid()) {
+		if r.size() >= allowance(p.pid()) {
 			select {
 			case <-r.taken:
 			case <-time.After(exitPoll):
@@ -158,37 +160,48 @@ func (r *readAhead) fill(ctx context.Context, p process) {
 			continue
 		}
 		var n int
-		if n, r.err = p.conn.Read(buf); n > 0 {
-			r.chunks <- bytes.Clone(buf[:n])
-		}
+		n, r.err = p.conn.Read(buf)
+		r.mu.Lock()
+		r.held.Write(buf[:n])
+		r.mu.Unlock()
+		notify(r.added)
 	}
 }
 
 func (r *readAhead) Read(p []byte) (int, error) {
-	if len(r.rest) == 0 {
-		var ok bool
-		if r.rest, ok = <-r.chunks; !ok {
+	for r.size() == 0 {
+		if _, open := <-r.added; !open && r.size() == 0 {
 			return 0, r.err
 		}
-		select {
-		case r.taken <- struct{}{}:
-		default:
-		}
 	}
-	n := copy(p, r.rest)
-	r.rest = r.rest[n:]
-	return n, nil
+	defer notify(r.taken)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.held.Read(p)
 }
 
-// allowance is how many chunks may be read ahead of the client. A process that
+func (r *readAhead) size() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.held.Len()
+}
+
+func notify(news chan<- struct{}) {
+	select {
+	case news <- struct{}{}:
+	default:
+	}
+}
+
+// allowance is how many bytes may be read ahead of the client. A process that
 // can't be watched yet may have exited or may run on, so it gets half of the
 // reserve, and the other half is kept for its exit.
 func allowance(pid int) int {
 	switch {
 	case pid == pidUnknown:
-		return reserveChunks / 2
+		return reserveBytes / 2
 	case pid > 0 && unix.Kill(pid, 0) == nil:
-		return 2
+		return 2 * chunkSize
 	}
-	return reserveChunks
+	return reserveBytes
 }

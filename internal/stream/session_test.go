@@ -33,10 +33,11 @@ func (c *pausedClient) Write(p []byte) (int, error) {
 }
 
 func TestOutputLeftAtTheExitIsFetchedWhileTheClientPauses(t *testing.T) {
-	for name, test := range map[string]struct{ knownWhileRunning, knownAtExit, floods bool }{
+	for name, test := range map[string]struct{ knownWhileRunning, knownAtExit, floods, trickles bool }{
 		"a process that was held back":             {knownWhileRunning: true, knownAtExit: true, floods: true},
 		"one that was held back before it's known": {knownAtExit: true, floods: true},
 		"one that exits before it's known":         {},
+		"one whose output comes in small pieces":   {trickles: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -57,6 +58,10 @@ func TestOutputLeftAtTheExitIsFetchedWhileTheClientPauses(t *testing.T) {
 				}
 				for test.floods && !exited.Load() {
 					send(chunkSize)
+				}
+				for i := 0; test.trickles && i < 300; i++ {
+					send(1)
+					time.Sleep(time.Millisecond) // so that each is read alone
 				}
 				send(heldByDocker)
 				return 0
