@@ -37,16 +37,26 @@ type cpuSample struct {
 // reading is a cgroup at one moment.
 type reading struct {
 	cgroup.Usage
-	path         string
-	at           int64
-	nanoCores    uint64
-	hasRate      bool
-	pressures    cgroup.Pressures
-	hasPressures bool
+	cgroup.Details // only for a scrape
+	path           string
+	at             int64
+	nanoCores      uint64
+	hasRate        bool
+	pressures      cgroup.Pressures
+	hasPressures   bool
 }
 
+// depth says how much of a reading is wanted. Each includes those before it.
+type depth int
+
+const (
+	usageOnly depth = iota
+	withPressures
+	withDetails
+)
+
 // read fills r. Its error matches fs.ErrNotExist once the run is over.
-func (m *meter) read(r *reading, withPressures bool) (err error) {
+func (m *meter) read(r *reading, wanted depth) (err error) {
 	if m == nil {
 		return fs.ErrNotExist
 	}
@@ -58,8 +68,8 @@ func (m *meter) read(r *reading, withPressures bool) (err error) {
 	if m.reader == nil {
 		m.reader = m.host.Reader(m.path)
 	}
-	if r.Usage, err = m.reader.Usage(); errors.Is(err, fs.ErrNotExist) && m.relocate() {
-		r.Usage, err = m.reader.Usage()
+	if err = m.readCounters(r, wanted); errors.Is(err, fs.ErrNotExist) && m.relocate() {
+		err = m.readCounters(r, wanted)
 	}
 	if err != nil {
 		logUnreadable(err, m.id)
@@ -68,22 +78,31 @@ func (m *meter) read(r *reading, withPressures bool) (err error) {
 	now := time.Now()
 	r.path, r.at = m.path, now.UnixNano()
 	r.nanoCores, r.hasRate = m.rate(cpuSample{now, r.CPUNanos})
-	if withPressures {
+	if wanted >= withPressures {
 		r.pressures, r.hasPressures = m.reader.Pressures()
 	}
 	return nil
 }
 
-// processes is 0 once the run is over.
-func (m *meter) processes() uint64 {
+func (m *meter) readCounters(r *reading, wanted depth) (err error) {
+	if wanted == withDetails {
+		r.Usage, r.Details, err = m.reader.Details()
+	} else {
+		r.Usage, err = m.reader.Usage()
+	}
+	return err
+}
+
+// pids returns none once the run is over.
+func (m *meter) pids() []int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.retired || m.reader == nil {
-		return 0
+		return nil
 	}
-	n, err := m.reader.Processes()
+	pids, err := m.reader.Procs()
 	logUnreadable(err, m.id)
-	return uint64(n)
+	return pids
 }
 
 // relocate follows the process to a cgroup that is not where it was expected.

@@ -3,15 +3,14 @@ package stats
 import (
 	"bytes"
 	"context"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
 )
@@ -36,67 +35,72 @@ type Sample struct {
 // Samples reads every running pod and container, and gives each value to
 // yield. No two have the same name and labels. It fails only if ctx ends.
 func (c *Collector) Samples(ctx context.Context, yield func(Sample)) error {
-	s := c.newScrape()
-	for _, p := range c.allPods() {
-		if err := ctx.Err(); err != nil {
-			return err
+	for _, p := range c.scrape(ctx) {
+		for i := range p.own {
+			p.own[i].report(yield)
 		}
-		s.pod(p, yield)
-		for _, ctr := range p.containers {
-			s.container(p.pod, ctr, yield)
+		for i := range p.containers {
+			p.containers[i].report(yield)
 		}
 	}
-	return nil
+	return ctx.Err()
 }
 
 // PodMetrics returns what Samples does, in CRI's form. Its values are whole
 // numbers, so fractions of a second are cut off.
 func (c *Collector) PodMetrics(ctx context.Context) ([]*runtimeapi.PodSandboxMetrics, error) {
-	var (
-		all     []*runtimeapi.PodSandboxMetrics
-		metrics []*runtimeapi.Metric
-	)
-	add := func(s Sample) {
-		metrics = append(metrics, &runtimeapi.Metric{
-			Name: s.Name, MetricType: s.Type, LabelValues: s.LabelValues,
-			Value: &runtimeapi.UInt64Value{Value: uint64(max(s.Value, 0))},
-		})
+	pods := slices.DeleteFunc(c.scrape(ctx), func(p podRows) bool { return !p.running && len(p.containers) == 0 })
+	if err := ctx.Err(); err != nil {
+		return nil, err
 	}
-	s := c.newScrape()
-	for _, p := range c.allPods() {
-		if err := ctx.Err(); err != nil {
-			return nil, err
+	all := make([]*runtimeapi.PodSandboxMetrics, len(pods))
+	c.list(len(all), func(_ *listing, i int) {
+		p := pods[i]
+		all[i] = &runtimeapi.PodSandboxMetrics{PodSandboxId: p.id, Metrics: criMetrics(p.own)}
+		for j := range p.containers {
+			all[i].ContainerMetrics = append(all[i].ContainerMetrics,
+				&runtimeapi.ContainerMetrics{ContainerId: p.containers[j].id, Metrics: criMetrics(p.containers[j : j+1])})
 		}
-		metrics = nil
-		s.pod(p, add)
-		entry := &runtimeapi.PodSandboxMetrics{PodSandboxId: p.ID, Metrics: metrics}
-		for _, ctr := range p.containers {
-			metrics = nil
-			if s.container(p.pod, ctr, add); metrics != nil {
-				entry.ContainerMetrics = append(entry.ContainerMetrics, &runtimeapi.ContainerMetrics{ContainerId: ctr.Attributes.GetId(), Metrics: metrics})
-			}
-		}
-		if p.Running || entry.ContainerMetrics != nil {
-			all = append(all, entry)
-		}
-	}
+	})
 	return all, nil
 }
 
-// A scrape holds what the rows of one reply share.
+func criMetrics(rows []subject) []*runtimeapi.Metric {
+	metrics := make([]*runtimeapi.Metric, 0, len(table)+8) // a few series have several values
+	for i := range rows {
+		rows[i].report(func(s Sample) {
+			m := new(struct {
+				metric runtimeapi.Metric
+				value  runtimeapi.UInt64Value
+			})
+			m.value.Value = uint64(max(s.Value, 0))
+			m.metric.Name, m.metric.MetricType, m.metric.LabelValues, m.metric.Value = s.Name, s.Type, s.LabelValues, &m.value
+			metrics = append(metrics, &m.metric)
+		})
+	}
+	return metrics
+}
+
+// A scrape holds what the rows of one reply share. It is safe for concurrent use.
 type scrape struct {
-	host    *cgroup.Host
 	disk    disk
-	devices map[[2]uint64]string
-	podRows map[string]bool // pod cgroups already reported
-	buf     []byte
+	devices sync.Map // names, by major and minor number
+}
+
+// podRows are the rows of one pod.
+type podRows struct {
+	id              string
+	running         bool
+	own, containers []subject
 }
 
 // subject is all that is known of one row: a container, a pod's cgroup or its network.
 type subject struct {
 	*scrape
 	reading
-	cgroup.Details
+	id         string // of a container
+	labels     []string
+	scopes     []scope
 	startedAt  time.Time
 	interfaces []netInterface
 
@@ -105,39 +109,55 @@ type subject struct {
 	processes, descriptors, sockets, openFilesLimit uint64
 }
 
-func (c *Collector) newScrape() *scrape {
-	s := &scrape{host: c.host, devices: map[[2]uint64]string{}, podRows: map[string]bool{}}
+// scrape reads every pod, newest first. Those that it has not reached when ctx ends have no rows.
+func (c *Collector) scrape(ctx context.Context) []podRows {
+	s := new(scrape)
 	s.disk, _ = readDisk(c.layers.store.Dir()) // zeros until the store is known
-	return s
+	pods := c.allPods()
+	reporters := map[string]*pod{} // of the running sandboxes that share a cgroup, the newest
+	for _, p := range slices.Backward(pods) {
+		if p.meter != nil {
+			reporters[p.Parent] = p.pod
+		}
+	}
+	all := make([]podRows, len(pods))
+	c.list(len(all), func(l *listing, i int) {
+		if p := pods[i]; ctx.Err() == nil {
+			all[i] = s.pod(p, reporters[p.Parent] == p.pod, &l.buf)
+		}
+	})
+	return all
 }
 
-// pod reports the pod's cgroup with no container, image or name, so that sums
-// over any of those labels count nothing twice; and its network under the
-// sandbox's name and image, which is where dashboards look for it.
-func (s *scrape) pod(p podView, yield func(Sample)) {
-	row := subject{scrape: s, startedAt: p.StartedAt}
-	if p.meter != nil && !s.podRows[p.Parent] && row.read(p.meter) {
-		s.podRows[p.Parent] = true
-		row.report(labels(p.pod, "", row.path, Process{}), yield, ofCgroups)
+// pod gives the pod's cgroup no container, image or name, so that sums over any
+// of those labels count nothing twice. Its network gets the sandbox's name and
+// image, which is where dashboards look for it.
+func (s *scrape) pod(p podView, withCgroup bool, buf *[]byte) podRows {
+	rows := podRows{id: p.ID, running: p.Running, own: make([]subject, 0, 2)}
+	if row := (subject{scrape: s, scopes: []scope{ofCgroups}, startedAt: p.StartedAt}); withCgroup && row.read(p.meter) {
+		row.labels = labels(p.pod, "", row.path, Process{})
+		rows.own = append(rows.own, row)
 	}
-	row.interfaces = readInterfaces(p.pod, &s.buf)
-	row.report(labels(p.pod, "", p.Cgroup, p.Process), yield, ofNetwork)
-}
-
-func (s *scrape) container(p *pod, ctr *container, yield func(Sample)) {
-	row := subject{scrape: s, startedAt: ctr.StartedAt, layer: ctr.layer.usage()}
-	if !row.read(ctr.meter) {
-		return
+	rows.own = append(rows.own, subject{
+		scrape: s, scopes: []scope{ofNetwork}, labels: labels(p.pod, "", p.Cgroup, p.Process), interfaces: readInterfaces(p.pod, buf),
+	})
+	for _, ctr := range p.containers {
+		row := subject{scrape: s, id: ctr.Attributes.GetId(), scopes: []scope{ofCgroups, ofContainers}, startedAt: ctr.StartedAt, layer: ctr.layer.usage()}
+		if !row.read(ctr.meter) {
+			continue
+		}
+		row.labels = labels(p.pod, ctr.Attributes.GetMetadata().GetName(), row.path, ctr.Process)
+		if ctr.Resources != nil {
+			row.resources = ctr.Resources()
+		}
+		pids := ctr.meter.pids()
+		for _, pid := range pids {
+			row.countDescriptors(pid)
+		}
+		row.processes, row.openFilesLimit = uint64(len(pids)), readOpenFilesLimit(ctr.PID, buf)
+		rows.containers = append(rows.containers, row)
 	}
-	if ctr.Resources != nil {
-		row.resources = ctr.Resources()
-	}
-	pids, _ := s.host.Procs(row.path) // none if it has just exited
-	for _, pid := range pids {
-		row.countDescriptors(pid)
-	}
-	row.processes, row.openFilesLimit = uint64(len(pids)), s.readOpenFilesLimit(ctr.PID)
-	row.report(labels(p, ctr.Attributes.GetMetadata().GetName(), row.path, ctr.Process), yield, ofCgroups, ofContainers)
+	return rows
 }
 
 // labels returns the values for baseLabels.
@@ -149,14 +169,9 @@ func labels(p *pod, container, cgroupPath string, process Process) []string {
 	return values
 }
 
+// read fails for a cgroup that is to be left out: zeros would look like counters that were reset.
 func (s *subject) read(m *meter) bool {
-	if m.read(&s.reading, true) != nil {
-		return false
-	}
-	var err error
-	if s.Details, err = s.host.Details(s.path); err != nil {
-		// Zeros would look like counters that were reset. Most often it has just exited.
-		klog.V(2).InfoS("Leaving a cgroup out of the metrics", "cgroup", s.path, "err", err)
+	if m.read(&s.reading, withDetails) != nil {
 		return false
 	}
 	// Every series has a sample from the start, before any IO or huge page.
@@ -169,17 +184,17 @@ func (s *subject) read(m *meter) bool {
 	return true
 }
 
-func (s *subject) report(base []string, yield func(Sample), scopes ...scope) {
+func (s *subject) report(yield func(Sample)) {
 	var current series
 	emit := func(value float64, own ...string) {
-		values := base
+		values := s.labels
 		if len(own) > 0 {
-			values = slices.Concat(base, own)
+			values = slices.Concat(s.labels, own)
 		}
 		yield(Sample{current.GetName(), current.kind, values, value})
 	}
 	for _, current = range table {
-		if slices.Contains(scopes, current.scope) {
+		if slices.Contains(s.scopes, current.scope) {
 			current.values(s, emit)
 		}
 	}
@@ -187,28 +202,37 @@ func (s *subject) report(base []string, yield func(Sample), scopes ...scope) {
 
 func (s *scrape) device(major, minor uint64) string {
 	key := [2]uint64{major, minor}
-	if s.devices[key] == "" {
-		s.devices[key] = deviceName(major, minor)
+	known, _ := s.devices.Load(key)
+	name, ok := known.(string)
+	if !ok {
+		name = deviceName(major, minor)
+		s.devices.Store(key, name)
 	}
-	return s.devices[key]
+	return name
 }
 
 // countDescriptors adds a process's open files. One that has ended has none.
 func (s *subject) countDescriptors(pid int) {
-	dir, err := os.Open("/proc/" + strconv.Itoa(pid) + "/fd")
+	dir, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/fd", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return
 	}
-	defer func() { _ = dir.Close() }()
+	defer func() { _ = unix.Close(dir) }()
 	const socket = "socket:"
-	var target [len(socket)]byte
-	for err == nil {
-		var names []string
-		names, err = dir.Readdirnames(1024)
+	var (
+		target  [len(socket)]byte
+		entries [8 << 10]byte
+	)
+	for {
+		size, err := unix.ReadDirent(dir, entries[:])
+		if err != nil || size == 0 {
+			return
+		}
+		_, _, names := unix.ParseDirent(entries[:size], -1, nil)
 		for _, name := range names {
 			s.descriptors++
 			// Reading the link, unlike a stat, cannot hang on a dead file server.
-			if n, _ := unix.Readlinkat(int(dir.Fd()), name, target[:]); string(target[:max(n, 0)]) == socket {
+			if n, _ := unix.Readlinkat(dir, name, target[:]); string(target[:max(n, 0)]) == socket {
 				s.sockets++
 			}
 		}
@@ -216,9 +240,9 @@ func (s *subject) countDescriptors(pid int) {
 }
 
 // readOpenFilesLimit returns the soft limit on a process's open files, or 0.
-func (s *scrape) readOpenFilesLimit(pid int) uint64 {
-	s.buf, _ = cgroup.ReadFile("/proc/"+strconv.Itoa(pid)+"/limits", s.buf)
-	_, rest, _ := bytes.Cut(s.buf, []byte("Max open files"))
+func readOpenFilesLimit(pid int, buf *[]byte) uint64 {
+	*buf, _ = cgroup.ReadFile("/proc/"+strconv.Itoa(pid)+"/limits", *buf)
+	_, rest, _ := bytes.Cut(*buf, []byte("Max open files"))
 	soft, _, _ := bytes.Cut(bytes.TrimLeft(rest, " "), []byte(" "))
 	limit, _ := strconv.ParseUint(string(soft), 10, 64)
 	return limit

@@ -95,7 +95,11 @@ func (l *listing) container(ctr *container, r *reading) *runtimeapi.ContainerSta
 	stats := &runtimeapi.ContainerStats{Attributes: ctr.Attributes, WritableLayer: l.layer(ctr.layer.usage())}
 	u := l.stopped
 	// The kubelet reads a container's pressure only on cgroup v2.
-	if err := ctr.meter.read(r, l.host.V2()); err == nil {
+	wanted := usageOnly
+	if l.host.V2() {
+		wanted = withPressures
+	}
+	if err := ctr.meter.read(r, wanted); err == nil {
 		u = newUsage(r)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return stats // it runs, so zeros would be a guess
@@ -128,12 +132,12 @@ func (l *listing) pod(p podView) *runtimeapi.LinuxPodSandboxStats {
 		var r reading
 		if linux.Containers[i] = l.container(ctr, &r); r.path != "" {
 			sum.add(&r)
-			processes += ctr.meter.processes()
+			processes += uint64(len(ctr.meter.pids()))
 		}
 	}
 	// The pod's cgroup already holds its containers, living and dead.
 	var total reading
-	if p.meter.read(&total, true) != nil {
+	if p.meter.read(&total, withPressures) != nil {
 		total = sum
 	} else if !total.hasRate {
 		total.nanoCores = sum.nanoCores

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,9 +20,10 @@ func descriptorBudget() int64 {
 	return int64(min(limit.Cur/4, 4096))
 }
 
-func (h *Host) takeSpareFD() bool {
-	if h.spareFDs.Add(-1) < 0 {
-		h.spareFDs.Add(1)
+// take takes one descriptor from a budget, unless that is spent.
+func take(budget *atomic.Int64) bool {
+	if budget.Add(-1) < 0 {
+		budget.Add(1)
 		return false
 	}
 	return true
@@ -49,7 +51,7 @@ func (f *File) Read(buf []byte) ([]byte, error) {
 	case f.closed:
 		return nil, fs.ErrNotExist
 	case f.fd >= 0:
-	case !f.host.takeSpareFD():
+	case !take(&f.host.spareFDs):
 		return ReadFile(f.path, buf)
 	default:
 		var err error

@@ -36,6 +36,8 @@ type Host struct {
 	hidden   string
 	warned   sync.Map     // names of the settings that were skipped
 	spareFDs atomic.Int64 // how many more descriptors Readers and Files may keep open
+	// spareDetailFDs is the same for the files of Details, which must not crowd out the polled ones.
+	spareDetailFDs atomic.Int64
 }
 
 // Detect opens this machine's hierarchy.
@@ -60,6 +62,7 @@ func Detect() (*Host, error) {
 func Open(root string) (*Host, error) {
 	h := &Host{root: filepath.Clean(root)}
 	h.spareFDs.Store(descriptorBudget())
+	h.spareDetailFDs.Store(descriptorBudget())
 	for _, dir := range []string{filepath.Join(root, "unified"), h.root} {
 		if exists(filepath.Join(dir, "cgroup.controllers")) {
 			h.unified = dir

@@ -75,6 +75,8 @@ type Reader struct {
 	path   string
 	fds    [fileCount]int32 // one more than the descriptor; 0 if none is held
 	absent [fileCount]bool
+
+	detailFDs map[string]int // by the file's name; -1 if it is absent for good
 }
 
 // buffer holds any file that a Reader reads: the largest is about 2 KiB.
@@ -98,15 +100,25 @@ func (r *Reader) Close() {
 			r.host.spareFDs.Add(1)
 		}
 	}
+	for _, fd := range r.detailFDs {
+		if fd >= 0 {
+			_ = unix.Close(fd)
+			r.host.spareDetailFDs.Add(1)
+		}
+	}
+	clear(r.detailFDs)
 	r.fds, r.absent = [fileCount]int32{}, [fileCount]bool{}
 }
 
 // Usage reads the counters. The error for a missing cgroup matches fs.ErrNotExist.
-func (r *Reader) Usage() (Usage, error) {
-	u, err := r.usage()
+func (r *Reader) Usage() (Usage, error) { return r.usageWith(nil) }
+
+// usageWith also fills details, unless that is nil.
+func (r *Reader) usageWith(details *detailer) (Usage, error) {
+	u, err := r.usage(details)
 	if errors.Is(err, unix.ENODEV) { // the cgroup was removed, and may have been made again
 		r.Close()
-		u, err = r.usage()
+		u, err = r.usage(details)
 	}
 	if err != nil {
 		r.Close()
@@ -118,7 +130,7 @@ func (r *Reader) Usage() (Usage, error) {
 	return u, nil
 }
 
-func (r *Reader) usage() (Usage, error) {
+func (r *Reader) usage(details *detailer) (Usage, error) {
 	var (
 		buf buffer
 		u   Usage
@@ -128,6 +140,9 @@ func (r *Reader) usage() (Usage, error) {
 		data, err := r.read(file, &buf)
 		if err != nil {
 			return u, err
+		}
+		if details != nil {
+			details.parse(file, data)
 		}
 		switch file {
 		case cpuFile:
@@ -149,6 +164,9 @@ func (r *Reader) usage() (Usage, error) {
 			u.Swap += number(data)
 		}
 	}
+	if details != nil {
+		return u, details.readRest()
+	}
 	return u, nil
 }
 
@@ -169,9 +187,9 @@ func (r *Reader) Pressures() (Pressures, bool) {
 	return Pressures{CPU: all[0], Memory: all[1], IO: all[2]}, true
 }
 
-// Processes counts what Procs would list. Looking up a cgroup's path costs more
-// than reading the list, so it works from the folder, held open.
-func (r *Reader) Processes() (int, error) {
+// Procs is like the Host's. Looking up a cgroup's path costs more than reading
+// the list, so it works from the folder, held open.
+func (r *Reader) Procs() ([]int, error) {
 	if r.fds[folder] == 0 && r.host.spareFDs.Load() > 0 {
 		if fd, err := r.open(folder); err == nil && !r.hold(folder, fd) {
 			_ = unix.Close(fd)
@@ -180,16 +198,15 @@ func (r *Reader) Processes() (int, error) {
 	var stat unix.Stat_t
 	if dir := int(r.fds[folder] - 1); dir >= 0 && unix.Fstat(dir, &stat) == nil && stat.Nlink == childless {
 		if data, err := readFileAt(dir, "cgroup.procs", make([]byte, 0, 512)); err == nil {
-			return len(appendPIDs(make([]int, 0, 16), data)), nil
+			return appendPIDs(nil, data), nil
 		}
 	}
-	pids, err := r.host.Procs(r.path)
-	return len(pids), err
+	return r.host.Procs(r.path)
 }
 
 // hold keeps a descriptor, if the budget allows.
 func (r *Reader) hold(file, fd int) bool {
-	if !r.host.takeSpareFD() {
+	if !take(&r.host.spareFDs) {
 		return false
 	}
 	r.fds[file] = int32(fd + 1)

@@ -48,7 +48,9 @@ func put(t testing.TB, file, content string) {
 
 func TestV1UsageEqualsTheLibrary(t *testing.T) {
 	h := fixture(t, "v1")
-	group, err := cgroup1.Load(cgroup1.StaticPath(app), cgroup1.WithHierarchy(h.legacyControllers))
+	group, err := cgroup1.Load(cgroup1.StaticPath(app), cgroup1.WithHierarchy(func() ([]cgroup1.Subsystem, error) {
+		return []cgroup1.Subsystem{cgroup1.NewCpuacct(h.root), cgroup1.NewMemory(h.root, cgroup1.IgnoreModules("memsw", "kmem", "kmem.tcp"))}, nil
+	}))
 	check(t, err)
 	m, err := group.Stat()
 	check(t, err)
@@ -109,8 +111,10 @@ func TestDetails(t *testing.T) {
 			Disks: []DiskIO{{Major: 254, Writes: 12, WriteBytes: 8 << 20}},
 		},
 	} {
-		got, err := h.Details(app)
-		got.Hugepages = nil // the library asks this machine for the sizes
+		r := h.Reader(app)
+		defer r.Close()
+		_, got, err := r.Details()
+		got.Hugepages = nil // the sizes are this machine's
 		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("v2 %v:\n got %+v, %v\nwant %+v", h.V2(), got, err, want)
 		}
@@ -162,8 +166,8 @@ func TestProcsIncludeChildrenAndNeverZero(t *testing.T) {
 			put(t, h.dir("memory", app)+file, "0\n8\n9\n")
 			pids, err := h.Procs(app)
 			check(t, err)
-			if n, err := r.Processes(); err != nil || n != len(pids) || n < 2 {
-				t.Errorf("after %s: counted %d, %v; want %v", file, n, err, pids)
+			if got, err := r.Procs(); err != nil || !slices.Equal(got, pids) || len(got) < 2 {
+				t.Errorf("after %s: got %v, %v; want %v", file, got, err, pids)
 			}
 		}
 	}
