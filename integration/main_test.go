@@ -23,6 +23,7 @@ const (
 )
 
 var node = testnode.New(testnode.Config{
+	Tools: []string{"prometheus"},
 	Dockerd: testnode.DockerdOptions{Config: map[string]any{
 		"runtimes": map[string]any{tracedRuntime: map[string]string{"path": "/opt/traced-runtime"}},
 	}},

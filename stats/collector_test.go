@@ -378,7 +378,7 @@ func BenchmarkLists(b *testing.B) {
 }
 
 func TestTheManualNamesEverySeries(t *testing.T) {
-	manual, err := os.ReadFile("../docs/monitoring.md")
+	manual, err := os.ReadFile("../docs/metrics.md")
 	must(t, err)
 	for _, d := range Descriptors() {
 		name := strings.TrimPrefix(d.GetName(), "container_")

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -22,6 +23,7 @@ import (
 // monitoring is the two HTTP endpoints. Each is off, and costs nothing, without its address.
 type monitoring struct {
 	metricsAddr, pprofAddr string
+	webConfig              string // of the metrics endpoint
 	calls                  *metrics.Calls
 }
 
@@ -37,14 +39,22 @@ func (m *monitoring) observe(config *shim.Config) cri.Observer {
 
 // start binds the addresses at once, and serves them among loops until ctx ends.
 func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *shim.Shim, manager *runtimecm.Manager) error {
-	serve := func(flag, address string, handler http.Handler) error {
+	serve := func(flag, address string, handler http.Handler, webConfig string) error {
 		listener, err := net.Listen("tcp", address)
 		if err != nil {
 			return fmt.Errorf("--%s: %w", flag, err)
 		}
-		klog.InfoS("Serving HTTP", "flag", flag, "address", listener.Addr())
-		loops.Go(func() error { return metrics.Serve(ctx, listener, handler) })
+		klog.InfoS("Serving HTTP", "flag", flag, "address", listener.Addr(), "tls", webConfig != "")
+		loops.Go(func() error { return metrics.Serve(ctx, listener, handler, webConfig) })
 		return nil
+	}
+	if m.webConfig != "" {
+		if m.metricsAddr == "" {
+			return errors.New("--metrics-web-config-file needs --metrics-bind-addr")
+		}
+		if err := metrics.CheckWebConfig(m.webConfig); err != nil {
+			return fmt.Errorf("--metrics-web-config-file %s: %w", m.webConfig, err)
+		}
 	}
 	if m.metricsAddr != "" {
 		cgroups, err := cgroup.Detect()
@@ -52,12 +62,12 @@ func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *
 			return err
 		}
 		sources := metrics.Sources{Calls: m.calls, Samples: runtime.Samples, Report: reportOf(runtime), RuntimeCgroup: manager.Cgroup, Cgroups: cgroups}
-		if err := serve("metrics-bind-addr", m.metricsAddr, metrics.Handler(sources)); err != nil {
+		if err := serve("metrics-bind-addr", m.metricsAddr, metrics.Handler(sources), m.webConfig); err != nil {
 			return err
 		}
 	}
 	if m.pprofAddr != "" {
-		return serve("pprof-bind-addr", m.pprofAddr, metrics.Profiles())
+		return serve("pprof-bind-addr", m.pprofAddr, metrics.Profiles(), "")
 	}
 	return nil
 }

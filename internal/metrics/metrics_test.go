@@ -1,9 +1,11 @@
 package metrics
 
 import (
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -11,7 +13,9 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/node"
@@ -75,5 +79,42 @@ func TestEndpoint(t *testing.T) {
 				t.Errorf("%s lacks the line %s", c.path, line)
 			}
 		}
+	}
+}
+
+func TestScrapesAreZippedOnlyIfAskedAndBoundedInNumber(t *testing.T) {
+	s := scraper{
+		samples: func(_ context.Context, yield func(stats.Sample)) error {
+			yield(stats.Sample{Name: "container_threads", Type: runtimeapi.MetricType_GAUGE, LabelValues: make([]string, 6), Value: 3e9})
+			return nil
+		},
+		own: prometheus.NewRegistry(), running: make(chan struct{}, 1),
+	}
+	get := func(encodings string) *httptest.ResponseRecorder {
+		request, reply := httptest.NewRequest(http.MethodGet, "/metrics", nil), httptest.NewRecorder()
+		request.Header.Set("Accept-Encoding", encodings)
+		s.ServeHTTP(reply, request)
+		return reply
+	}
+	const want = `# HELP container_threads Threads running.
+# TYPE container_threads gauge
+container_threads{container="",id="",image="",name="",namespace="",pod=""} 3e+09
+`
+	for encodings, zipped := range map[string]bool{"": false, "identity": false, "gzip;q=0": false, "gzip": true, "deflate, gzip": true} {
+		reply := get(encodings)
+		var body io.Reader = reply.Body
+		if zipped {
+			var err error
+			if body, err = gzip.NewReader(body); err != nil {
+				t.Fatalf("%q: %v", encodings, err)
+			}
+		}
+		if text, err := io.ReadAll(body); err != nil || string(text) != want || zipped != (reply.Header().Get("Content-Encoding") == "gzip") {
+			t.Errorf("%q: got %q, %v and %v", encodings, text, err, reply.Header())
+		}
+	}
+	s.running <- struct{}{}
+	if code := get("").Code; code != http.StatusServiceUnavailable {
+		t.Errorf("one scrape too many got the status %d", code)
 	}
 }

@@ -4,38 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/pprof"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"github.com/prometheus/exporter-toolkit/web"
 	"k8s.io/klog/v2"
-
-	"github.com/dockshim/dockshim/stats"
 )
 
-const (
-	// maxScrapes bounds the memory that callers can tie up: a scrape is built whole before it is sent.
-	maxScrapes    = 4
-	scrapeTimeout = 30 * time.Second
-	// clientTimeout ends a client that stalls, which would keep one of those places.
-	clientTimeout = time.Minute
-)
+// clientTimeout ends a client that stalls, which would keep one of the few places for scrapes.
+const clientTimeout = time.Minute
 
 // Handler serves /metrics, /healthz and /readyz.
 func Handler(s Sources) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(s.own()...)
-	registry.MustRegister(newContainers(s.Samples), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-		ErrorLog: klog.NewStandardLogger("ERROR"), ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
-	}))
+	mux.Handle("GET /metrics", scraper{s.Samples, registry, make(chan struct{}, maxScrapes)})
 	// Health doesn't depend on Docker: restarting dockshim would not bring that back.
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -57,47 +49,17 @@ func Profiles() http.Handler {
 	return mux
 }
 
-// Serve serves HTTP until ctx ends, and closes the listener.
-func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+// Serve serves HTTP until ctx ends, and closes the listener. With the path of a
+// web config file that has passed CheckWebConfig, it serves HTTPS only.
+func Serve(ctx context.Context, listener net.Listener, handler http.Handler, webConfig string) error {
+	if webConfig != "" {
+		handler = onlyOverTLS(handler)
+	}
 	server := &http.Server{Handler: handler, ReadTimeout: clientTimeout, WriteTimeout: clientTimeout, ErrorLog: klog.NewStandardLogger("WARNING")}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	logger := slog.New(logr.ToSlogHandler(klog.Background().V(2))) // errors show at any level
+	if err := web.Serve(listener, server, &web.FlagConfig{WebConfigFile: &webConfig}, logger); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serve HTTP at %s: %w", listener.Addr(), err)
 	}
 	return nil
-}
-
-// containers presents the series of package stats to Prometheus.
-type containers struct {
-	samples func(context.Context, func(stats.Sample)) error
-	descs   map[string]*prometheus.Desc
-}
-
-func newContainers(samples func(context.Context, func(stats.Sample)) error) containers {
-	c := containers{samples, map[string]*prometheus.Desc{}}
-	for _, d := range stats.Descriptors() {
-		c.descs[d.GetName()] = prometheus.NewDesc(d.GetName(), d.GetHelp(), d.GetLabelKeys(), nil)
-	}
-	return c
-}
-
-func (c containers) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range c.descs {
-		out <- desc
-	}
-}
-
-func (c containers) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
-	defer cancel()
-	err := c.samples(ctx, func(s stats.Sample) {
-		kind := prometheus.GaugeValue
-		if s.Type == runtimeapi.MetricType_COUNTER {
-			kind = prometheus.CounterValue
-		}
-		out <- metric(c.descs[s.Name], kind, s.Value, s.LabelValues...)
-	})
-	if err != nil {
-		klog.ErrorS(err, "A scrape ended before it had read every pod")
-	}
 }
