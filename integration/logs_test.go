@@ -220,8 +220,8 @@ func TestLogsSurviveRotationsOfBothKindsAndKills(t *testing.T) {
 		testnode.Must(t, err)
 		total += info.Size()
 	}
-	if total < bound/2 || total > bound+1000 {
-		t.Errorf("Docker's copy takes %d bytes, want about %d", total, bound)
+	if total < bound/5 || total > 2*bound/5+1000 {
+		t.Errorf("Docker's copy takes %d bytes, want one or two fifths of %d", total, bound)
 	}
 }
 

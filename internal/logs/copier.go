@@ -13,7 +13,8 @@
 //     saved on the CRI file: see mark.go.
 //
 // Docker never waits for us. If it deletes a file that we have not read to its
-// end, the gap is logged and counted.
+// end, the gap is logged and counted. Its older files that we have copied are
+// emptied, since the kubelet doesn't count them against the pod.
 //
 // A silent container holds two descriptors and one watch on a shared inotify
 // instance, and no goroutine, buffer or timer.
@@ -117,7 +118,7 @@ func (c *Copier) Follow(job Job) error {
 // ends, it returns at once and the copy is completed later. A log file that was
 // deleted stays deleted.
 func (c *Copier) Finish(ctx context.Context, job Job) error {
-	if job.Path == "" {
+	if job.Path == "" || c.finishedEarlier(job) {
 		return nil
 	}
 	t := c.tail(job)
@@ -132,12 +133,21 @@ func (c *Copier) Finish(ctx context.Context, job Job) error {
 	})
 }
 
+// finishedEarlier reports whether an earlier daemon left nothing to copy. A
+// restart asks this of every exited container, so it makes no tail. Marks need no
+// look: one that is newer than this cursor could only be at the same end.
+func (c *Copier) finishedEarlier(job Job) bool {
+	if c.findTail(job.ID) != nil {
+		return false
+	}
+	r, err := c.cursors.Load(job.ID)
+	return err == nil && cursorFrom(r).isFinal(job.SourceDir)
+}
+
 // Reopen moves a running container's log to a new file at its path, after the
 // kubelet has renamed the old one. On an error there is no new file.
 func (c *Copier) Reopen(ctx context.Context, id string) error {
-	c.mu.Lock()
-	t := c.tails[id]
-	c.mu.Unlock()
+	t := c.findTail(id)
 	if t == nil {
 		return fmt.Errorf("container %s has no log file to reopen: %w", id, errdefs.ErrFailedPrecondition)
 	}
@@ -182,6 +192,12 @@ func (c *Copier) Prune(keep func(id string) bool) {
 // Counters returns the current totals.
 func (c *Copier) Counters() Counters {
 	return Counters{Bytes: c.bytes.Load(), Gaps: c.gaps.Load(), Unreadable: c.unreadable.Load()}
+}
+
+func (c *Copier) findTail(id string) *tail {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.tails[id]
 }
 
 // tail returns the job's tail, which is made on first use.

@@ -19,6 +19,11 @@ type cursor struct {
 	finished  bool  // the container has exited, and all was copied
 }
 
+// isFinal reports whether all was copied, and Docker has written nothing since.
+func (c cursor) isFinal(sourceDir string) bool {
+	return c.finished && c.source.offset == newestSize(sourceDir)
+}
+
 func cursorFrom(r *pb.LogCursor) cursor {
 	return cursor{
 		source:    position{headLen: r.SourceHeadLength, headSum: r.SourceHeadSum, offset: r.SourceOffset},
@@ -90,7 +95,7 @@ func (t *tail) save(in *output) error {
 			klog.ErrorS(err, "Cannot save a log cursor in the state folder; keeping it on the log file", "container", t.ID)
 		}
 	}
-	t.saved = t.cursor
+	t.saved, t.inStateFolder = t.cursor, err == nil
 	return nil
 }
 

@@ -27,7 +27,7 @@ var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
 func (t *tail) step() (more bool, err error) {
 	exited := t.exited.Load()
 	t.load()
-	if exited && t.cursor.finished && t.cursor.source.offset == newestSize(t.SourceDir) {
+	if exited && t.cursor.isFinal(t.SourceDir) {
 		return false, nil
 	}
 
@@ -128,6 +128,14 @@ func (t *tail) nextSource() (found bool, err error) {
 	t.closeSource()
 	t.source, t.cursor.source = files.take(next), start
 	t.checkpoint()
+	// The file just copied stays for `docker logs`, as the new one may hold a single line.
+	// A mark can be lost with its log file, and the cursor before it needs the older files.
+	for i := 0; i < at && t.saved == t.cursor && t.inStateFolder; i++ {
+		if err := empty(files.take(i)); err != nil {
+			klog.V(2).InfoS("Cannot empty a copied file of Docker's log; trying again at its next rotation", "container", t.ID, "err", err)
+			break // or `docker logs` would have a hole
+		}
+	}
 	return true, nil
 }
 

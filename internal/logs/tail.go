@@ -38,15 +38,16 @@ type tail struct {
 	dirty   bool // it must make another pass
 
 	// lock guards the rest. It is a channel so that waiting can be cancelled.
-	lock       chan struct{}
-	stopped    bool
-	cursor     cursor // how far the copy has come
-	saved      cursor // what a restart would find
-	lastMark   uint64 // the serial of the newest mark, or 0 if there is none
-	loaded     bool
-	saveFailed bool     // and that was logged
-	source     *os.File // the Docker file that the cursor is in, or nil
-	output     *output  // the CRI file that the cursor is in, or nil
+	lock          chan struct{}
+	stopped       bool
+	cursor        cursor // how far the copy has come
+	saved         cursor // what a restart would find
+	inStateFolder bool   // saved was put there by this daemon, and is no mark
+	lastMark      uint64 // the serial of the newest mark, or 0 if there is none
+	loaded        bool
+	saveFailed    bool     // and that was logged
+	source        *os.File // the Docker file that the cursor is in, or nil
+	output        *output  // the CRI file that the cursor is in, or nil
 }
 
 // wake has the tail make a pass soon.
