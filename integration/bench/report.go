@@ -86,6 +86,7 @@ func (all results) targets() []target {
 		{dockerRequests, 0, 0, ours(dockerRequests)},
 		share(podStart, 0.9), share(podRemoval, 0.9), share(podBurst, 0.9),
 		{podStart + ": share of its floor", 0, 1.1, func(s testnode.Setup) float64 { return ours(podStart)(s) / ours(startFloor)(s) }},
+		{podStart + ": ms added by cAdvisor's records", math.Inf(-1), 10, func(s testnode.Setup) float64 { return ours(withRecords)(s) - ours(withoutRecords)(s) }},
 		share(execSync, 1), share(rss, 0.6),
 		{logCPU + ": ms of CPU for each MB", 0, 20, ours(logCPU)},
 		{restart + ": ms", 0, 2000, ours(restart)},
@@ -166,6 +167,7 @@ func (all results) report() string {
 	}
 	m.row(cells...)
 	all.compare(&m, "A pod start, by call", columns, criSteps...)
+	all.compare(&m, "A pod start on an empty node", columns[1:2], withRecords, withoutRecords)
 	all.compare(&m, "The floor of a pod start", columns[:2], slices.Concat(bareSteps, []string{startFloor})...)
 
 	onDocker, onFake := all[run{dockshim, testnode.Containerd}], all[run{fake, ""}]

@@ -32,6 +32,9 @@ type section struct {
 	only    string // the one runtime that it applies to, if not all
 }
 
+// emptySections run before there are standing pods.
+var emptySections = []section{{"records", (*bench).records, dockshim}}
+
 var sections = []section{
 	{"reads", (*bench).reads, ""},
 	{"rest", (*bench).rest, ""},
@@ -45,7 +48,7 @@ var sections = []section{
 }
 
 func sectionNames() (names []string) {
-	for _, s := range sections {
+	for _, s := range slices.Concat(emptySections, sections) {
 		names = append(names, s.name)
 	}
 	return names
@@ -85,13 +88,18 @@ func measure(t testnode.T, node *testnode.Node, r run) {
 	}
 	b.Pull(b, testnode.Pause)
 	b.image = b.Pull(b, testnode.Busybox)
+	b.measureChosen(emptySections)
 	b.grow(*pods)
-	for _, s := range sections {
-		if chosen(*parts, s.name) && (s.only == "" || s.only == r.runtime) {
+	b.measureChosen(sections)
+	b.profile()
+}
+
+func (b *bench) measureChosen(among []section) {
+	for _, s := range among {
+		if chosen(*parts, s.name) && (s.only == "" || s.only == b.run.runtime) {
 			s.measure(b)
 		}
 	}
-	b.profile()
 }
 
 func (b *bench) dockshimFlags(more ...string) []string {
