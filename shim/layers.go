@@ -33,7 +33,7 @@ func (l *layerStore) connected(gone func(id string) bool) {
 		}
 	}
 	if err != nil {
-		klog.ErrorS(err, "Can't clear away the records of old layers")
+		klog.ErrorS(err, "Cannot clear away the records of old layers")
 	}
 }
 

@@ -26,7 +26,7 @@ func (d *Daemon) StoreDir(ctx context.Context) string {
 	if d.ContainerdStore {
 		told, err := d.snapshotterRoot(ctx)
 		if err != nil {
-			klog.ErrorS(err, "Can't ask containerd where it keeps images; looking in the usual places")
+			klog.ErrorS(err, "Cannot ask containerd where it keeps images; looking in the usual places")
 		}
 		folder := snapshotterType + "." + d.StorageDriver
 		candidates = []string{told, filepath.Join(d.RootDir, "containerd", "daemon", folder), filepath.Join("/var/lib/containerd", folder)}
