@@ -27,13 +27,6 @@ func tryKubectl(args ...string) (string, error) {
 	return testnode.Output(exec.Command("kubectl", args...))
 }
 
-func succeeds(args ...string) func() error {
-	return func() error {
-		_, err := tryKubectl(args...)
-		return err
-	}
-}
-
 // shorthand is what a manifest may use for an image and for a command that idles until it is stopped.
 var shorthand = strings.NewReplacer("$BUSYBOX", testnode.Busybox, "$NGINX", testnode.Nginx, "$IDLE", `[sh, -c, "`+testnode.Idle+`"]`)
 

@@ -66,10 +66,10 @@ func (w witnesses) wantUnharmed(t *testing.T) {
 
 func TestKillingDockshimRestartsNoPod(t *testing.T) {
 	w := runWitnesses(t)
-	logged := len(kubelet.Log())
+	logged := len(kubernetes.Kubelet.Log())
 	node.Shim.Kill(t)
-	kubelet.Await(t, func() error {
-		return testnode.Is("the kubelet has missed its runtime", strings.Contains(kubelet.Log()[logged:], "code = Unavailable"), true)
+	kubernetes.Kubelet.Await(t, func() error {
+		return testnode.Is("the kubelet has missed its runtime", strings.Contains(kubernetes.Kubelet.Log()[logged:], "code = Unavailable"), true)
 	})
 	node.Shim.Start(t)
 	w.wantUnharmed(t)

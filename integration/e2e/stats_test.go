@@ -15,11 +15,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dockshim/dockshim/integration/internal/cluster"
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
 const (
-	kubeletURL = "http://127.0.0.1:10255"
+	kubeletURL = "http://" + cluster.KubeletAddress
 	mib        = 1 << 20
 )
 
@@ -130,7 +131,7 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 	writer.awaitReady(t)
 	burner.awaitReady(t)
 
-	checkSummary := func(t *testing.T) {
+	checkStats := func(t *testing.T) {
 		holder.awaitUsage(t, func(whole podUsage, c usage) error {
 			return errors.Join(between("working set", c.Memory.WorkingSetBytes, 100*mib, 110*mib),
 				between("RSS", c.Memory.RSSBytes, 99*mib, 110*mib),
@@ -153,27 +154,29 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 				between("working set", c.Memory.WorkingSetBytes, 1, 20*mib),
 				between("writable layer", c.Rootfs.UsedBytes, 200*mib, 201*mib))
 		})
-	}
-	t.Run("by default", func(t *testing.T) {
-		checkSummary(t)
-		testnode.Must(t, oneBetween("/metrics/resource",
-			samples(t, scrape(t, "/metrics/resource"), "container_memory_working_set_bytes", `pod="holder"`), 100*mib, 110*mib))
-	})
-	t.Run("with PodAndContainerStatsFromCRI", func(t *testing.T) {
-		useKubelet(t, kubeletOptions{statsFromCRI: true})
-		checkSummary(t)
 		sink.awaitUsage(t, func(whole podUsage, _ usage) error {
 			return between("bytes received", whole.Network.RxBytes, 10e6, 11e6)
 		})
 		// sh, dd and sleep, and the pause process if that is counted.
 		holder.awaitUsage(t, func(whole podUsage, _ usage) error { return between("processes", whole.ProcessStats.Count, 3, 4) })
 
-		cadvisor := scrape(t, "/metrics/cadvisor")
-		testnode.Must(t, errors.Join(
-			oneBetween("labelled working set", samples(t, cadvisor, "container_memory_working_set_bytes",
-				`pod="holder"`, `namespace="default"`, `container="app"`, `image="`+testnode.Busybox+`"`), 100*mib, 110*mib),
-			oneBetween("labelled CPU seconds", samples(t, cadvisor, "container_cpu_usage_seconds_total", `pod="burner"`, `container="app"`), 1, 600),
-			oneBetween("labelled bytes received", samples(t, cadvisor, "container_network_receive_bytes_total", `pod="sink"`, `interface="eth0"`), 10e6, 11e6)))
+		testnode.Eventually(t, func() error {
+			cadvisor := scrape(t, "/metrics/cadvisor")
+			return errors.Join(
+				oneBetween("labelled working set", samples(t, cadvisor, "container_memory_working_set_bytes",
+					`pod="holder"`, `namespace="default"`, `container="app"`, `image="`+testnode.Busybox+`"`), 100*mib, 110*mib),
+				oneBetween("labelled CPU seconds", samples(t, cadvisor, "container_cpu_usage_seconds_total", `pod="burner"`, `container="app"`), 1, 600),
+				oneBetween("labelled bytes received", samples(t, cadvisor, "container_network_receive_bytes_total", `pod="sink"`, `interface="eth0"`), 10e6, 11e6))
+		})
+	}
+	t.Run("by default", func(t *testing.T) {
+		checkStats(t)
+		testnode.Must(t, oneBetween("/metrics/resource",
+			samples(t, scrape(t, "/metrics/resource"), "container_memory_working_set_bytes", `pod="holder"`), 100*mib, 110*mib))
+	})
+	t.Run("with PodAndContainerStatsFromCRI", func(t *testing.T) {
+		useKubelet(t, cluster.KubeletOptions{StatsFromCRI: true})
+		checkStats(t)
 
 		// In this mode the kubelet takes only each pod's totals for /metrics/resource, though the summary shows
 		// that it was sent the containers too. docs/monitoring.md warns of it, for as long as this holds.

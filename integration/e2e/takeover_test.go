@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dockshim/dockshim/integration/internal/cluster"
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
@@ -27,12 +28,12 @@ func useCRIDockerd(t *testing.T) *testnode.Process {
 	t.Cleanup(func() {
 		process.Stop(t)
 		node.Shim.Restart(t)
-		restartKubelet(t, kubeletOptions{})
+		restartKubelet(t, cluster.KubeletOptions{})
 	})
 	node.Shim.Stop(t)
 	process = testnode.StartProcess(t, "cri-dockerd", exec.Command(binary, criDockerdFlags...))
 	process.Await(t, node.Ready)
-	restartKubelet(t, kubeletOptions{})
+	restartKubelet(t, cluster.KubeletOptions{})
 	return process
 }
 

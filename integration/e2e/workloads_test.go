@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dockshim/dockshim/integration/internal/cluster"
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
@@ -213,13 +214,13 @@ func TestImageGarbageCollectionSparesPause(t *testing.T) {
 	node.Pull(t, testnode.Pause)
 	node.Pull(t, testnode.Nginx)
 	node.Pull(t, testnode.Busybox)
-	useKubelet(t, kubeletOptions{diskPressure: true})
+	useKubelet(t, cluster.KubeletOptions{DiskPressure: true})
 	testnode.Eventually(t, func() error {
 		return testnode.Is("Docker's images", testnode.Docker(t, "images", "--format", "{{.Repository}}:{{.Tag}}"), testnode.Pause)
 	})
 	// The kubelet turns to pods once it has removed every image that it may.
-	kubelet.Await(t, func() error {
-		return testnode.Is("the kubelet is done with images", strings.Contains(kubelet.Log(), "must evict pod(s) to reclaim"), true)
+	kubernetes.Kubelet.Await(t, func() error {
+		return testnode.Is("the kubelet is done with images", strings.Contains(kubernetes.Kubelet.Log(), "must evict pod(s) to reclaim"), true)
 	})
 	testnode.Equal(t, "the pause image is pinned", node.Image(t, testnode.Pause).GetPinned(), true)
 }

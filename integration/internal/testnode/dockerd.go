@@ -28,6 +28,14 @@ const (
 
 const containerdSocket = "/run/containerd/containerd.sock"
 
+// ContainerdCRIConfig makes containerd a runtime for the node's kubelet, even without CAP_SYS_RESOURCE.
+const ContainerdCRIConfig = `version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+restrict_oom_score_adj = true
+sandbox_image = "` + Pause + `"
+cni.bin_dir = "` + CNIBinDir + `"
+`
+
 func (s Setup) tools() []string {
 	if s == Distro {
 		return []string{"distro-docker"}
@@ -52,6 +60,8 @@ type DockerdOptions struct {
 	Config map[string]any
 	// SeparateContainerd starts containerd beside dockerd, as packages do, rather than as its child.
 	SeparateContainerd bool
+	// ContainerdCRI turns on that containerd's own CRI plugin.
+	ContainerdCRI bool
 }
 
 // Dockerd is the node's Docker daemon. To swap it or change its options, stop it, set the fields and start it.
@@ -101,6 +111,9 @@ func (d *Dockerd) StartContainerd(t T) {
 	}
 	const config = "/etc/containerd/config.toml"
 	WriteFile(t, config, "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\"]\n")
+	if d.Options.ContainerdCRI {
+		WriteFile(t, config, ContainerdCRIConfig)
+	}
 	d.Containerd = StartProcess(t, "containerd", d.Setup.Command("containerd", "--config", config))
 	d.Containerd.Await(t, func() error { return Dial("unix", containerdSocket) })
 }

@@ -1,0 +1,149 @@
+// Package cluster runs a one-node Kubernetes cluster, with no kube-proxy and no DNS, in a test node or a guest.
+package cluster
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+)
+
+const (
+	// KubeletAddress serves the kubelet's stats and metrics, over plain HTTP.
+	KubeletAddress = "127.0.0.1:10255"
+
+	clusterDir = "/run/cluster"
+	kubeconfig = clusterDir + "/kubeconfig"
+)
+
+// Cluster is a running cluster. Its node is called "node".
+type Cluster struct {
+	Kubelet *testnode.Process
+}
+
+// Start starts the control plane and a kubelet, points kubectl at them, and waits until pods can be made.
+func Start(t testnode.T, options KubeletOptions) *Cluster {
+	const certFile, keyFile = clusterDir + "/tls.crt", clusterDir + "/tls.key"
+	cert, key := testnode.SelfSigned(t, "localhost")
+	token := rand.Text()
+	testnode.WriteFile(t, certFile, cert)
+	testnode.WriteFile(t, keyFile, key)
+	testnode.WriteFile(t, clusterDir+"/tokens.csv", token+",admin,admin,system:masters\n")
+	testnode.WriteFile(t, kubeconfig, `
+apiVersion: v1
+kind: Config
+clusters: [{name: test, cluster: {server: "https://localhost:6443", certificate-authority: `+certFile+`}}]
+users: [{name: admin, user: {token: "`+token+`"}}]
+contexts: [{name: test, context: {cluster: test, user: admin}}]
+current-context: test
+`)
+	testnode.Must(t, os.Setenv("KUBECONFIG", kubeconfig))
+	start := func(name string, args ...string) *testnode.Process {
+		return testnode.StartProcess(t, name, exec.Command(name, args...))
+	}
+
+	start("etcd", "--data-dir", clusterDir+"/etcd")
+	start("kube-apiserver", "--feature-gates=ImageVolume=true", "--etcd-servers=http://127.0.0.1:2379",
+		"--advertise-address="+testnode.Address, "--service-cluster-ip-range=10.96.0.0/24",
+		"--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile,
+		"--token-auth-file="+clusterDir+"/tokens.csv", "--authorization-mode=RBAC", "--service-account-issuer=https://localhost",
+		"--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
+	).Await(t, succeeds("get", "--raw", "/readyz"))
+	controllers := start("kube-controller-manager", "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0",
+		"--root-ca-file="+certFile, "--flex-volume-plugin-dir="+clusterDir+"/volume-plugins")
+	start("kube-scheduler", "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0")
+
+	c := &Cluster{}
+	c.RestartKubelet(t, options)
+	controllers.Await(t, succeeds("get", "serviceaccount/default", "configmap/kube-root-ca.crt"))
+	t.Logf("%s", testnode.Command(t, "kubelet", "--version"))
+	return c
+}
+
+// KubeletOptions vary the kubelet. The zero value is one on dockshim, with default gates for metrics.
+type KubeletOptions struct {
+	// Socket is that of another runtime.
+	Socket        string
+	RuntimeCgroup string
+	// SystemdDriver is for a runtime that doesn't tell the kubelet its cgroup driver.
+	SystemdDriver bool
+	StatsFromCRI  bool
+	// DiskPressure has the kubelet believe that the disk of images is nearly full.
+	DiskPressure bool
+	// FreePIDs is the number of free process ids below which pods are evicted.
+	FreePIDs int
+}
+
+// The kubelet rewrites some sysctls that no namespace covers. So that the host's stay as they are, it alone
+// is shown files that already hold the values it wants.
+const maskSysctls = `
+mount --make-rprivate /proc
+for s in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+  kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+  file=$(mktemp)
+  echo "${s#*=}" >"$file"
+  mount --bind "$file" "/proc/sys/${s%=*}"
+done
+exec "$@"`
+
+// RestartKubelet stops the kubelet, if it runs, starts it, and waits until the node is ready.
+func (c *Cluster) RestartKubelet(t testnode.T, options KubeletOptions) {
+	t.Helper()
+	// The disk is the host's: how full it is must not decide anything.
+	imageSpace := "100Mi"
+	if options.DiskPressure {
+		imageSpace = "1Ei"
+	}
+	driver := "cgroupfs"
+	if options.SystemdDriver {
+		driver = "systemd"
+	}
+	testnode.WriteFile(t, clusterDir+"/kubelet.yaml", fmt.Sprintf(`
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix://%s
+cgroupDriver: %s
+featureGates: {ImageVolume: true, PodAndContainerStatsFromCRI: %t}
+# Nothing outside the node can connect.
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+readOnlyPort: 10255
+# The default, -999, needs CAP_SYS_RESOURCE.
+oomScoreAdj: %s
+clusterDNS: [127.0.0.1]
+# The default is under /usr, which is the host's.
+volumePluginDir: %s/volume-plugins
+failCgroupV1: false
+failSwapOn: false
+evictionHard: {memory.available: 100Mi, nodefs.available: 100Mi, imagefs.available: %s, pid.available: "%d"}
+imageGCHighThresholdPercent: 100
+imageMinimumGCAge: 1s
+containerLogMaxSize: 1Mi
+containerLogMonitorInterval: 3s
+`, cmp.Or(options.Socket, testnode.Socket), driver, options.StatsFromCRI, strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
+
+	c.Kubelet.Stop(t)
+	c.Kubelet = testnode.StartProcess(t, "kubelet", exec.Command("unshare", "--mount", "--propagation=unchanged", "bash", "-ec", maskSysctls, "-",
+		"kubelet", "--config="+clusterDir+"/kubelet.yaml", "--kubeconfig="+kubeconfig, "--hostname-override=node", "--node-ip="+testnode.Address,
+		"--runtime-cgroups="+options.RuntimeCgroup))
+	c.Kubelet.Await(t, succeeds("get", "--raw", "/api/v1/nodes/node/proxy/healthz"))
+	c.Kubelet.Await(t, succeeds("wait", "node/node", "--for=condition=Ready", "--timeout=5s"))
+	if !options.DiskPressure {
+		c.Kubelet.Await(t, func() error {
+			taints, err := testnode.Output(exec.Command("kubectl", "get", "node/node", "--output=jsonpath={.spec.taints}"))
+			return errors.Join(err, testnode.Is("the node's taints", taints, ""))
+		})
+	}
+}
+
+func succeeds(args ...string) func() error {
+	return func() error {
+		_, err := testnode.Output(exec.Command("kubectl", args...))
+		return err
+	}
+}
