@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	// patience bounds a start's wait for its record.
-	patience = time.Second
+	// A start waits for its record until containerd has been silent for patience. If it is only busy
+	// with other records, as when many pods start at once, the wait goes on up to busyPatience.
+	patience, busyPatience = time.Second, 5 * time.Second
 	// linger is how long a record outlasts its process. A busy cAdvisor may only then get to its cgroup.
 	linger = 30 * time.Second
 )
@@ -41,6 +42,8 @@ type Keeper struct {
 	session atomic.Pointer[session]
 	// stalled spares starts their wait until containerd answers again.
 	stalled atomic.Bool
+	// answers counts the records that containerd has made or confirmed.
+	answers atomic.Uint64
 	// tasksFail has starts wait for their task too, so that cAdvisor meets no record that is about to be withdrawn.
 	tasksFail atomic.Bool
 
@@ -90,13 +93,25 @@ func (k *Keeper) remove(id string, reached Phase) {
 
 // Start runs start, which makes the id's cgroup, once the record exists or patience has run out.
 func (k *Keeper) Start(ctx context.Context, id string, start func() error) error {
-	if e, known := k.entries.get(id); known && !k.stalled.Load() && !e.recorded.wait(ctx, patience) && ctx.Err() == nil {
+	if e, known := k.entries.get(id); known && !k.stalled.Load() && !k.awaitRecord(ctx, e) && ctx.Err() == nil {
 		k.stalled.Store(true)
 		klog.InfoS("Not waiting for containerd: the kubelet's metrics may not name what starts until it answers", "id", id)
 	}
 	k.entries.setStarting(id, true)
 	defer k.entries.setStarting(id, false)
 	return start()
+}
+
+func (k *Keeper) awaitRecord(ctx context.Context, e slot) bool {
+	for range busyPatience / patience {
+		before := k.answers.Load()
+		if e.recorded.wait(ctx, patience) {
+			return true
+		} else if k.answers.Load() == before {
+			break
+		}
+	}
+	return false
 }
 
 // Connected says that Set has been told of all that exists, and names the socket of Docker's containerd. It never blocks.

@@ -47,6 +47,19 @@ func TestAStartWaitsForItsRecordButOnlyOnceInVain(t *testing.T) {
 	})
 }
 
+func TestAStartWaitsLongerForABusyContainerd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k := New("stub")
+		k.Set(Entry{ID: "last"})
+		for at := patience / 2; at < 2*busyPatience; at += patience {
+			time.AfterFunc(at, func() { k.answers.Add(1) })
+		}
+		if got := timeStart(t, k, "last"); got != busyPatience {
+			t.Errorf("the start waited %v, want %v", got, busyPatience)
+		}
+	})
+}
+
 func TestStateOverALife(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		k := New("stub")

@@ -65,6 +65,7 @@ func (k *Keeper) sync(s *session, id string) error {
 		if err != nil {
 			return err
 		}
+		k.answers.Add(1)
 		k.stalled.Store(false)
 		if !k.tasksFail.Load() {
 			e.recorded.set()
