@@ -23,7 +23,7 @@ const (
 
 // baseline has this build and an earlier one take turns on the same pods, so that the machine's drift cancels out.
 func (b *bench) baseline(prefix string, flags ...string) {
-	if os.Getenv(envBaseline) == "" {
+	if os.Getenv(envBaseline) == "" || b.run.store == testnode.Overlay2 { // one store is enough
 		return
 	}
 	reads := slices.Concat(b.lists(), b.lookups())
