@@ -21,7 +21,7 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards dashboards-vm takeover test-install test-vm test-vm-quick bench demo
+.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards takeover test-install test-vm test-vm-quick bench demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -82,9 +82,6 @@ e2e:
 # The benchmark prints the kubelet's scrape times, on dockshim and on containerd.
 dashboards:
 	$(call in_node,$(DOCKER),./integration/dashboards) -v -bench '$(RUN)' -benchtime 1x
-
-dashboards-vm:
-	integration/vm/dashboards -test.v -test.run '$(RUN)' $(TESTFLAGS)
 
 takeover:
 	@test -x '$(CRI_DOCKERD)' || { echo "set CRI_DOCKERD to the absolute path of a cri-dockerd binary" >&2; exit 1; }

@@ -19,8 +19,8 @@ import (
 
 // runJobs runs short pods, ten at a time, and calls meanwhile over and over until all have succeeded.
 func runJobs(t testnode.T, count int, meanwhile func()) {
-	create(t, fmt.Sprintf("apiVersion: batch/v1\nkind: Job\nmetadata: {name: short}\nspec: {completions: %d, parallelism: %d, backoffLimit: 0, template: {spec: %s}}",
-		count, scale(10, 3), podSpec("true", "Never", "")))
+	create(t, fmt.Sprintf("apiVersion: batch/v1\nkind: Job\nmetadata: {name: short}\nspec: {completions: %d, parallelism: 10, backoffLimit: 0, template: {spec: %s}}",
+		count, podSpec("true", "Never", "")))
 	done := make(chan error, 1)
 	go func() {
 		_, err := testnode.Output(exec.Command("kubectl", "wait", "job/short", "--for=condition=Complete", timeout))
@@ -31,7 +31,7 @@ func runJobs(t testnode.T, count int, meanwhile func()) {
 		case err := <-done:
 			testnode.Must(t, err)
 			return
-		case <-time.After(time.Duration(scale(500, 5000)) * time.Millisecond):
+		case <-time.After(500 * time.Millisecond):
 			meanwhile()
 		}
 	}
@@ -48,7 +48,7 @@ func wantNoWaitInVain(t *testing.T, since int) {
 
 func TestShortJobsAreLabelled(t *testing.T) {
 	logged, named := len(kubernetes.Kubelet.Log()), 0
-	runJobs(t, scale(200, 6), func() {
+	runJobs(t, 200, func() {
 		samples, err := scrape("/metrics/cadvisor")
 		testnode.Must(t, err)
 		testnode.Equal(t, "nameless cgroups", fmt.Sprint(nameless(samples)), "[]")
@@ -65,7 +65,7 @@ func TestShortJobsAreLabelled(t *testing.T) {
 }
 
 func TestPodsStayLabelled(t *testing.T) {
-	count, logged := scale(50, 4), len(kubernetes.Kubelet.Log())
+	count, logged := 50, len(kubernetes.Kubelet.Log())
 	step := func(name string, act func(*testing.T)) {
 		if !t.Run(name, func(t *testing.T) {
 			node.Watch(t)
@@ -92,7 +92,7 @@ func TestPodsStayLabelled(t *testing.T) {
 	}
 	wantNoWaitInVain(t, logged)
 	// Only a new kubelet asks about the old pods again.
-	step("a restart of the kubelet", func(t *testing.T) { restartKubelet(t, cluster.KubeletOptions{}) })
+	step("a restart of the kubelet", func(t *testing.T) { kubernetes.RestartKubelet(t, cluster.KubeletOptions{}) })
 	wantNoWaitInVain(t, 0)
 
 	t.Run("containerd's own CRI sees none of it", func(t *testing.T) {
@@ -107,7 +107,7 @@ func TestTheKubeletOutlastsAnAbsentDockshim(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL, syscall.SIGSTOP} {
 		t.Run(signal.String(), func(t *testing.T) {
 			awaitLabelled(t, 2)
-			signalShim(t, signal)
+			node.Shim.Signal(t, signal)
 			// A new cgroup makes cAdvisor ask about a record whose task is gone or silent.
 			sh(t, "docker restart -t 0 $(docker ps --quiet --filter name=k8s_app_restarted_)")
 			began := time.Now()
@@ -116,7 +116,7 @@ func TestTheKubeletOutlastsAnAbsentDockshim(t *testing.T) {
 			t.Logf("the scrape took %v", time.Since(began).Round(time.Millisecond))
 			testnode.Must(t, oneBetween("the other pod's row", where(samples, "container_memory_working_set_bytes", model.LabelSet{"pod": "bystander", "container": "app"}), 1, 1e9))
 			if signal == syscall.SIGSTOP {
-				signalShim(t, syscall.SIGCONT)
+				node.Shim.Signal(t, syscall.SIGCONT)
 			}
 			restart(t, "dockshim")
 			// cAdvisor would look again within a minute. This spares the test that wait.
@@ -143,7 +143,7 @@ func TestGoingBackAndUpgrading(t *testing.T) {
 	awaitLabelled(t, 1)
 
 	swap(testnode.Tool(release, "bin", "dockshim"))
-	restartKubelet(t, cluster.KubeletOptions{})
+	kubernetes.RestartKubelet(t, cluster.KubeletOptions{})
 	runPods(t, pod("old", testnode.Idle, ""))
 	testnode.Eventually(t, namelessCount(2))
 	testnode.Eventually(t, func() error {
@@ -156,6 +156,6 @@ func TestGoingBackAndUpgrading(t *testing.T) {
 	swap(today)
 	testnode.Eventually(t, testnode.RecordsMatchDocker)
 	testnode.Must(t, namelessCount(2)())
-	restartKubelet(t, cluster.KubeletOptions{})
+	kubernetes.RestartKubelet(t, cluster.KubeletOptions{})
 	awaitLabelled(t, 2)
 }

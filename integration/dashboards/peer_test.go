@@ -19,8 +19,8 @@ import (
 
 // useContainerd gives the kubelet containerd's own CRI until the test ends. The node must have no pods.
 func useContainerd(t testnode.T) {
-	t.Cleanup(func() { restartKubelet(t, cluster.KubeletOptions{}) })
-	restartKubelet(t, cluster.KubeletOptions{Socket: containerdSocket})
+	t.Cleanup(func() { kubernetes.RestartKubelet(t, cluster.KubeletOptions{}) })
+	kubernetes.RestartKubelet(t, cluster.KubeletOptions{Socket: containerdSocket})
 	testnode.Eventually(t, func() error {
 		runtime := kubectl(t, "get", "node/node", "--output=jsonpath={.status.nodeInfo.containerRuntimeVersion}")
 		return testnode.Is("the runtime, "+runtime+", is containerd", strings.HasPrefix(runtime, "containerd://"), true)
@@ -81,7 +81,7 @@ func BenchmarkScrapeDuringShortJobs(b *testing.B) {
 				useContainerd(b)
 			}
 			var times []time.Duration
-			runJobs(b, scale(60, 6), func() {
+			runJobs(b, 60, func() {
 				began := time.Now()
 				_, err := askKubelet("/metrics/cadvisor")
 				testnode.Must(b, err)

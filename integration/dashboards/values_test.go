@@ -143,9 +143,9 @@ func TestPIDPressureEvictsThePodWithMostProcesses(t *testing.T) {
 	}
 	testnode.Eventually(t, counted)
 	// The count is the whole machine's, so the margin is wide.
-	margin := scale(1500, 200)
-	t.Cleanup(func() { restartKubelet(t, cluster.KubeletOptions{}) })
-	restartKubelet(t, cluster.KubeletOptions{FreePIDs: s.Node.Rlimit.Maxpid - s.Node.Rlimit.Curproc - margin})
+	const margin = 1500
+	t.Cleanup(func() { kubernetes.RestartKubelet(t, cluster.KubeletOptions{}) })
+	kubernetes.RestartKubelet(t, cluster.KubeletOptions{FreePIDs: s.Node.Rlimit.Maxpid - s.Node.Rlimit.Curproc - margin})
 	testnode.Eventually(t, counted)
 
 	// The pressure is this test's own threads, each of which ends with its goroutine.

@@ -1,4 +1,4 @@
-// Package cluster runs a one-node Kubernetes cluster, with no kube-proxy and no DNS, in a test node or a guest.
+// Package cluster runs a one-node Kubernetes cluster, with no kube-proxy and no DNS, in a test node.
 package cluster
 
 import (
@@ -70,8 +70,6 @@ type KubeletOptions struct {
 	// Socket is that of another runtime.
 	Socket        string
 	RuntimeCgroup string
-	// SystemdDriver is for a runtime that doesn't tell the kubelet its cgroup driver.
-	SystemdDriver bool
 	StatsFromCRI  bool
 	// DiskPressure has the kubelet believe that the disk of images is nearly full.
 	DiskPressure bool
@@ -99,15 +97,10 @@ func (c *Cluster) RestartKubelet(t testnode.T, options KubeletOptions) {
 	if options.DiskPressure {
 		imageSpace = "1Ei"
 	}
-	driver := "cgroupfs"
-	if options.SystemdDriver {
-		driver = "systemd"
-	}
 	testnode.WriteFile(t, clusterDir+"/kubelet.yaml", fmt.Sprintf(`
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix://%s
-cgroupDriver: %s
 featureGates: {ImageVolume: true, PodAndContainerStatsFromCRI: %t}
 # Nothing outside the node can connect.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
@@ -125,11 +118,11 @@ imageGCHighThresholdPercent: 100
 imageMinimumGCAge: 1s
 containerLogMaxSize: 1Mi
 containerLogMonitorInterval: 3s
-`, cmp.Or(options.Socket, testnode.Socket), driver, options.StatsFromCRI, strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
+`, cmp.Or(options.Socket, testnode.Socket), options.StatsFromCRI, strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
 
 	c.Kubelet.Stop(t)
 	c.Kubelet = testnode.StartProcess(t, "kubelet", exec.Command("unshare", "--mount", "--propagation=unchanged", "bash", "-ec", maskSysctls, "-",
-		"kubelet", "--config="+clusterDir+"/kubelet.yaml", "--kubeconfig="+kubeconfig, "--hostname-override=node", "--node-ip="+testnode.Address,
+		"kubelet", "--config="+clusterDir+"/kubelet.yaml", "--kubeconfig="+kubeconfig, "--node-ip="+testnode.Address,
 		"--runtime-cgroups="+options.RuntimeCgroup))
 	c.Kubelet.Await(t, succeeds("get", "--raw", "/api/v1/nodes/node/proxy/healthz"))
 	c.Kubelet.Await(t, succeeds("wait", "node/node", "--for=condition=Ready", "--timeout=5s"))

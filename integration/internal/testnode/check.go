@@ -103,8 +103,8 @@ type program struct {
 	failed   bool
 }
 
-// RunProgram runs main and then its cleanups, and exits.
-func RunProgram(main func(T)) {
+// runProgram runs main and then its cleanups, and exits.
+func runProgram(main func(T)) {
 	p := &program{}
 	p.step(func() { main(p) })
 	for _, cleanup := range slices.Backward(p.cleanups) {
