@@ -99,6 +99,7 @@ test-vm-quick:
 # BENCHFLAGS=-help lists the ways to measure less. CRI_DOCKERD=/path/to/cri-dockerd adds that peer.
 bench:
 	@go run ./integration/bench $(BENCHFLAGS)
+	$(if $(BENCHFLAGS),,$(MAKE) dashboards RUN=Benchmark)
 
 demo:
 	@go run ./integration/demo

@@ -112,6 +112,14 @@ func TestTakeoverKeepsPodsAsTheyAre(t *testing.T) {
 			testnode.Equal(t, "the link", target, testnode.Docker(t, "inspect", "-f", "{{.LogPath}}", c.ID))
 		}
 	})
+	t.Run("records for the kubelet's cAdvisor", func(t *testing.T) {
+		testnode.Eventually(t, testnode.RecordsMatchDocker)
+		records, _ := listRecords(t)
+		for _, id := range []string{web.ID, running.ID} {
+			testnode.Equal(t, "the pod's name", records[id].GetLabels()["io.kubernetes.pod.name"], web.Config.GetMetadata().GetName())
+		}
+		testnode.Equal(t, "the container's name", records[running.ID].GetLabels()["io.kubernetes.container.name"], "app")
+	})
 	t.Run("streams", func(t *testing.T) {
 		testnode.Equal(t, "an exec's output", testnode.Crictl(t, "exec", running.ID, "hostname"), web.Config.Hostname)
 		testnode.Equal(t, "the forwarded page", httpGet(t, "http://"+transport("spdy").forward(t, web.Pod, 80)+"/page"), "served\n")
