@@ -21,7 +21,7 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards takeover test-install test-vm test-vm-quick bench demo
+.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards takeover test-install test-vm test-vm-quick test-vm-kubelet bench demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -95,6 +95,9 @@ test-vm:
 
 test-vm-quick:
 	integration/vm/run -quick -test.v
+
+test-vm-kubelet:
+	integration/vm/run -quick -kubelet -test.v
 
 # BENCHFLAGS=-help lists the ways to measure less. CRI_DOCKERD=/path/to/cri-dockerd adds that peer.
 bench:

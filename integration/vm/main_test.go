@@ -25,6 +25,8 @@ var (
 	cri *testnode.CRI
 
 	quick = flag.Bool("quick", false, "test only pods and their limits, on a dockshim that is installed without the deb")
+	// A kubelet changes the machine's cgroups and sysctls, and removes other tests' pods, so it gets a boot of its own.
+	withKubelet = flag.Bool("kubelet", false, "test only the kubelet's metrics")
 )
 
 // TestGuest holds every test, since they share one installation.
@@ -61,6 +63,10 @@ func TestGuest(t *testing.T) {
 		run("Pods", testPods)
 		run("Devices", testDevices)
 		run("InterruptedStarts", testInterruptedStarts)
+	}
+	if *withKubelet {
+		run("KubeletMetrics", testKubeletMetrics)
+		return
 	}
 	if *quick {
 		runLimits()
