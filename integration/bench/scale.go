@@ -110,8 +110,11 @@ func keepCgroup(c dockertest.Container) {
 			log.Fatal(err)
 		}
 	}
-	// Waking the sleeper charges its new cgroup.
-	if err := errors.Join(syscall.Kill(c.PID, syscall.SIGSTOP), syscall.Kill(c.PID, syscall.SIGCONT)); err != nil {
-		log.Fatal(err)
+	// Waking the sleeper charges its new cgroup. So brief a run may be counted as no time, hence several.
+	for range 3 {
+		if err := errors.Join(syscall.Kill(c.PID, syscall.SIGSTOP), syscall.Kill(c.PID, syscall.SIGCONT)); err != nil {
+			log.Fatal(err)
+		}
+		time.Sleep(time.Millisecond)
 	}
 }
