@@ -1,7 +1,6 @@
 package shim
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/dockshim/dockshim/internal/cadvisor"
@@ -26,9 +25,8 @@ func (s observer) nameContainer(id string, c *translate.Object) {
 		s.cadvisor.Remove(id)
 		return
 	}
-	image := c.Container.GetImage()
 	s.cadvisor.Set(cadvisor.Entry{
-		ID: id, Image: cmp.Or(image.GetUserSpecifiedImage(), image.GetImage()), Labels: c.Container.GetLabels(), Phase: phase(&c.Facts), PID: c.Pid,
+		ID: id, Image: imageLabel(c), Labels: c.Container.GetLabels(), Phase: phase(&c.Facts), PID: c.Pid,
 	})
 }
 

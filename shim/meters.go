@@ -33,12 +33,17 @@ func (s observer) meterContainer(id string, c *translate.Object) {
 		s.stats.Remove(id)
 		return
 	}
-	image := c.Container.GetImage()
 	s.stats.SetContainer(stats.Container{
-		Process:    process(c.Facts, cmp.Or(image.GetUserSpecifiedImage(), image.GetImage()), s.node().CgroupOf(c)),
+		Process:    process(c.Facts, imageLabel(c), s.node().CgroupOf(c)),
 		Attributes: c.ContainerAttributes(), PodID: c.Container.GetSandboxId(), FinishedAt: translate.Time(c.FinishedAt), LayerDir: c.UpperDir,
 		Resources: func() *runtimeapi.LinuxContainerResources { return s.containers.Limits.Of(c) },
 	})
+}
+
+// imageLabel names a container's image in our series and in the kubelet's, which must agree.
+func imageLabel(c *translate.Object) string {
+	image := c.Container.GetImage()
+	return cmp.Or(image.GetUserSpecifiedImage(), image.GetImage())
 }
 
 func process(f translate.Facts, image, cgroup string) stats.Process {

@@ -11,6 +11,8 @@ import (
 
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/mem"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // gcPercent is below Go's 100. The heap is small and grows slowly, so a collection is both cheap
@@ -78,10 +80,7 @@ func collections() <-chan struct{} {
 	await = func() {
 		// The object holds a pointer, or the runtime could pack it together with one that lives on.
 		runtime.AddCleanup(new(*byte), func(struct{}) {
-			select {
-			case collected <- struct{}{}:
-			default:
-			}
+			calls.Signal(collected)
 			await()
 		}, struct{}{})
 	}
