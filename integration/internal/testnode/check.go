@@ -14,7 +14,8 @@ import (
 )
 
 // Patience is how long a wait lasts before it fails. Only failures take that long, so it suits a busy machine.
-const Patience = 2 * time.Minute
+// Tests in an emulated guest raise it before they begin.
+var Patience = 2 * time.Minute
 
 // T is the part of testing.TB that the helpers use. Node.Run provides one to programs that aren't tests.
 type T interface {
@@ -103,8 +104,8 @@ type program struct {
 	failed   bool
 }
 
-// runProgram runs main and then its cleanups, and exits.
-func runProgram(main func(T)) {
+// RunProgram runs main and then its cleanups, and exits.
+func RunProgram(main func(T)) {
 	p := &program{}
 	p.step(func() { main(p) })
 	for _, cleanup := range slices.Backward(p.cleanups) {

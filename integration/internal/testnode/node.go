@@ -85,7 +85,7 @@ func (n *Node) Main(m *testing.M) {
 
 // Run is Main for a program that isn't a test. It runs main in the node, and exits.
 func (n *Node) Run(main func(T)) {
-	runProgram(func(t T) {
+	RunProgram(func(t T) {
 		setup, inside := os.LookupEnv(envInside)
 		if !inside {
 			launch(t, n.config)
