@@ -3,8 +3,9 @@
 export CGO_ENABLED := 0
 
 # For the targets that start a node: which Docker (distro, overlay2, containerd, a list with commas, or all),
-# which tests, which packages, and more flags for go test.
+# which holder for pods (process or pause), which tests, which packages, and more flags for go test.
 DOCKER ?= containerd
+HOLDER ?= process
 RUN ?= .
 PKG ?= ./integration
 TESTFLAGS ?=
@@ -17,8 +18,8 @@ DIST ?= dist
 ARCHES ?= amd64 arm64
 STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 
-# $(call in_node,SET-UPS,PACKAGES)
-in_node = DOCKSHIM_DOCKER=$(1) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
+# $(call in_node,SET-UPS,PACKAGES[,HOLDER])
+in_node = DOCKSHIM_DOCKER=$(1) DOCKSHIM_HOLDER=$(or $(3),$(HOLDER)) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
 .PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards takeover test-install test-vm test-vm-quick test-vm-kubelet bench demo

@@ -71,7 +71,7 @@ func (x Finding_Level) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Finding_Level.Descriptor instead.
 func (Finding_Level) EnumDescriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{9, 0}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{10, 0}
 }
 
 type StatusRequest struct {
@@ -123,8 +123,10 @@ type StatusResponse struct {
 	// Unset while dockshim is out of touch with Docker.
 	Counts *Counts `protobuf:"bytes,5,opt,name=counts,proto3" json:"counts,omitempty"`
 	// Why counts is unset.
-	CountsError   string       `protobuf:"bytes,6,opt,name=counts_error,json=countsError,proto3" json:"counts_error,omitempty"`
-	Runtime       *RuntimeInfo `protobuf:"bytes,7,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	CountsError string       `protobuf:"bytes,6,opt,name=counts_error,json=countsError,proto3" json:"counts_error,omitempty"`
+	Runtime     *RuntimeInfo `protobuf:"bytes,7,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	// Unset until Docker has first answered.
+	Holder        *HolderInfo `protobuf:"bytes,8,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -208,6 +210,75 @@ func (x *StatusResponse) GetRuntime() *RuntimeInfo {
 	return nil
 }
 
+func (x *StatusResponse) GetHolder() *HolderInfo {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+// HolderInfo says what holds the namespaces of a new pod on the default runtime.
+type HolderInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "process" or "pause".
+	Kind           string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Reason         string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	UserNamespaces bool   `protobuf:"varint,3,opt,name=user_namespaces,json=userNamespaces,proto3" json:"user_namespaces,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *HolderInfo) Reset() {
+	*x = HolderInfo{}
+	mi := &file_dockshim_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HolderInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HolderInfo) ProtoMessage() {}
+
+func (x *HolderInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HolderInfo.ProtoReflect.Descriptor instead.
+func (*HolderInfo) Descriptor() ([]byte, []int) {
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HolderInfo) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *HolderInfo) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *HolderInfo) GetUserNamespaces() bool {
+	if x != nil {
+		return x.UserNamespaces
+	}
+	return false
+}
+
 type DockerInfo struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -223,7 +294,7 @@ type DockerInfo struct {
 
 func (x *DockerInfo) Reset() {
 	*x = DockerInfo{}
-	mi := &file_dockshim_admin_proto_msgTypes[2]
+	mi := &file_dockshim_admin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -235,7 +306,7 @@ func (x *DockerInfo) String() string {
 func (*DockerInfo) ProtoMessage() {}
 
 func (x *DockerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[2]
+	mi := &file_dockshim_admin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -248,7 +319,7 @@ func (x *DockerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DockerInfo.ProtoReflect.Descriptor instead.
 func (*DockerInfo) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{2}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DockerInfo) GetVersion() string {
@@ -292,7 +363,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_dockshim_admin_proto_msgTypes[3]
+	mi := &file_dockshim_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -304,7 +375,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[3]
+	mi := &file_dockshim_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -317,7 +388,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{3}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Counts) GetPods() int32 {
@@ -367,7 +438,7 @@ type RuntimeInfo struct {
 
 func (x *RuntimeInfo) Reset() {
 	*x = RuntimeInfo{}
-	mi := &file_dockshim_admin_proto_msgTypes[4]
+	mi := &file_dockshim_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -379,7 +450,7 @@ func (x *RuntimeInfo) String() string {
 func (*RuntimeInfo) ProtoMessage() {}
 
 func (x *RuntimeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[4]
+	mi := &file_dockshim_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -392,7 +463,7 @@ func (x *RuntimeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RuntimeInfo.ProtoReflect.Descriptor instead.
 func (*RuntimeInfo) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{4}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RuntimeInfo) GetTarget() string {
@@ -442,7 +513,7 @@ type RuntimeUsage struct {
 
 func (x *RuntimeUsage) Reset() {
 	*x = RuntimeUsage{}
-	mi := &file_dockshim_admin_proto_msgTypes[5]
+	mi := &file_dockshim_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +525,7 @@ func (x *RuntimeUsage) String() string {
 func (*RuntimeUsage) ProtoMessage() {}
 
 func (x *RuntimeUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[5]
+	mi := &file_dockshim_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +538,7 @@ func (x *RuntimeUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RuntimeUsage.ProtoReflect.Descriptor instead.
 func (*RuntimeUsage) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{5}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RuntimeUsage) GetCpuSeconds() float64 {
@@ -505,7 +576,7 @@ type RuntimeProcess struct {
 
 func (x *RuntimeProcess) Reset() {
 	*x = RuntimeProcess{}
-	mi := &file_dockshim_admin_proto_msgTypes[6]
+	mi := &file_dockshim_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +588,7 @@ func (x *RuntimeProcess) String() string {
 func (*RuntimeProcess) ProtoMessage() {}
 
 func (x *RuntimeProcess) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[6]
+	mi := &file_dockshim_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +601,7 @@ func (x *RuntimeProcess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RuntimeProcess.ProtoReflect.Descriptor instead.
 func (*RuntimeProcess) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{6}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RuntimeProcess) GetRole() string {
@@ -576,7 +647,7 @@ type DoctorRequest struct {
 
 func (x *DoctorRequest) Reset() {
 	*x = DoctorRequest{}
-	mi := &file_dockshim_admin_proto_msgTypes[7]
+	mi := &file_dockshim_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +659,7 @@ func (x *DoctorRequest) String() string {
 func (*DoctorRequest) ProtoMessage() {}
 
 func (x *DoctorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[7]
+	mi := &file_dockshim_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +672,7 @@ func (x *DoctorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DoctorRequest.ProtoReflect.Descriptor instead.
 func (*DoctorRequest) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{7}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{8}
 }
 
 type DoctorResponse struct {
@@ -613,7 +684,7 @@ type DoctorResponse struct {
 
 func (x *DoctorResponse) Reset() {
 	*x = DoctorResponse{}
-	mi := &file_dockshim_admin_proto_msgTypes[8]
+	mi := &file_dockshim_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -625,7 +696,7 @@ func (x *DoctorResponse) String() string {
 func (*DoctorResponse) ProtoMessage() {}
 
 func (x *DoctorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[8]
+	mi := &file_dockshim_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -638,7 +709,7 @@ func (x *DoctorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DoctorResponse.ProtoReflect.Descriptor instead.
 func (*DoctorResponse) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{8}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DoctorResponse) GetFindings() []*Finding {
@@ -662,7 +733,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_dockshim_admin_proto_msgTypes[9]
+	mi := &file_dockshim_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -674,7 +745,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[9]
+	mi := &file_dockshim_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -687,7 +758,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{9}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Finding) GetCheck() string {
@@ -723,7 +794,7 @@ var File_dockshim_admin_proto protoreflect.FileDescriptor
 const file_dockshim_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x14dockshim/admin.proto\x12\vdockshim.v1\"\x0f\n" +
-	"\rStatusRequest\"\xd0\x02\n" +
+	"\rStatusRequest\"\x81\x03\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12/\n" +
 	"\x06docker\x18\x02 \x01(\v2\x17.dockshim.v1.DockerInfoR\x06docker\x12%\n" +
@@ -731,8 +802,14 @@ const file_dockshim_admin_proto_rawDesc = "" +
 	"\x12mirror_age_seconds\x18\x04 \x01(\x01H\x00R\x10mirrorAgeSeconds\x88\x01\x01\x12+\n" +
 	"\x06counts\x18\x05 \x01(\v2\x13.dockshim.v1.CountsR\x06counts\x12!\n" +
 	"\fcounts_error\x18\x06 \x01(\tR\vcountsError\x122\n" +
-	"\aruntime\x18\a \x01(\v2\x18.dockshim.v1.RuntimeInfoR\aruntimeB\x15\n" +
-	"\x13_mirror_age_seconds\"\x8d\x01\n" +
+	"\aruntime\x18\a \x01(\v2\x18.dockshim.v1.RuntimeInfoR\aruntime\x12/\n" +
+	"\x06holder\x18\b \x01(\v2\x17.dockshim.v1.HolderInfoR\x06holderB\x15\n" +
+	"\x13_mirror_age_seconds\"a\n" +
+	"\n" +
+	"HolderInfo\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12'\n" +
+	"\x0fuser_namespaces\x18\x03 \x01(\bR\x0euserNamespaces\"\x8d\x01\n" +
 	"\n" +
 	"DockerInfo\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1f\n" +
@@ -796,37 +873,39 @@ func file_dockshim_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_dockshim_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_dockshim_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_dockshim_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_dockshim_admin_proto_goTypes = []any{
 	(Finding_Level)(0),     // 0: dockshim.v1.Finding.Level
 	(*StatusRequest)(nil),  // 1: dockshim.v1.StatusRequest
 	(*StatusResponse)(nil), // 2: dockshim.v1.StatusResponse
-	(*DockerInfo)(nil),     // 3: dockshim.v1.DockerInfo
-	(*Counts)(nil),         // 4: dockshim.v1.Counts
-	(*RuntimeInfo)(nil),    // 5: dockshim.v1.RuntimeInfo
-	(*RuntimeUsage)(nil),   // 6: dockshim.v1.RuntimeUsage
-	(*RuntimeProcess)(nil), // 7: dockshim.v1.RuntimeProcess
-	(*DoctorRequest)(nil),  // 8: dockshim.v1.DoctorRequest
-	(*DoctorResponse)(nil), // 9: dockshim.v1.DoctorResponse
-	(*Finding)(nil),        // 10: dockshim.v1.Finding
+	(*HolderInfo)(nil),     // 3: dockshim.v1.HolderInfo
+	(*DockerInfo)(nil),     // 4: dockshim.v1.DockerInfo
+	(*Counts)(nil),         // 5: dockshim.v1.Counts
+	(*RuntimeInfo)(nil),    // 6: dockshim.v1.RuntimeInfo
+	(*RuntimeUsage)(nil),   // 7: dockshim.v1.RuntimeUsage
+	(*RuntimeProcess)(nil), // 8: dockshim.v1.RuntimeProcess
+	(*DoctorRequest)(nil),  // 9: dockshim.v1.DoctorRequest
+	(*DoctorResponse)(nil), // 10: dockshim.v1.DoctorResponse
+	(*Finding)(nil),        // 11: dockshim.v1.Finding
 }
 var file_dockshim_admin_proto_depIdxs = []int32{
-	3,  // 0: dockshim.v1.StatusResponse.docker:type_name -> dockshim.v1.DockerInfo
-	4,  // 1: dockshim.v1.StatusResponse.counts:type_name -> dockshim.v1.Counts
-	5,  // 2: dockshim.v1.StatusResponse.runtime:type_name -> dockshim.v1.RuntimeInfo
-	6,  // 3: dockshim.v1.RuntimeInfo.usage:type_name -> dockshim.v1.RuntimeUsage
-	7,  // 4: dockshim.v1.RuntimeInfo.processes:type_name -> dockshim.v1.RuntimeProcess
-	10, // 5: dockshim.v1.DoctorResponse.findings:type_name -> dockshim.v1.Finding
-	0,  // 6: dockshim.v1.Finding.level:type_name -> dockshim.v1.Finding.Level
-	1,  // 7: dockshim.v1.Admin.Status:input_type -> dockshim.v1.StatusRequest
-	8,  // 8: dockshim.v1.Admin.Doctor:input_type -> dockshim.v1.DoctorRequest
-	2,  // 9: dockshim.v1.Admin.Status:output_type -> dockshim.v1.StatusResponse
-	9,  // 10: dockshim.v1.Admin.Doctor:output_type -> dockshim.v1.DoctorResponse
-	9,  // [9:11] is the sub-list for method output_type
-	7,  // [7:9] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	4,  // 0: dockshim.v1.StatusResponse.docker:type_name -> dockshim.v1.DockerInfo
+	5,  // 1: dockshim.v1.StatusResponse.counts:type_name -> dockshim.v1.Counts
+	6,  // 2: dockshim.v1.StatusResponse.runtime:type_name -> dockshim.v1.RuntimeInfo
+	3,  // 3: dockshim.v1.StatusResponse.holder:type_name -> dockshim.v1.HolderInfo
+	7,  // 4: dockshim.v1.RuntimeInfo.usage:type_name -> dockshim.v1.RuntimeUsage
+	8,  // 5: dockshim.v1.RuntimeInfo.processes:type_name -> dockshim.v1.RuntimeProcess
+	11, // 6: dockshim.v1.DoctorResponse.findings:type_name -> dockshim.v1.Finding
+	0,  // 7: dockshim.v1.Finding.level:type_name -> dockshim.v1.Finding.Level
+	1,  // 8: dockshim.v1.Admin.Status:input_type -> dockshim.v1.StatusRequest
+	9,  // 9: dockshim.v1.Admin.Doctor:input_type -> dockshim.v1.DoctorRequest
+	2,  // 10: dockshim.v1.Admin.Status:output_type -> dockshim.v1.StatusResponse
+	10, // 11: dockshim.v1.Admin.Doctor:output_type -> dockshim.v1.DoctorResponse
+	10, // [10:12] is the sub-list for method output_type
+	8,  // [8:10] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_dockshim_admin_proto_init() }
@@ -841,7 +920,7 @@ func file_dockshim_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dockshim_admin_proto_rawDesc), len(file_dockshim_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

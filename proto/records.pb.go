@@ -240,11 +240,15 @@ type Container struct {
 	ImageRef string      `protobuf:"bytes,8,opt,name=image_ref,json=imageRef,proto3" json:"image_ref,omitempty"`
 	Mounts   []*v1.Mount `protobuf:"bytes,9,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	// The full path of the CRI log file.
-	LogPath       string                      `protobuf:"bytes,10,opt,name=log_path,json=logPath,proto3" json:"log_path,omitempty"`
-	Resources     *v1.LinuxContainerResources `protobuf:"bytes,11,opt,name=resources,proto3" json:"resources,omitempty"`
-	User          *v1.LinuxContainerUser      `protobuf:"bytes,12,opt,name=user,proto3" json:"user,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LogPath   string                      `protobuf:"bytes,10,opt,name=log_path,json=logPath,proto3" json:"log_path,omitempty"`
+	Resources *v1.LinuxContainerResources `protobuf:"bytes,11,opt,name=resources,proto3" json:"resources,omitempty"`
+	User      *v1.LinuxContainerUser      `protobuf:"bytes,12,opt,name=user,proto3" json:"user,omitempty"`
+	// It starts through the hook.
+	Hooked bool `protobuf:"varint,13,opt,name=hooked,proto3" json:"hooked,omitempty"`
+	// The hook puts it in its pod's PID namespace, although Docker was asked for a new one.
+	JoinsHoldersPids bool `protobuf:"varint,14,opt,name=joins_holders_pids,json=joinsHoldersPids,proto3" json:"joins_holders_pids,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Container) Reset() {
@@ -361,6 +365,20 @@ func (x *Container) GetUser() *v1.LinuxContainerUser {
 	return nil
 }
 
+func (x *Container) GetHooked() bool {
+	if x != nil {
+		return x.Hooked
+	}
+	return false
+}
+
+func (x *Container) GetJoinsHoldersPids() bool {
+	if x != nil {
+		return x.JoinsHoldersPids
+	}
+	return false
+}
+
 // SandboxRecord is a sandbox. It outlives the sandbox's holder, so that its address can still be freed.
 type SandboxRecord struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -462,7 +480,7 @@ func (x *SandboxRecord) GetIncomplete() bool {
 // Placement is what a pod's containers take from it.
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The Docker container whose namespaces they join.
+	// The Docker container whose namespaces they join, unless hook is set.
 	PauseId string `protobuf:"bytes,1,opt,name=pause_id,json=pauseId,proto3" json:"pause_id,omitempty"`
 	// As Docker takes it.
 	CgroupParent string `protobuf:"bytes,2,opt,name=cgroup_parent,json=cgroupParent,proto3" json:"cgroup_parent,omitempty"`
@@ -474,8 +492,10 @@ type Placement struct {
 	MountLabel string `protobuf:"bytes,6,opt,name=mount_label,json=mountLabel,proto3" json:"mount_label,omitempty"`
 	// Docker supplies /etc/hosts, hostname and resolv.conf, as for a pod that cri-dockerd made.
 	DockerHasFiles bool `protobuf:"varint,7,opt,name=docker_has_files,json=dockerHasFiles,proto3" json:"docker_has_files,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Set if the pod's holder is a process of ours.
+	Hook          *HookProof `protobuf:"bytes,8,opt,name=hook,proto3" json:"hook,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Placement) Reset() {
@@ -557,7 +577,190 @@ func (x *Placement) GetDockerHasFiles() bool {
 	return false
 }
 
-// SetUp holds for one run of the pause container: another run has other namespaces.
+func (x *Placement) GetHook() *HookProof {
+	if x != nil {
+		return x.Hook
+	}
+	return nil
+}
+
+// HookProof is what a real start showed of the hook, with one of Docker's runtimes.
+type HookProof struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name under which Docker knows the hook. It is empty if the hook doesn't work.
+	DockerRuntime string `protobuf:"bytes,1,opt,name=docker_runtime,json=dockerRuntime,proto3" json:"docker_runtime,omitempty"`
+	// Why it doesn't work, and how to mend that, if there is a way.
+	Problem               string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	Remedy                string `protobuf:"bytes,3,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	RecursiveReadOnly     bool   `protobuf:"varint,4,opt,name=recursive_read_only,json=recursiveReadOnly,proto3" json:"recursive_read_only,omitempty"`
+	UserNamespaces        bool   `protobuf:"varint,5,opt,name=user_namespaces,json=userNamespaces,proto3" json:"user_namespaces,omitempty"`
+	UserNamespacesProblem string `protobuf:"bytes,6,opt,name=user_namespaces_problem,json=userNamespacesProblem,proto3" json:"user_namespaces_problem,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
+}
+
+func (x *HookProof) Reset() {
+	*x = HookProof{}
+	mi := &file_dockshim_records_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HookProof) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HookProof) ProtoMessage() {}
+
+func (x *HookProof) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_records_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HookProof.ProtoReflect.Descriptor instead.
+func (*HookProof) Descriptor() ([]byte, []int) {
+	return file_dockshim_records_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *HookProof) GetDockerRuntime() string {
+	if x != nil {
+		return x.DockerRuntime
+	}
+	return ""
+}
+
+func (x *HookProof) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *HookProof) GetRemedy() string {
+	if x != nil {
+		return x.Remedy
+	}
+	return ""
+}
+
+func (x *HookProof) GetRecursiveReadOnly() bool {
+	if x != nil {
+		return x.RecursiveReadOnly
+	}
+	return false
+}
+
+func (x *HookProof) GetUserNamespaces() bool {
+	if x != nil {
+		return x.UserNamespaces
+	}
+	return false
+}
+
+func (x *HookProof) GetUserNamespacesProblem() string {
+	if x != nil {
+		return x.UserNamespacesProblem
+	}
+	return ""
+}
+
+// HolderRecord is to a holder process what Docker's record is to a pause container.
+type HolderRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset for the holder of a trial.
+	Sandbox   *Sandbox   `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	Placement *Placement `protobuf:"bytes,2,opt,name=placement,proto3" json:"placement,omitempty"`
+	// "cgroupfs" or "systemd".
+	CgroupDriver string `protobuf:"bytes,3,opt,name=cgroup_driver,json=cgroupDriver,proto3" json:"cgroup_driver,omitempty"`
+	// The image that metrics name.
+	Image string `protobuf:"bytes,4,opt,name=image,proto3" json:"image,omitempty"`
+	// Both are 0 until it has started. The time is in nanoseconds since the epoch.
+	Pid           int64 `protobuf:"varint,5,opt,name=pid,proto3" json:"pid,omitempty"`
+	StartedAt     int64 `protobuf:"varint,6,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HolderRecord) Reset() {
+	*x = HolderRecord{}
+	mi := &file_dockshim_records_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HolderRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HolderRecord) ProtoMessage() {}
+
+func (x *HolderRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_records_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HolderRecord.ProtoReflect.Descriptor instead.
+func (*HolderRecord) Descriptor() ([]byte, []int) {
+	return file_dockshim_records_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *HolderRecord) GetSandbox() *Sandbox {
+	if x != nil {
+		return x.Sandbox
+	}
+	return nil
+}
+
+func (x *HolderRecord) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+func (x *HolderRecord) GetCgroupDriver() string {
+	if x != nil {
+		return x.CgroupDriver
+	}
+	return ""
+}
+
+func (x *HolderRecord) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *HolderRecord) GetPid() int64 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *HolderRecord) GetStartedAt() int64 {
+	if x != nil {
+		return x.StartedAt
+	}
+	return 0
+}
+
+// SetUp holds for one run of the holder: another run has other namespaces.
 type SetUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// When that run started, in nanoseconds since the epoch.
@@ -570,7 +773,7 @@ type SetUp struct {
 
 func (x *SetUp) Reset() {
 	*x = SetUp{}
-	mi := &file_dockshim_records_proto_msgTypes[5]
+	mi := &file_dockshim_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +785,7 @@ func (x *SetUp) String() string {
 func (*SetUp) ProtoMessage() {}
 
 func (x *SetUp) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[5]
+	mi := &file_dockshim_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +798,7 @@ func (x *SetUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetUp.ProtoReflect.Descriptor instead.
 func (*SetUp) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{5}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SetUp) GetPauseStartedAt() int64 {
@@ -626,7 +829,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_dockshim_records_proto_msgTypes[6]
+	mi := &file_dockshim_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +841,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[6]
+	mi := &file_dockshim_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +854,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{6}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Attachment) GetConfig() []byte {
@@ -685,7 +888,7 @@ type CNIArg struct {
 
 func (x *CNIArg) Reset() {
 	*x = CNIArg{}
-	mi := &file_dockshim_records_proto_msgTypes[7]
+	mi := &file_dockshim_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +900,7 @@ func (x *CNIArg) String() string {
 func (*CNIArg) ProtoMessage() {}
 
 func (x *CNIArg) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[7]
+	mi := &file_dockshim_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +913,7 @@ func (x *CNIArg) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CNIArg.ProtoReflect.Descriptor instead.
 func (*CNIArg) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{7}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CNIArg) GetName() string {
@@ -737,7 +940,7 @@ type ResourcesRecord struct {
 
 func (x *ResourcesRecord) Reset() {
 	*x = ResourcesRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[8]
+	mi := &file_dockshim_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +952,7 @@ func (x *ResourcesRecord) String() string {
 func (*ResourcesRecord) ProtoMessage() {}
 
 func (x *ResourcesRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[8]
+	mi := &file_dockshim_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +965,7 @@ func (x *ResourcesRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourcesRecord.ProtoReflect.Descriptor instead.
 func (*ResourcesRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{8}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ResourcesRecord) GetResources() *v1.LinuxContainerResources {
@@ -786,7 +989,7 @@ type LayerRecord struct {
 
 func (x *LayerRecord) Reset() {
 	*x = LayerRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[9]
+	mi := &file_dockshim_records_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +1001,7 @@ func (x *LayerRecord) String() string {
 func (*LayerRecord) ProtoMessage() {}
 
 func (x *LayerRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[9]
+	mi := &file_dockshim_records_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +1014,7 @@ func (x *LayerRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayerRecord.ProtoReflect.Descriptor instead.
 func (*LayerRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{9}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LayerRecord) GetDir() string {
@@ -852,7 +1055,7 @@ type NodeRecord struct {
 
 func (x *NodeRecord) Reset() {
 	*x = NodeRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[10]
+	mi := &file_dockshim_records_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1067,7 @@ func (x *NodeRecord) String() string {
 func (*NodeRecord) ProtoMessage() {}
 
 func (x *NodeRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[10]
+	mi := &file_dockshim_records_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1080,7 @@ func (x *NodeRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRecord.ProtoReflect.Descriptor instead.
 func (*NodeRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{10}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NodeRecord) GetPodCidrs() []string {
@@ -899,7 +1102,7 @@ type CNIConfigRecord struct {
 
 func (x *CNIConfigRecord) Reset() {
 	*x = CNIConfigRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[11]
+	mi := &file_dockshim_records_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1114,7 @@ func (x *CNIConfigRecord) String() string {
 func (*CNIConfigRecord) ProtoMessage() {}
 
 func (x *CNIConfigRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[11]
+	mi := &file_dockshim_records_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1127,7 @@ func (x *CNIConfigRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CNIConfigRecord.ProtoReflect.Descriptor instead.
 func (*CNIConfigRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{11}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CNIConfigRecord) GetFile() string {
@@ -953,7 +1156,7 @@ type LostExitRecord struct {
 
 func (x *LostExitRecord) Reset() {
 	*x = LostExitRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[12]
+	mi := &file_dockshim_records_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1168,7 @@ func (x *LostExitRecord) String() string {
 func (*LostExitRecord) ProtoMessage() {}
 
 func (x *LostExitRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[12]
+	mi := &file_dockshim_records_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +1181,7 @@ func (x *LostExitRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostExitRecord.ProtoReflect.Descriptor instead.
 func (*LostExitRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{12}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LostExitRecord) GetStartedAt() int64 {
@@ -1007,7 +1210,7 @@ type CacheRecord struct {
 
 func (x *CacheRecord) Reset() {
 	*x = CacheRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[13]
+	mi := &file_dockshim_records_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1222,7 @@ func (x *CacheRecord) String() string {
 func (*CacheRecord) ProtoMessage() {}
 
 func (x *CacheRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[13]
+	mi := &file_dockshim_records_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1235,7 @@ func (x *CacheRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRecord.ProtoReflect.Descriptor instead.
 func (*CacheRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{13}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CacheRecord) GetLayout() string {
@@ -1085,7 +1288,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
 	"\x0fUtsSysctlsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa8\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x05\n" +
 	"\tContainer\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x1d.runtime.v1.ContainerMetadataR\bmetadata\x12\x1d\n" +
 	"\n" +
@@ -1101,7 +1304,9 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\blog_path\x18\n" +
 	" \x01(\tR\alogPath\x12A\n" +
 	"\tresources\x18\v \x01(\v2#.runtime.v1.LinuxContainerResourcesR\tresources\x122\n" +
-	"\x04user\x18\f \x01(\v2\x1e.runtime.v1.LinuxContainerUserR\x04user\x1a9\n" +
+	"\x04user\x18\f \x01(\v2\x1e.runtime.v1.LinuxContainerUserR\x04user\x12\x16\n" +
+	"\x06hooked\x18\r \x01(\bR\x06hooked\x12,\n" +
+	"\x12joins_holders_pids\x18\x0e \x01(\bR\x10joinsHoldersPids\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1119,7 +1324,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\tplacement\x18\x06 \x01(\v2\x16.dockshim.v1.PlacementR\tplacement\x12\x1e\n" +
 	"\n" +
 	"incomplete\x18\a \x01(\bR\n" +
-	"incomplete\"\xe7\x01\n" +
+	"incomplete\"\x93\x02\n" +
 	"\tPlacement\x12\x19\n" +
 	"\bpause_id\x18\x01 \x01(\tR\apauseId\x12#\n" +
 	"\rcgroup_parent\x18\x02 \x01(\tR\fcgroupParent\x12\x18\n" +
@@ -1128,7 +1333,23 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\bhost_uts\x18\x05 \x01(\bR\ahostUts\x12\x1f\n" +
 	"\vmount_label\x18\x06 \x01(\tR\n" +
 	"mountLabel\x12(\n" +
-	"\x10docker_has_files\x18\a \x01(\bR\x0edockerHasFiles\"C\n" +
+	"\x10docker_has_files\x18\a \x01(\bR\x0edockerHasFiles\x12*\n" +
+	"\x04hook\x18\b \x01(\v2\x16.dockshim.v1.HookProofR\x04hook\"\xf5\x01\n" +
+	"\tHookProof\x12%\n" +
+	"\x0edocker_runtime\x18\x01 \x01(\tR\rdockerRuntime\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x16\n" +
+	"\x06remedy\x18\x03 \x01(\tR\x06remedy\x12.\n" +
+	"\x13recursive_read_only\x18\x04 \x01(\bR\x11recursiveReadOnly\x12'\n" +
+	"\x0fuser_namespaces\x18\x05 \x01(\bR\x0euserNamespaces\x126\n" +
+	"\x17user_namespaces_problem\x18\x06 \x01(\tR\x15userNamespacesProblem\"\xe0\x01\n" +
+	"\fHolderRecord\x12.\n" +
+	"\asandbox\x18\x01 \x01(\v2\x14.dockshim.v1.SandboxR\asandbox\x124\n" +
+	"\tplacement\x18\x02 \x01(\v2\x16.dockshim.v1.PlacementR\tplacement\x12#\n" +
+	"\rcgroup_driver\x18\x03 \x01(\tR\fcgroupDriver\x12\x14\n" +
+	"\x05image\x18\x04 \x01(\tR\x05image\x12\x10\n" +
+	"\x03pid\x18\x05 \x01(\x03R\x03pid\x12\x1d\n" +
+	"\n" +
+	"started_at\x18\x06 \x01(\x03R\tstartedAt\"C\n" +
 	"\x05SetUp\x12(\n" +
 	"\x10pause_started_at\x18\x01 \x01(\x03R\x0epauseStartedAt\x12\x10\n" +
 	"\x03ips\x18\x02 \x03(\tR\x03ips\"q\n" +
@@ -1175,63 +1396,68 @@ func file_dockshim_records_proto_rawDescGZIP() []byte {
 	return file_dockshim_records_proto_rawDescData
 }
 
-var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_dockshim_records_proto_goTypes = []any{
 	(*Label)(nil),                      // 0: dockshim.v1.Label
 	(*Sandbox)(nil),                    // 1: dockshim.v1.Sandbox
 	(*Container)(nil),                  // 2: dockshim.v1.Container
 	(*SandboxRecord)(nil),              // 3: dockshim.v1.SandboxRecord
 	(*Placement)(nil),                  // 4: dockshim.v1.Placement
-	(*SetUp)(nil),                      // 5: dockshim.v1.SetUp
-	(*Attachment)(nil),                 // 6: dockshim.v1.Attachment
-	(*CNIArg)(nil),                     // 7: dockshim.v1.CNIArg
-	(*ResourcesRecord)(nil),            // 8: dockshim.v1.ResourcesRecord
-	(*LayerRecord)(nil),                // 9: dockshim.v1.LayerRecord
-	(*NodeRecord)(nil),                 // 10: dockshim.v1.NodeRecord
-	(*CNIConfigRecord)(nil),            // 11: dockshim.v1.CNIConfigRecord
-	(*LostExitRecord)(nil),             // 12: dockshim.v1.LostExitRecord
-	(*CacheRecord)(nil),                // 13: dockshim.v1.CacheRecord
-	nil,                                // 14: dockshim.v1.Sandbox.LabelsEntry
-	nil,                                // 15: dockshim.v1.Sandbox.AnnotationsEntry
-	nil,                                // 16: dockshim.v1.Sandbox.UtsSysctlsEntry
-	nil,                                // 17: dockshim.v1.Container.LabelsEntry
-	nil,                                // 18: dockshim.v1.Container.AnnotationsEntry
-	(*v1.PodSandboxMetadata)(nil),      // 19: runtime.v1.PodSandboxMetadata
-	(*v1.NamespaceOption)(nil),         // 20: runtime.v1.NamespaceOption
-	(*v1.ContainerMetadata)(nil),       // 21: runtime.v1.ContainerMetadata
-	(*v1.ImageSpec)(nil),               // 22: runtime.v1.ImageSpec
-	(*v1.Mount)(nil),                   // 23: runtime.v1.Mount
-	(*v1.LinuxContainerResources)(nil), // 24: runtime.v1.LinuxContainerResources
-	(*v1.LinuxContainerUser)(nil),      // 25: runtime.v1.LinuxContainerUser
+	(*HookProof)(nil),                  // 5: dockshim.v1.HookProof
+	(*HolderRecord)(nil),               // 6: dockshim.v1.HolderRecord
+	(*SetUp)(nil),                      // 7: dockshim.v1.SetUp
+	(*Attachment)(nil),                 // 8: dockshim.v1.Attachment
+	(*CNIArg)(nil),                     // 9: dockshim.v1.CNIArg
+	(*ResourcesRecord)(nil),            // 10: dockshim.v1.ResourcesRecord
+	(*LayerRecord)(nil),                // 11: dockshim.v1.LayerRecord
+	(*NodeRecord)(nil),                 // 12: dockshim.v1.NodeRecord
+	(*CNIConfigRecord)(nil),            // 13: dockshim.v1.CNIConfigRecord
+	(*LostExitRecord)(nil),             // 14: dockshim.v1.LostExitRecord
+	(*CacheRecord)(nil),                // 15: dockshim.v1.CacheRecord
+	nil,                                // 16: dockshim.v1.Sandbox.LabelsEntry
+	nil,                                // 17: dockshim.v1.Sandbox.AnnotationsEntry
+	nil,                                // 18: dockshim.v1.Sandbox.UtsSysctlsEntry
+	nil,                                // 19: dockshim.v1.Container.LabelsEntry
+	nil,                                // 20: dockshim.v1.Container.AnnotationsEntry
+	(*v1.PodSandboxMetadata)(nil),      // 21: runtime.v1.PodSandboxMetadata
+	(*v1.NamespaceOption)(nil),         // 22: runtime.v1.NamespaceOption
+	(*v1.ContainerMetadata)(nil),       // 23: runtime.v1.ContainerMetadata
+	(*v1.ImageSpec)(nil),               // 24: runtime.v1.ImageSpec
+	(*v1.Mount)(nil),                   // 25: runtime.v1.Mount
+	(*v1.LinuxContainerResources)(nil), // 26: runtime.v1.LinuxContainerResources
+	(*v1.LinuxContainerUser)(nil),      // 27: runtime.v1.LinuxContainerUser
 }
 var file_dockshim_records_proto_depIdxs = []int32{
 	1,  // 0: dockshim.v1.Label.sandbox:type_name -> dockshim.v1.Sandbox
 	2,  // 1: dockshim.v1.Label.container:type_name -> dockshim.v1.Container
-	19, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
-	14, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
-	15, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
-	20, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
-	16, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
-	21, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
-	17, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
-	18, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
-	22, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
-	23, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
-	24, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
-	25, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
+	21, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
+	16, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
+	17, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
+	22, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
+	18, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
+	23, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
+	19, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
+	20, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
+	24, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
+	25, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
+	26, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
+	27, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
 	1,  // 14: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
-	6,  // 15: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
-	24, // 16: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
-	24, // 17: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	5,  // 18: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
+	8,  // 15: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
+	26, // 16: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
+	26, // 17: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	7,  // 18: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
 	4,  // 19: dockshim.v1.SandboxRecord.placement:type_name -> dockshim.v1.Placement
-	7,  // 20: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
-	24, // 21: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	5,  // 20: dockshim.v1.Placement.hook:type_name -> dockshim.v1.HookProof
+	1,  // 21: dockshim.v1.HolderRecord.sandbox:type_name -> dockshim.v1.Sandbox
+	4,  // 22: dockshim.v1.HolderRecord.placement:type_name -> dockshim.v1.Placement
+	9,  // 23: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
+	26, // 24: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_dockshim_records_proto_init() }
@@ -1249,7 +1475,7 @@ func file_dockshim_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dockshim_records_proto_rawDesc), len(file_dockshim_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -40,17 +40,7 @@ func phase(f *translate.Facts) cadvisor.Phase {
 	return cadvisor.Ended
 }
 
-// namedHolders start a pod's holder only once cAdvisor can look the pod up.
-type namedHolders struct {
-	pod.Holders
-	cadvisor *cadvisor.Keeper
-}
-
-func (h namedHolders) Start(ctx context.Context, id string) error {
-	return h.cadvisor.Start(ctx, id, func() error { return h.Holders.Start(ctx, id) })
-}
-
-// startNamed does the same for a container.
+// startNamed starts a container only once cAdvisor can look it up.
 func (s *parts) startNamed(ctx context.Context, prefix string) error {
 	c, err := s.containers.Find(prefix)
 	if err != nil {

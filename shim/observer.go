@@ -26,8 +26,7 @@ func (s observer) Settle(before, after *translate.Object) {
 		klog.ErrorS(o.Damage, "Cannot read a container's record; going by its name and other labels", "id", o.ID)
 	}
 	if o.Sandbox != nil {
-		s.pods.Observe(o.ID, s.pauses.Describe(after))
-		s.legacy.Observed(o.ID)
+		s.holderChanged(o.ID, s.pauses.Describe(after))
 		return
 	}
 	s.nameContainer(o.ID, after)
@@ -45,6 +44,11 @@ func (s observer) Changed(before, after *translate.Object) {
 	}
 }
 
+func (s observer) holderChanged(id string, holder *pod.Holder) {
+	s.pods.Observe(id, holder)
+	s.legacy.Observed(id)
+}
+
 func (s observer) podChanged(before, after *pod.Pod) {
 	p := cmp.Or(after, before)
 	s.namePod(p.ID, after)
@@ -55,6 +59,15 @@ func (s observer) podChanged(before, after *pod.Pod) {
 // Connected implements mirror.Observer.
 func (s observer) Connected() {
 	s.images.Connected()
+	if !s.resumed.Load() {
+		ctx, cancel := context.WithTimeout(context.Background(), upkeepInterval)
+		defer cancel()
+		if err := errors.Join(s.processes.Resume(ctx), s.containers.PruneEdits(false)); err != nil {
+			klog.ErrorS(err, "Cannot tidy what an earlier dockshim left")
+		}
+		s.resumed.Store(true)
+	}
+	s.prover.Begin()
 	s.logs.Prune(func(id string) bool { return !s.mirror.Lacks(id) })
 	s.layers.connected(s.mirror.Lacks)
 	s.legacy.ImportOrphans()
@@ -82,7 +95,7 @@ func (s observer) upkeep(ctx context.Context) error {
 				s.legacy.Retry(ctx)
 				s.pods.Records.Flush()
 				s.network.Records.Flush()
-				err = errors.Join(s.containers.Limits.Upkeep(), s.images.Probes.Sweep(ctx), s.network.CollectGarbage(ctx, podIDs))
+				err = errors.Join(s.containers.Limits.Upkeep(), s.containers.PruneEdits(true), s.images.Probes.Sweep(ctx), s.network.CollectGarbage(ctx, podIDs))
 			}
 		}
 		if err != nil && ctx.Err() == nil {

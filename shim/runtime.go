@@ -11,7 +11,6 @@ import (
 
 	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/docker"
-	"github.com/dockshim/dockshim/internal/node"
 )
 
 const (
@@ -54,7 +53,8 @@ func (s nodeCalls) Status(ctx context.Context, r *runtimeapi.StatusRequest) (rep
 		Features: &runtimeapi.RuntimeFeatures{SupplementalGroupsPolicy: true},
 	}
 	if n := s.node(); n != nil {
-		reply.RuntimeHandlers = handlers(n)
+		reply.RuntimeHandlers = s.handlers(ctx, n)
+		reply.Features.MountOptions = s.proofOf(ctx, n.DefaultRuntime).GetDockerRuntime() != ""
 	}
 	if r.GetVerbose() {
 		reply.Info, err = verbose("config", runtimeInfo{
@@ -92,16 +92,6 @@ func (s nodeCalls) unreadableRecords() error {
 		errs = slices.AppendSeq(errs, maps.Values(problems))
 	}
 	return errors.Join(errs...)
-}
-
-// handlers starts with the default one, which has no name.
-func handlers(n *node.Node) []*runtimeapi.RuntimeHandler {
-	names := slices.AppendSeq([]string{"", node.DockerHandler}, maps.Keys(n.Runtimes))
-	slices.Sort(names)
-	return mapped(slices.Compact(names), func(name string) *runtimeapi.RuntimeHandler {
-		runtime, _ := n.Runtime("", name)
-		return &runtimeapi.RuntimeHandler{Name: name, Features: &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: n.RecursiveReadOnly(runtime)}}
-	})
 }
 
 // RuntimeConfig tells the kubelet which cgroup driver to use: Docker's.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,6 +28,7 @@ import (
 	"github.com/dockshim/dockshim/internal/network"
 	"github.com/dockshim/dockshim/internal/node"
 	"github.com/dockshim/dockshim/internal/pod"
+	"github.com/dockshim/dockshim/internal/proof"
 	"github.com/dockshim/dockshim/internal/state"
 	"github.com/dockshim/dockshim/internal/stream"
 	pb "github.com/dockshim/dockshim/proto"
@@ -58,6 +60,11 @@ type Config struct {
 	// CAdvisorStub is the path of containerd-shim-dockshim-v1. Without it, the kubelet's metrics name no container.
 	CAdvisorStub string
 
+	// HookProgram is the path of containerd-shim-dockshim-v1 too. Without it, pods get pause containers.
+	HookProgram string
+	// PauseContainers, if set, is the reason to give new pods pause containers even where the hook works.
+	PauseContainers string
+
 	// ObserveDocker and ObserveCNI, if set, are told of each finished call.
 	ObserveDocker, ObserveCNI func(operation string, took time.Duration, err error)
 }
@@ -77,6 +84,9 @@ type parts struct {
 	network    *network.Network
 	images     *image.Store
 	pauses     pod.Pauses
+	processes  *pod.Processes
+	resumed    atomic.Bool // The holder processes of an earlier dockshim have been found.
+	prover     *proof.Prover
 	pods       *pod.Store
 	containers *container.Store
 	legacy     legacy.Importer
@@ -157,14 +167,17 @@ func (s *parts) open(c Config) error {
 		return err
 	}
 	writer := mirror.Writer{Engine: engine, Mirror: s.mirror}
-	s.pauses = pod.Pauses{Docker: writer, Images: s.images, Node: s.node}
-	if s.pods, err = pod.Open(pod.Options{StateDir: c.StateDir, Holders: namedHolders{s.pauses, s.cadvisor}, Network: s.network, Changed: observer{s}.podChanged}); err != nil {
+	s.pauses = pod.Pauses{Docker: writer, Images: s.images, Node: s.node, Gate: s.cadvisor.Start}
+	s.processes = &pod.Processes{Node: s.node, Gate: s.cadvisor.Start, Observe: observer{s}.holderChanged}
+	s.prover = proof.New(proof.Options{Engine: engine, Node: s.node, Probes: s.images.Probes, Processes: s.processes, Unwanted: installHook(c)})
+	holders := pod.Either{Pauses: s.pauses, Processes: s.processes, Prove: s.prover.Prove}
+	if s.pods, err = pod.Open(pod.Options{StateDir: c.StateDir, Holders: holders, Network: s.network, Changed: observer{s}.podChanged}); err != nil {
 		return err
 	}
 	s.legacy = legacy.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}
 	if s.containers, err = container.Open(container.Options{
 		StateDir: c.StateDir, Docker: writer, Node: s.node, Pods: s.pods, Images: s.images,
-		Logs: legacy.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}}, LogOptions: logOptions,
+		Logs: legacy.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}}, LogOptions: logOptions, DoubtHook: s.prover.Doubt,
 	}); err != nil {
 		return err
 	}
@@ -188,6 +201,8 @@ func (s *Shim) Started() <-chan struct{} { return s.parts.mirror.Tried() }
 func (s *Shim) Run(ctx context.Context) error {
 	p := s.parts
 	defer p.stateLock.Close()
+	defer p.processes.Release()
+	defer p.prover.Close()
 	loops, ctx := errgroup.WithContext(ctx)
 	for _, run := range []func(context.Context) error{p.mirror.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, observer{p}.upkeep} {
 		loops.Go(func() error { return run(ctx) })

@@ -1,15 +1,41 @@
-// Containerd-shim-dockshim-v1 is the small program that containerd runs on dockshim's behalf.
-// The name that it is run under chooses its role.
+//go:build linux
+
 package main
 
 import (
+	"errors"
 	"os"
+	"path/filepath"
+	"runtime"
+	"time"
 
+	"github.com/dockshim/dockshim/internal/holder"
+	"github.com/dockshim/dockshim/internal/hook"
 	"github.com/dockshim/dockshim/internal/stub"
 )
 
+// trialLifetime ends a trial's container that dockshim was killed before removing.
+const trialLifetime = 5 * time.Minute
+
+// The thread that changes its namespaces must be the one that execs. Only a lock taken in init keeps main on the first thread.
+func init() { runtime.LockOSThread() }
+
 func main() {
 	stub.Main()
-	_, _ = os.Stderr.WriteString(stub.Program + " is a part of dockshim, which has containerd run it. It is not for use by hand.\n")
+	var err error
+	switch name, args := filepath.Base(os.Args[0]), os.Args[1:]; {
+	case name == holder.Name:
+		err = holder.Hold()
+	case name == filepath.Base(hook.Wrapper):
+		err = hook.Wrap(args)
+	case name == hook.TrialName:
+		time.Sleep(trialLifetime)
+		return
+	case len(args) > 0:
+		err = hook.Front(args)
+	default:
+		err = errors.New(stub.Program + " is a part of dockshim, which has containerd run it. It is not for use by hand")
+	}
+	_, _ = os.Stderr.WriteString(err.Error() + "\n")
 	os.Exit(2)
 }

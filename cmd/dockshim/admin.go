@@ -47,12 +47,12 @@ func newDoctorCommand(o *options) *cobra.Command {
 		Short: "Check that this node can run pods, and say how to mend it",
 		Long: "Check that this node can run pods, and say how to mend it. The exit status is 1 if it cannot.\n\n" +
 			"A running daemon makes the checks, with its own flags. If there is none, or flags for Docker,\n" +
-			"CNI or the pause image are given here, this command makes them.",
+			"CNI or pause containers are given here, this command makes them.",
 		Args: cobra.NoArgs,
 	}
 	format := addFormatFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		hasOwnFlags := slices.ContainsFunc([]string{"docker-endpoint", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir"}, command.Flags().Changed)
+		hasOwnFlags := slices.ContainsFunc([]string{"docker-endpoint", "pod-holder", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir"}, command.Flags().Changed)
 		findings := diagnose(command.Context(), o, o.daemonEndpoints(command), hasOwnFlags)
 		if err := format.print(command, &pb.DoctorResponse{Findings: findings}, admin.DoctorTable(findings)); err != nil {
 			return err
@@ -69,7 +69,7 @@ func (o *options) adminConfig() admin.Config {
 	c := o.shim
 	return admin.Config{
 		Version: c.Version, DockerEndpoint: c.DockerEndpoint, PauseImage: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion,
-		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: o.cadvisorRecords,
+		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: o.cadvisorRecords, PauseContainers: c.PauseContainers,
 	}
 }
 

@@ -43,10 +43,15 @@ func serve(ctx context.Context, o *options) error {
 	if err := linkSocket(listener.Addr().String()); err != nil {
 		klog.ErrorS(err, "Cannot tell status and doctor where the socket is")
 	}
+	program, standsIn, err := cadvisor.FindProgram()
+	if err != nil {
+		klog.ErrorS(err, "Cannot find dockshim's own programs")
+	}
 	if o.cadvisorRecords {
-		if o.shim.CAdvisorStub, _, err = cadvisor.FindProgram(); err != nil {
-			klog.ErrorS(err, "Cannot keep records for the kubelet's cAdvisor")
-		}
+		o.shim.CAdvisorStub = program
+	}
+	if !standsIn {
+		o.shim.HookProgram = program
 	}
 	o.shim.Version = describeVersion()
 	observer := o.monitoring.observe(&o.shim)
@@ -56,7 +61,9 @@ func serve(ctx context.Context, o *options) error {
 	}
 	server := cri.NewServer(observer)
 	runtime.Register(server)
-	pb.RegisterAdminServer(server, admin.NewService(o.adminConfig(), reportOf(runtime), manager))
+	checked := o.adminConfig()
+	checked.Hook = runtime.Hook
+	pb.RegisterAdminServer(server, admin.NewService(checked, reportOf(runtime), manager))
 
 	// The background work outlasts the server, as the calls that are draining rely on it.
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))

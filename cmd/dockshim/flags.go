@@ -3,14 +3,17 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"strings"
 	"time"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/admin"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
 )
@@ -23,6 +26,7 @@ type options struct {
 	endpoint        string
 	shim            shim.Config
 	manager         runtimecm.Config
+	holder          holderKind
 	failSwapOn      bool
 	cadvisorRecords bool
 	monitoring      monitoring
@@ -36,7 +40,9 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.endpoint, "container-runtime-endpoint", "unix:///run/dockshim.sock", "The CRI socket, or fd:// for the one that systemd passes")
 	flags.StringVar(&o.shim.DockerEndpoint, "docker-endpoint", "unix:///var/run/docker.sock", "Docker's socket")
 	flags.StringVar(&o.shim.PauseImage, "pod-infra-container-image", "registry.k8s.io/pause:3.10.1",
-		"The image of the container that holds a pod's namespaces; unless this flag is given, the newest version on the node will do")
+		"The image of pause containers. Giving this flag chooses them; without it, the newest version on the node will do")
+	o.holder = admin.ProcessHolder
+	flags.Var(&o.holder, "pod-holder", "What holds a new pod's namespaces: process, where the hook works, or pause for a pause container")
 	flags.StringVar(&o.shim.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "The folder of CNI configs; the first by name is used")
 	flags.StringSliceVar(&o.shim.CNIBinDirs, "cni-bin-dir", []string{"/opt/cni/bin", "/usr/lib/cni"}, "The folders of CNI plugins")
 
@@ -65,6 +71,31 @@ func (o *options) addFlags(command *cobra.Command) {
 	klog.InitFlags(logging)
 	flags.VarP(verbosity{logging.Lookup("v").Value}, "v", "v", "Log more: 2 adds each failed call, and 4 every call")
 	o.legacy.addFlags(flags, &o.shim, logging)
+}
+
+// chooseHolder lets --pod-holder outrank --pod-infra-container-image, which then only names the image to fall back on.
+func (o *options) chooseHolder(flags *pflag.FlagSet) {
+	o.shim.AnyPauseVersion = !flags.Changed("pod-infra-container-image")
+	if o.holder == admin.PauseHolder {
+		o.shim.PauseContainers = "--pod-holder=pause asks for them"
+	} else if !o.shim.AnyPauseVersion && !flags.Changed("pod-holder") {
+		o.shim.PauseContainers = "--pod-infra-container-image is given, without --pod-holder=process"
+	}
+}
+
+// holderKind is the value of --pod-holder.
+type holderKind string
+
+func (k *holderKind) String() string { return string(*k) }
+
+func (*holderKind) Type() string { return "kind" }
+
+func (k *holderKind) Set(text string) error {
+	if text != admin.ProcessHolder && text != admin.PauseHolder {
+		return errors.New("want process or pause")
+	}
+	*k = holderKind(text)
+	return nil
 }
 
 type verbosity struct{ flag.Value }

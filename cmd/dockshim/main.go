@@ -38,7 +38,7 @@ func newCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRun: func(command *cobra.Command, _ []string) {
-			o.shim.AnyPauseVersion = !command.Flags().Changed("pod-infra-container-image")
+			o.chooseHolder(command.Flags())
 		},
 		RunE: func(command *cobra.Command, _ []string) error {
 			if o.legacy.buildInfo {

@@ -28,6 +28,10 @@ type Config struct {
 	Version, DockerEndpoint, PauseImage, CNIConfDir string
 	AnyPauseVersion, CAdvisorRecords                bool
 	CNIBinDirs                                      []string
+	// PauseContainers, if set, is the reason why pods get them.
+	PauseContainers string
+	// Hook, if set, gives a daemon's proof of the hook.
+	Hook func(context.Context) *pb.HookProof
 }
 
 // Check looks at all that pods need under a config. It makes connections of its own, so it needs no daemon.
@@ -67,14 +71,22 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 	if err != nil {
 		return []*pb.Finding{c.fail(err.Error(), "start Docker 20.10 or later (systemctl start docker), or set --docker-endpoint")}
 	}
-	return []*pb.Finding{
+	proof := config.proof(ctx)
+	return slices.Concat([]*pb.Finding{
 		c.ok(fmt.Sprintf("Docker %s, API %s, %s image store", daemon.Version, daemon.APIVersion, imageStore(daemon.ContainerdStore, daemon.StorageDriver))),
 		checkDriver(cgroup.Driver(daemon.CgroupDriver), cgroup.SystemdRuns()),
 		checkLiveRestore(daemon),
 		checkConfinement(daemon, selinux.GetEnabled()),
 		checkCAdvisor(ctx, daemon, config),
-		checkPauseImage(ctx, engine, config),
+	}, checkHolder(daemon, config, proof), []*pb.Finding{checkPauseImage(ctx, engine, config, proof.GetDockerRuntime() == "")})
+}
+
+// proof is nil where there is no daemon, or it doesn't know yet.
+func (c Config) proof(ctx context.Context) *pb.HookProof {
+	if c.Hook == nil {
+		return nil
 	}
+	return c.Hook(ctx)
 }
 
 func checkDriver(driver cgroup.Driver, systemd bool) *pb.Finding {
@@ -116,8 +128,11 @@ func checkConfinement(daemon *docker.Daemon, kernelHasSELinux bool) *pb.Finding 
 	return c.ok("Docker applies what pods ask for")
 }
 
-func checkPauseImage(ctx context.Context, engine *docker.Client, config Config) *pb.Finding {
+func checkPauseImage(ctx context.Context, engine *docker.Client, config Config, needed bool) *pb.Finding {
 	const c check = "pause image"
+	if !needed {
+		return c.ok("none is needed")
+	}
 	image := config.PauseImage
 	if config.AnyPauseVersion {
 		summaries, _ := engine.Images().List(ctx) // Without a list, the named version is the one.

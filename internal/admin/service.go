@@ -29,8 +29,9 @@ func NewService(config Config, report func() node.Report, manager *runtimecm.Man
 	return &Service{config: config, report: report, manager: manager}
 }
 
-// Status describes the daemon from its memory, /proc and the cgroups. It never waits for Docker.
-func (s *Service) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, error) {
+// Status describes the daemon from its memory, /proc and the cgroups. It waits for Docker only
+// during the hook's first trial, and then briefly.
+func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
 	cgroups, err := cgroup.Detect()
 	if err != nil {
 		return nil, err
@@ -45,6 +46,9 @@ func (s *Service) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse
 			Version: report.DockerVersion, ApiVersion: report.DockerAPI, CgroupDriver: report.CgroupDriver,
 			ImageStore: imageStore(report.ContainerdStore, report.StorageDriver),
 		}
+	}
+	if proof := s.config.proof(ctx); proof != nil {
+		status.Holder = holderInfo(proof)
 	}
 	if !report.ConfirmedAt.IsZero() {
 		status.MirrorAgeSeconds = new(time.Since(report.ConfirmedAt).Seconds())

@@ -20,6 +20,9 @@ func StatusTable(status *pb.StatusResponse) string {
 			fmt.Fprintf(w, "Docker:\t%s, API %s, %s image store\n", d.GetVersion(), d.GetApiVersion(), d.GetImageStore())
 			fmt.Fprintf(w, "Cgroups:\tv%d, %s driver\n", status.GetCgroupVersion(), d.GetCgroupDriver())
 		}
+		if h := status.GetHolder(); h != nil {
+			fmt.Fprintf(w, "Pod holder:\t%s: %s\n", h.GetKind(), oneLine(h.GetReason()))
+		}
 		if status.MirrorAgeSeconds != nil {
 			fmt.Fprintf(w, "Mirror age:\t%.1fs\n", status.GetMirrorAgeSeconds())
 		}

@@ -52,6 +52,15 @@ func (h Limiter) CheckLimits(l Limits) error {
 	return err
 }
 
+// ForRuntime returns those of the limits that an OCI runtime can apply on this node.
+func (h Limiter) ForRuntime(l Limits) (Limits, error) {
+	l, err := h.applicable(l)
+	if !h.V2() && !h.legacyHugetlb() { // runc doesn't look for it on a hybrid host's v2 side.
+		clear(l.Hugepages)
+	}
+	return l, err
+}
+
 // applicable returns l without the settings that this node lacks and a pod can do without.
 func (h Limiter) applicable(l Limits) (Limits, error) {
 	kept := Limits{Unified: map[string]string{}, Hugepages: map[string]uint64{}}

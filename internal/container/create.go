@@ -1,6 +1,7 @@
 package container
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -10,6 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/hook"
 	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -38,6 +40,10 @@ func (s *Store) Create(ctx context.Context, r *runtimeapi.CreateContainerRequest
 			defer calls.UndoUnless(ctx, &done, c.ID, s.Docker.Remove)
 			// 5. Label its volumes, now that Docker has chosen its SELinux level.
 			err = relabel(c, translate.VolumeLabel(config.GetLinux().GetSecurityContext(), c.MountLabel, p.Placement.GetMountLabel()))
+			// 6. Leave its edits for the hook, which finds them by its id.
+			if err == nil && spec.Edits != nil {
+				err = hook.Save(c.ID, spec.Edits)
+			}
 			id, done = c.ID, err == nil
 			return err
 		})
@@ -54,7 +60,7 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	security := config.GetLinux().GetSecurityContext()
 	in := translate.ContainerInput{
 		Config: config, SandboxConfig: r.GetSandboxConfig(),
-		PodID: p.ID, Sandbox: p.Sandbox, Placement: p.Placement, PodFiles: s.Pods.Files(p),
+		PodID: p.ID, Sandbox: p.Sandbox, Placement: p.Placement, PodFiles: s.Pods.Files(p), PodShm: pod.ShmPath(p.ID),
 		LogOptions: s.LogOptions, CreatedAt: s.creationTime(p, config.GetMetadata().GetName()), Node: n.For(p.Placement.GetRuntime()),
 	}
 	if err := n.Cgroups.CheckLimits(extraLimits(config.GetLinux().GetResources())); err != nil {
@@ -76,7 +82,7 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	if in.Image, err = s.Images.Find(ctx, "image", config.GetImage().GetImage()); err != nil {
 		return spec, err
 	}
-	if n.ImageMounts { // Otherwise translation refuses any image volume.
+	if n.ImageMounts || p.HasProcess() { // Otherwise translation refuses any image volume.
 		if in.Volumes, err = imageVolumes(ctx, s.Images, config.GetMounts()); err != nil {
 			return spec, err
 		}
@@ -88,7 +94,11 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	if in.User, err = translate.ResolveUser(security, in.Image, accounts); err != nil {
 		return spec, err
 	}
-	return translate.ContainerSpec(in)
+	if spec, err = translate.ContainerSpec(in); err != nil || spec.Edits == nil {
+		return spec, err
+	}
+	spec.Edits.Limits, err = hookLimits(n, spec.Edits.Limits, config.GetLinux().GetResources())
+	return spec, cmp.Or(err, n.CompleteEdits(spec.Edits, p.Placement.GetRuntime(), p.Holder.Pid))
 }
 
 // creationTime is now, or later if the clock has stepped back: the kubelet takes the newest attempt for the current one.

@@ -47,15 +47,17 @@ func (l *Limits) Update(ctx context.Context, prefix string, update *runtimeapi.L
 	}
 	return l.store.locks.With(ctx, c.ID, calls.Exclusive, func() error {
 		old, n := l.Of(c), l.store.Node()
-		merged, limits, err := translate.UpdateResources(old, update, n.For(c.Runtime))
+		after, err := translate.UpdateResources(old, update, n.For(c.Runtime), c.Container.GetHooked())
 		if err != nil {
 			return err
 		}
+		merged := after.Merged
 		if err := n.Cgroups.CheckLimits(extraLimits(merged)); err != nil {
 			return err
 		}
+		err = withHookLimits(n, c, after, func() error { return l.store.Docker.Engine.UpdateContainer(ctx, c.ID, after.Docker) })
 		// Until Docker learns that a container has exited, it fails each update.
-		if err := l.store.Docker.Engine.UpdateContainer(ctx, c.ID, limits); err != nil && (!n.SharesPIDs || !hasEnded(c.Pid)) {
+		if err != nil && (!n.SharesPIDs || !hasEnded(c.Pid)) {
 			return err
 		}
 		if err := n.Cgroups.UpdateLimits(ctx, n.Driver, n.CgroupOf(c), extraLimits(old), extraLimits(merged)); err != nil {

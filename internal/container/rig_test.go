@@ -86,7 +86,8 @@ func (r *rig) restart() {
 	wiring := &observer{}
 	m, err := mirror.Open(mirror.Options{Engine: engine, StateDir: r.dir, Observer: wiring, Unmarked: legacy.Describe})
 	r.must(err)
-	wiring.pauses = pod.Pauses{Docker: mirror.Writer{Engine: engine, Mirror: m}, Images: images, Node: node.Follow(engine, cgroups)}
+	wiring.pauses = pod.Pauses{Docker: mirror.Writer{Engine: engine, Mirror: m}, Images: images, Node: node.Follow(engine, cgroups),
+		Gate: func(_ context.Context, _ string, start func() error) error { return start() }}
 	pods, err := pod.Open(pod.Options{StateDir: r.dir, Holders: wiring.pauses, Changed: func(_, _ *pod.Pod) {}})
 	r.must(err)
 	r.Store, err = container.Open(container.Options{

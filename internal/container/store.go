@@ -30,6 +30,8 @@ type Options struct {
 	Images     *image.Store
 	Logs       Logs
 	LogOptions map[string]string // For Docker's log driver.
+	// DoubtHook is told of a start that failed before it reached the hook.
+	DoubtHook func()
 }
 
 // Store is safe for concurrent use.
@@ -94,12 +96,12 @@ func (s *Store) Start(ctx context.Context, prefix string) error {
 			if err = cmp.Or(err, p.RequireReady()); err != nil {
 				return err
 			}
-			return s.start(ctx, c)
+			return s.start(ctx, p, c)
 		})
 	})
 }
 
-func (s *Store) start(ctx context.Context, c *translate.Object) error {
+func (s *Store) start(ctx context.Context, p *pod.Pod, c *translate.Object) error {
 	// Docker would run it again, but in CRI each attempt is a container of its own.
 	if !c.NeverStarted() && !c.Running() {
 		return fmt.Errorf("container %s has already run: %w", c.ID, errdefs.ErrFailedPrecondition)
@@ -107,7 +109,7 @@ func (s *Store) start(ctx context.Context, c *translate.Object) error {
 	if err := s.Logs.Follow(c); err != nil {
 		return err
 	}
-	c, err := s.Docker.Start(ctx, c.ID)
+	c, err := s.startInDocker(ctx, p, c)
 	if err != nil {
 		s.Limits.Doubt() // It may be running all the same.
 		return err
@@ -158,7 +160,7 @@ func (s *Store) RemoveAllIn(ctx context.Context, podID string) error {
 // Before is nil for a container that is new to us, and after for one that is gone.
 func (s *Store) Settle(before, after *translate.Object) error {
 	if after == nil {
-		return cmp.Or(s.Logs.Settle(before, nil), s.Limits.Records.Remove(before.ID))
+		return cmp.Or(s.Logs.Settle(before, nil), s.Limits.Records.Remove(before.ID), removeEdits(before))
 	}
 	return s.Logs.Settle(before, after)
 }

@@ -17,6 +17,7 @@ import (
 const (
 	oldestAPI          = "1.41"
 	newCapabilitiesAPI = "1.42"
+	shimRuntimesAPI    = "1.42"
 	annotationsAPI     = "1.43"
 	readOnlyModeAPI    = "1.44"
 	imageMountsAPI     = "1.48"
@@ -42,6 +43,8 @@ type Daemon struct {
 
 	DefaultRuntime string
 	Runtimes       map[string]Runtime
+	// FindsShims means that a runtime needs no entry in daemon.json if its shim is on containerd's PATH.
+	FindsShims bool
 
 	Abilities
 }
@@ -65,6 +68,8 @@ type Abilities struct {
 
 // Runtime is one of the daemon's OCI runtimes.
 type Runtime struct {
+	// Command is its program and first arguments. It is empty for a runtime that is a containerd shim, such as Kata.
+	Command           []string
 	RecursiveReadOnly bool
 }
 
@@ -100,6 +105,7 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		LogDriver:        info.LoggingDriver,
 		DefaultRuntime:   info.DefaultRuntime,
 		Runtimes:         map[string]Runtime{},
+		FindsShims:       speaks(shimRuntimesAPI),
 		Abilities: Abilities{
 			UsernsRemap:         secures("userns"),
 			Seccomp:             secures("seccomp"),
@@ -128,7 +134,11 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		daemon.ContainerdAddress = info.Containerd.Address
 	}
 	for name, runtime := range info.Runtimes {
-		daemon.Runtimes[name] = Runtime{RecursiveReadOnly: daemon.ReadOnlyModes && hasMountOption(runtime, "rro")}
+		described := Runtime{RecursiveReadOnly: daemon.ReadOnlyModes && hasMountOption(runtime, "rro")}
+		if runtime.Path != "" {
+			described.Command = append([]string{runtime.Path}, runtime.Args...)
+		}
+		daemon.Runtimes[name] = described
 	}
 	return daemon, nil
 }

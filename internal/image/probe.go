@@ -75,8 +75,24 @@ func (p *Probes) HasFile(ctx context.Context, imageID, path string) (found bool,
 	return found, err
 }
 
-func (p *Probes) with(ctx context.Context, imageID string, look func(probeID string) error) (err error) {
-	spec, id := translate.ProbeSpec(imageID, rand.Text()), ""
+func (p *Probes) with(ctx context.Context, imageID string, look func(probeID string) error) error {
+	spec := translate.ProbeSpec(imageID, rand.Text())
+	return p.With(ctx, spec, func(id string) error {
+		if err := look(id); err != nil {
+			return err
+		}
+		// Docker answers for a probe that someone has pruned as it does for a missing file.
+		_, err := p.engine.InspectContainer(ctx, id)
+		if errdefs.IsNotFound(err) {
+			return fmt.Errorf("container %s was removed while it showed the files of image %s: %w", spec.Name, imageID, errdefs.ErrAborted)
+		}
+		return err
+	})
+}
+
+// With creates a container that has a probe's name and label, lets use have it, and removes it, even after a crash.
+func (p *Probes) With(ctx context.Context, spec translate.Spec, use func(id string) error) (err error) {
+	var id string
 	p.locked(func() { p.inUse[spec.Name] = true })
 	defer p.locked(func() { delete(p.inUse, spec.Name) })
 	defer calls.UndoUnless(ctx, new(false), spec.Name, func(ctx context.Context, name string) error {
@@ -89,14 +105,7 @@ func (p *Probes) with(ctx context.Context, imageID string, look func(probeID str
 	if id, err = p.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host); err != nil {
 		return err
 	}
-	if err := look(id); err != nil {
-		return err
-	}
-	// Docker answers for a probe that someone has pruned as it does for a missing file.
-	if _, err = p.engine.InspectContainer(ctx, id); errdefs.IsNotFound(err) {
-		return fmt.Errorf("container %s was removed while it showed the files of image %s: %w", spec.Name, imageID, errdefs.ErrAborted)
-	}
-	return err
+	return use(id)
 }
 
 func (p *Probes) expectStrays(period time.Duration) {

@@ -111,7 +111,8 @@ func (i Importer) try(p *pod.Pod) {
 	if !onHost && found.Attachment == nil {
 		found.Attachment, attachErr = i.attachment(p)
 	}
-	if p.Holder.Running() {
+	// A holder process may have been cut short in its set-up, and nothing but the record could tell.
+	if p.Holder.Running() && !p.HasProcess() {
 		setUp := &pb.SetUp{PauseStartedAt: p.Holder.StartedAt}
 		if !onHost {
 			setUp.Ips, resumeErr = network.Resume(p.ID, p.Holder.Pid)

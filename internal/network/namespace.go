@@ -127,6 +127,21 @@ func unlockNamespace(namespace *os.File) {
 	_ = namespace.Close()
 }
 
+// raiseLoopback is for a new namespace, whose loopback device is down.
+func raiseLoopback() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
+}
+
 // InNamespace calls f on a thread that has entered the network namespace at path. A socket that f
 // makes stays in that namespace; a goroutine that it starts is not in it.
 func InNamespace(path string, f func() error) error {

@@ -83,6 +83,9 @@ func (n *Network) Add(ctx context.Context, id string, holderPID int, attachment 
 	if err := pin(id, holderPID); err != nil {
 		return nil, err
 	}
+	if err := InNamespace(NamespacePath(id), raiseLoopback); err != nil {
+		return nil, fmt.Errorf("bring up lo: %w", err)
+	}
 	var ips []net.IP
 	err = n.invoke(ctx, "add", id, list, attachment, &pluginRunner{}, func(cni libcni.CNI, pod *libcni.RuntimeConf) error {
 		raw, err := cni.AddNetworkList(ctx, list, pod)

@@ -3,8 +3,10 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/hook"
 	"github.com/dockshim/dockshim/internal/textfile"
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -61,7 +64,7 @@ func (n *Node) SystemdOwnsV2() bool { return n.Cgroups.V2() && n.Driver == cgrou
 
 // Runtime returns the Docker runtime behind a RuntimeClass handler, which came in the named field.
 func (n *Node) Runtime(field, handler string) (string, error) {
-	if _, known := n.Runtimes[handler]; known {
+	if _, known := n.Runtimes[handler]; known && !n.IsHook(handler) {
 		return handler, nil
 	}
 	if handler == "" || handler == DockerHandler {
@@ -70,9 +73,32 @@ func (n *Node) Runtime(field, handler string) (string, error) {
 	return "", fmt.Errorf("%s: Docker has no runtime %q: %w", field, handler, errdefs.ErrInvalidArgument)
 }
 
-// RecursiveReadOnly needs a runtime that knows of it, and a kernel with mount_setattr (Linux 5.12).
+// IsHook reports whether one of Docker's runtimes is our own entry in daemon.json, which is no handler for pods.
+func (n *Node) IsHook(runtime string) bool {
+	command := n.Runtimes[runtime].Command
+	return len(command) > 0 && command[0] == hook.Wrapper
+}
+
+// CompleteEdits adds what the wrapper must know of this node, to run the runtime as Docker would have.
+func (n *Node) CompleteEdits(e *hook.Edits, runtime string, holderPID int) error {
+	e.Runtime, e.SystemdCgroup, e.HolderPID = n.Runtimes[runtime].Command, n.Driver == cgroup.Systemd, holderPID
+	if e.Users != nil {
+		e.Users.VolumesDir = filepath.Join(n.RootDir, "volumes")
+	}
+	if len(e.Runtime) == 0 || n.IsHook(runtime) {
+		return fmt.Errorf("the pod's runtime %q is no longer one of Docker's programs: %w", runtime, errdefs.ErrFailedPrecondition)
+	}
+	return nil
+}
+
+// KernelHasRecursiveReadOnly looks for mount_setattr, which came in Linux 5.12.
+func KernelHasRecursiveReadOnly() bool {
+	return !errors.Is(unix.MountSetattr(-1, "", 0, &unix.MountAttr{}), unix.ENOSYS)
+}
+
+// RecursiveReadOnly says whether Docker itself can make such mounts with a runtime.
 func (n *Node) RecursiveReadOnly(runtime string) bool {
-	return n.Runtimes[runtime].RecursiveReadOnly && unix.MountSetattr(-1, "", 0, &unix.MountAttr{}) != unix.ENOSYS
+	return n.Runtimes[runtime].RecursiveReadOnly && KernelHasRecursiveReadOnly()
 }
 
 // For returns what translation needs to know for a container on a runtime.

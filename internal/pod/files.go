@@ -35,6 +35,9 @@ func (s *Store) writeFiles(p *Pod, dns *runtimeapi.DNSConfig) error {
 		if path := filepath.Join(dir, name); err == nil {
 			// Any user in the pod must be able to read it, whatever our umask.
 			err = errors.Join(os.WriteFile(path, text, 0o600), os.Chmod(path, 0o644))
+			if users := translate.PodUsers(p.Sandbox); users != nil && err == nil {
+				err = os.Chown(path, int(users.UIDs.HostID), int(users.GIDs.HostID))
+			}
 		}
 	}
 	if err == nil && p.Placement.GetMountLabel() != "" {

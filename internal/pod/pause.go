@@ -19,6 +19,7 @@ type Pauses struct {
 	Docker mirror.Writer
 	Images *image.Store
 	Node   func() *node.Node
+	Gate   Gate
 }
 
 // Describe turns what the mirror shows of a pause container into what Store.Observe takes.
@@ -57,40 +58,55 @@ func (h Pauses) Create(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, 
 	return pause.ID, nil
 }
 
-func (h Pauses) plan(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, createdAt int64) (spec translate.Spec, err error) {
-	in := translate.SandboxInput{Config: r.GetConfig(), Handler: r.GetRuntimeHandler(), PauseImage: h.Images.Pause(), CreatedAt: createdAt}
-	if _, unknown := h.Node().Runtime("", in.Handler); unknown != nil {
-		_, _ = h.Docker.Engine.Connect(ctx) // Docker may have been reloaded a moment ago.
-	}
-	n := h.Node()
-	runtime, err := n.Runtime("runtime_handler", in.Handler)
+func (h Pauses) plan(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, createdAt int64) (translate.Spec, error) {
+	in, err := h.lookUp(ctx, r, createdAt)
 	if err != nil {
-		return spec, err
+		return translate.Spec{}, err
 	}
-	// The default is left to Docker, where a reload may have changed it.
-	if in.Node = n.For(runtime); runtime == in.Handler {
-		in.Runtime = runtime
-	}
-	if in.CgroupParent, err = cgroup.DockerParent(n.Driver, in.Config.GetLinux().GetCgroupParent()); err != nil {
-		return spec, err
-	}
-	if in.Seccomp, err = n.LoadProfiles(in.Config.GetLinux().GetSecurityContext()); err != nil {
-		return spec, err
+	if in.Runtime != in.Handler {
+		in.Runtime = "" // The default is left to Docker, where a reload may have changed it.
 	}
 	return translate.SandboxSpec(in)
 }
 
+// lookUp finds all that translation needs, for either kind of holder.
+func (h Pauses) lookUp(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, createdAt int64) (in translate.SandboxInput, err error) {
+	in = translate.SandboxInput{Config: r.GetConfig(), Handler: r.GetRuntimeHandler(), PauseImage: h.Images.Pause(), CreatedAt: createdAt}
+	if _, unknown := h.Node().Runtime("", in.Handler); unknown != nil {
+		_, _ = h.Docker.Engine.Connect(ctx) // Docker may have been reloaded a moment ago.
+	}
+	n := h.Node()
+	if in.Runtime, err = n.Runtime("runtime_handler", in.Handler); err != nil {
+		return in, err
+	}
+	in.Node = n.For(in.Runtime)
+	if in.CgroupParent, err = cgroup.DockerParent(n.Driver, in.Config.GetLinux().GetCgroupParent()); err != nil {
+		return in, err
+	}
+	in.Seccomp, err = n.LoadProfiles(in.Config.GetLinux().GetSecurityContext())
+	return in, err
+}
+
 // Start implements Holders.
-func (h Pauses) Start(ctx context.Context, id string) error {
-	_, err := h.Docker.Start(ctx, id)
-	return err
+func (h Pauses) Start(ctx context.Context, p *Pod, attach func(pid int) error) error {
+	var pause *translate.Object
+	err := h.Gate(ctx, p.ID, func() (err error) {
+		pause, err = h.Docker.Start(ctx, p.ID)
+		return err
+	})
+	if err != nil {
+		return err
+	} else if !pause.Running() {
+		return errExitedAtOnce(pause.ExitCode)
+	}
+	return attach(pause.Pid)
 }
 
 // Stop implements Holders.
-func (h Pauses) Stop(ctx context.Context, id string) error { return h.Docker.Stop(ctx, id, 0) }
+func (h Pauses) Stop(ctx context.Context, p *Pod) error { return h.Docker.Stop(ctx, p.ID, 0) }
 
 // Remove implements Holders.
-func (h Pauses) Remove(ctx context.Context, id string) error { return h.Docker.Remove(ctx, id) }
+func (h Pauses) Remove(ctx context.Context, p *Pod) error { return h.Docker.Remove(ctx, p.ID) }
 
 // Confirm implements Holders.
 func (h Pauses) Confirm(ctx context.Context, id string) error {

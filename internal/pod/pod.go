@@ -24,12 +24,16 @@ import (
 type Holders interface {
 	// Create returns the new sandbox's id. If it meets a holder from an earlier try, it calls makeRoom, which may refuse.
 	Create(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, createdAt int64, makeRoom func(id string) error) (string, error)
-	Start(ctx context.Context, id string) error
-	Stop(ctx context.Context, id string) error
-	Remove(ctx context.Context, id string) error
+	// Start calls attach as soon as the namespaces exist, and may finish its own work meanwhile.
+	Start(ctx context.Context, p *Pod, attach func(pid int) error) error
+	Stop(ctx context.Context, p *Pod) error
+	Remove(ctx context.Context, p *Pod) error
 	// Confirm looks at a holder now.
 	Confirm(ctx context.Context, id string) error
 }
+
+// Gate runs the step that makes the cgroup of a sandbox, once whoever watches cgroups is ready for it.
+type Gate func(ctx context.Context, id string, makeCgroup func() error) error
 
 // Holder is a pod's holder at one moment.
 type Holder struct {
@@ -60,13 +64,16 @@ type Pod struct {
 // Unimported means that the pod has run, but has no record: it is another runtime's, or its record is damaged.
 func (p *Pod) Unimported() bool { return p.Record == nil && !p.Foreign && !p.Holder.NeverStarted() }
 
-// Ready means that the holder runs, and has not restarted since the pod was set up. A running pod
-// that awaits its import is ready too, or the kubelet would replace it.
+// HasProcess means that its holder is a process of ours, and its containers start through the hook.
+func (p *Pod) HasProcess() bool { return p.Placement.GetHook() != nil }
+
+// Ready means that the holder runs, and has not restarted since the pod was set up. A running pause
+// container that awaits its import is ready too, or the kubelet would replace the pod.
 func (p *Pod) Ready() bool {
 	if !p.Holder.Running() {
 		return false
 	} else if p.Record == nil {
-		return !p.Foreign || translate.HostNetwork(p.Sandbox)
+		return !p.Foreign && !p.HasProcess() || p.Foreign && translate.HostNetwork(p.Sandbox)
 	}
 	setUp := p.Record.GetSetUp()
 	return setUp != nil && (setUp.GetPauseStartedAt() == p.Holder.StartedAt || p.Holder.Unconfirmed)

@@ -54,23 +54,36 @@ func (s *Store) bringUp(ctx context.Context, id string, record *pb.SandboxRecord
 		return err
 	}
 	// 6. Start the holder.
-	if err := s.Holders.Start(ctx, id); err != nil {
+	var ips []string
+	err = s.Holders.Start(ctx, p, func(pid int) (err error) {
+		// 7. Off the host's network, attach its network namespace.
+		if record.Attachment != nil {
+			ips, err = s.Network.Add(ctx, id, pid, record.Attachment, networkSysctls(p, config))
+		}
+		return err
+	})
+	if err != nil {
 		return err
 	} else if p, err = s.withHolder(id); err != nil {
 		return err
 	} else if !p.Holder.Running() {
-		return fmt.Errorf("the process that holds the pod exited at once, with code %d", p.Holder.ExitCode)
-	}
-	// 7. Off the host's network, attach its network namespace.
-	record = proto.CloneOf(record)
-	record.SetUp = &pb.SetUp{PauseStartedAt: p.Holder.StartedAt}
-	if record.Attachment != nil {
-		if record.SetUp.Ips, err = s.Network.Add(ctx, id, p.Holder.Pid, record.Attachment, translate.NetworkSysctls(config)); err != nil {
-			return err
-		}
+		return errExitedAtOnce(p.Holder.ExitCode)
 	}
 	// 8. Save the result, which is what makes the sandbox ready.
+	record = proto.CloneOf(record)
+	record.SetUp = &pb.SetUp{PauseStartedAt: p.Holder.StartedAt, Ips: ips}
 	return s.save(id, record)
+}
+
+func networkSysctls(p *Pod, config *runtimeapi.PodSandboxConfig) map[string]string {
+	if p.HasProcess() {
+		return translate.HolderNetworkSysctls(config)
+	}
+	return translate.NetworkSysctls(config)
+}
+
+func errExitedAtOnce(code int32) error {
+	return fmt.Errorf("the process that holds the pod exited at once, with code %d", code)
 }
 
 func (s *Store) withHolder(id string) (*Pod, error) {

@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -37,7 +38,7 @@ func (s *Store) stop(ctx context.Context, id string, containers Containers) erro
 		return err
 	}
 	// The namespace is pinned, so the network need not wait for the holder to end.
-	stopHolder := sync.OnceValue(func() error { return s.Holders.Stop(ctx, id) })
+	stopHolder := sync.OnceValue(func() error { return s.Holders.Stop(ctx, s.orBare(id)) })
 	go func() { _ = stopHolder() }()
 	if s.Records.Get(id) == nil {
 		_ = stopHolder() // A pod that could not be imported while it ran is imported when it ends.
@@ -76,7 +77,7 @@ func (s *Store) remove(ctx context.Context, id string, containers Containers) er
 	if err := containers.RemoveAllIn(ctx, id); err != nil {
 		return err
 	}
-	if err := s.Holders.Remove(ctx, id); err != nil {
+	if err := s.Holders.Remove(ctx, s.orBare(id)); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(s.filesDir(id)); err != nil {
@@ -84,3 +85,6 @@ func (s *Store) remove(ctx context.Context, id string, containers Containers) er
 	}
 	return s.change(id, func() error { return s.Records.Remove(id) })
 }
+
+// orBare returns a pod, or else one that has nothing but the id.
+func (s *Store) orBare(id string) *Pod { return cmp.Or(s.Get(id), &Pod{ID: id}) }

@@ -110,16 +110,19 @@ func (r *run) Create(_ context.Context, request *runtimeapi.RunPodSandboxRequest
 	return id, err
 }
 
-func (r *run) Start(_ context.Context, id string) error {
-	return r.do("start", func() { r.edit(id, r.start) })
+func (r *run) Start(_ context.Context, p *Pod, attach func(int) error) error {
+	if err := r.do("start", func() { r.edit(p.ID, r.start) }); err != nil {
+		return err
+	}
+	return attach(0)
 }
 
-func (r *run) Stop(_ context.Context, id string) error {
-	return r.do("stop", func() { r.edit(id, end) })
+func (r *run) Stop(_ context.Context, p *Pod) error {
+	return r.do("stop", func() { r.edit(p.ID, end) })
 }
 
-func (r *run) Remove(_ context.Context, id string) error {
-	return r.do("remove", func() { r.edit(id, nil) })
+func (r *run) Remove(_ context.Context, p *Pod) error {
+	return r.do("remove", func() { r.edit(p.ID, nil) })
 }
 
 func (r *run) Confirm(_ context.Context, id string) error {

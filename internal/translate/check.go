@@ -76,9 +76,6 @@ func CheckContainer(config *runtimeapi.ContainerConfig, pod *runtimeapi.PodSandb
 		checkIDs(security.GetRunAsUser(), security.GetRunAsGroup(), security.GetSupplementalGroups()),
 		checkProfiles(security),
 	}
-	if len(security.GetCapabilities().GetAddAmbientCapabilities()) > 0 {
-		errs = append(errs, unsupported(securityField+".capabilities.add_ambient_capabilities", "Docker has no ambient capabilities"))
-	}
 	if path := config.GetLogPath(); path != "" && (!isInside(path) || filepath.Clean(path) == ".") {
 		errs = append(errs, invalid("log_path", "%q is not a file inside log_directory", path))
 	}

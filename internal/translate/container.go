@@ -8,12 +8,9 @@ import (
 	"github.com/docker/docker/api/types/container"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/hook"
 	pb "github.com/dockshim/dockshim/proto"
 )
-
-// shimGroupAnnotation has containerd run a container under the shim process of another, as it does for
-// the pods of its own CRI. That spares each container a process, and its start the time to launch one.
-const shimGroupAnnotation = "io.containerd.runc.v2.group"
 
 // ContainerInput is a checked request, with what was looked up for it.
 type ContainerInput struct {
@@ -27,6 +24,7 @@ type ContainerInput struct {
 	TargetID      string            // The container whose PID namespace it joins, if any.
 	Volumes       map[string]*Image // The images that it mounts, by the references in Config.
 	PodFiles      map[string]string // Files such as /etc/resolv.conf, each to its path on the host.
+	PodShm        string            // The pod's /dev/shm, if its holder is a process.
 	Seccomp       []byte            // The file that SeccompProfile names.
 	LogOptions    map[string]string
 	CreatedAt     int64
@@ -63,19 +61,19 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 	// The mode is named because the one in daemon.json may drop lines.
 	host.LogConfig = container.LogConfig{Type: "local", Config: map[string]string{"mode": "blocking"}}
 	maps.Copy(host.LogConfig.Config, in.LogOptions)
-	// A shim from before an upgrade may run its old runc on a spec that only the new one knows.
-	if build := in.Node.ShimBuild; build != "" && build == in.Sandbox.GetShimBuild() {
-		host.Annotations[shimGroupAnnotation] = in.Placement.GetPauseId()
+	spec := Spec{Name: ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host}
+	if in.Placement.GetHook() != nil {
+		spec.Edits = &hook.Edits{Mounts: map[string]hook.Mount{}}
 	}
-	err = firstError([]error{
+	return spec, firstError([]error{
 		in.Node.check(),
-		joinNamespaces(host, linux.GetSecurityContext().GetNamespaceOptions(), in),
+		joinNamespaces(spec, linux.GetSecurityContext().GetNamespaceOptions(), in),
 		setSecurity(host, in),
-		setResources(host, linux.GetResources(), in.Node),
-		setMounts(host, in),
+		setAmbient(spec.Edits, linux.GetSecurityContext().GetCapabilities(), in.Node.Capabilities),
+		setResources(spec, linux.GetResources(), in.Node),
+		setMounts(spec, in),
 		setDevices(host, in.Config, in.Node),
 	})
-	return Spec{Name: ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host}, err
 }
 
 // WithBufferedLog is for a Docker whose daemon.json sets max-buffer-size for the local log driver. That
@@ -103,6 +101,10 @@ func containerRecord(in ContainerInput) *pb.Container {
 		Mounts:      statusMounts(in.Config.GetMounts(), in.Volumes),
 		Resources:   in.Config.GetLinux().GetResources(),
 		User:        in.User,
+		Hooked:      in.Placement.GetHook() != nil,
+	}
+	if record.Hooked {
+		_, record.JoinsHoldersPids = ownPID(in.Config.GetLinux().GetSecurityContext().GetNamespaceOptions(), in)
 	}
 	if dir := cmp.Or(in.SandboxConfig.GetLogDirectory(), in.Sandbox.GetLogDirectory()); dir != "" && in.Config.GetLogPath() != "" {
 		record.LogPath = filepath.Join(dir, in.Config.GetLogPath())

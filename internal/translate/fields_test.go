@@ -31,6 +31,8 @@ func security(text string) string   { return "linux{security_context{" + text + 
 func namespaces(text string) string { return security("namespace_options{" + text + "}") }
 func resources(text string) string  { return "linux{resources{" + text + "}}" }
 
+// These are the fates in a pod with a pause container. hooked_test.go has those that differ in other pods.
+
 // sharedFates are those of the fields that a sandbox and a container both have. A row for a message covers all its fields.
 var sharedFates = map[string]fate{
 	"metadata.name":    {toDocker, "", `metadata{name:"other"}`},
@@ -41,7 +43,7 @@ var sharedFates = map[string]fate{
 
 	namespacesField + ".pid":            {toDocker, "", namespaces("pid:NODE")},
 	namespacesField + ".ipc":            {toDocker, "", namespaces("ipc:NODE")},
-	namespacesField + ".userns_options": {refusal, "", namespaces("userns_options{mode:POD}")},
+	namespacesField + ".userns_options": {refusal, "", namespaces("userns_options{mode:POD uids{length:9} gids{length:9}}")},
 
 	securityField + ".selinux_options.user":   {toDocker, "", security(`selinux_options{user:"u"}`)},
 	securityField + ".selinux_options.role":   {toDocker, "", security(`selinux_options{role:"r"}`)},

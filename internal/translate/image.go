@@ -21,6 +21,8 @@ type Image struct {
 	Tags, Digests []string
 	Size          uint64
 	User          string // As in a Dockerfile: a name or a uid, and perhaps a group after a colon.
+	// Layers are its folders, the topmost first. Only overlay2 tells them.
+	Layers []string
 }
 
 // ImageFromInspect describes an image the same way for either image store.
@@ -29,6 +31,9 @@ func ImageFromInspect(details image.InspectResponse) *Image {
 	img := Image{ID: details.ID, Size: uint64(max(details.Size, 1))}
 	if details.Config != nil {
 		img.User = details.Config.User
+	}
+	if folders := details.GraphDriver.Data; details.GraphDriver.Name == "overlay2" {
+		img.Layers = strings.FieldsFunc(folders["UpperDir"]+":"+folders["LowerDir"], func(r rune) bool { return r == ':' })
 	}
 	return img.WithNames(slices.Concat(details.RepoTags, details.RepoDigests))
 }

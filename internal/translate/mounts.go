@@ -12,6 +12,8 @@ import (
 	"github.com/docker/docker/api/types/mount"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/hook"
 )
 
 // Propagations leaves PRIVATE to Docker's default. That is rprivate, but for a parent of Docker's
@@ -24,6 +26,9 @@ var Propagations = map[runtimeapi.MountPropagation]mount.Propagation{
 // shortID is as much of an image's id as Docker shows. Early Docker 29 puts a volume's source in a file's
 // name, where a whole id doesn't fit.
 const shortID = 12
+
+// mountOptions are those that a request may add. runc would pass one that it doesn't know to the kernel, which ignores it.
+var mountOptions = []string{"nodev", "noexec", "nosuid"}
 
 // inContainer makes a path absolute. Kubernetes allows relative ones, as for the termination log; Docker doesn't.
 func inContainer(path string) string { return filepath.Join("/", path) }
@@ -45,12 +50,8 @@ func checkMount(field string, m *runtimeapi.Mount) error {
 	switch {
 	case inContainer(m.GetContainerPath()) == "/":
 		return invalid(field+".container_path", "can't be the root")
-	case len(m.GetUidMappings()) > 0:
-		return unsupported(field+".uidMappings", "Docker has no id-mapped mounts")
-	case len(m.GetGidMappings()) > 0:
-		return unsupported(field+".gidMappings", "Docker has no id-mapped mounts")
-	case len(m.GetMountOptions()) > 0:
-		return unsupported(field+".mount_options", "Docker takes no options for a bind mount")
+	case slices.ContainsFunc(m.GetMountOptions(), func(option string) bool { return !slices.Contains(mountOptions, option) }):
+		return invalid(field+".mount_options", "%q are not all among %q", m.GetMountOptions(), mountOptions)
 	case m.GetRecursiveReadOnly() && (!m.GetReadonly() || !private):
 		return invalid(field+".recursive_read_only", "needs readonly and private propagation")
 	case m.GetImage() == nil && m.GetImageSubPath() != "":
@@ -69,42 +70,74 @@ func checkMount(field string, m *runtimeapi.Mount) error {
 	return CheckImageRef(field+".image.image", m.GetImage().GetImage())
 }
 
-func setMounts(host *container.HostConfig, in ContainerInput) error {
+func setMounts(spec Spec, in ContainerInput) error {
 	// Docker refuses two mounts on one path. The later would hide the earlier, so keep that one.
-	byTarget, uses := map[string]mount.Mount{}, map[string]int{}
-	for target, source := range in.PodFiles {
-		byTarget[target] = mount.Mount{
-			Type: mount.TypeBind, Source: source, Target: target,
-			ReadOnly: in.Config.GetLinux().GetSecurityContext().GetReadonlyRootfs(),
-		}
-	}
+	byTarget, edits, uses := podMounts(spec.Host, in), map[string]hook.Mount{}, map[string]int{}
 	for i, m := range in.Config.GetMounts() {
-		made := mount.Mount{Target: inContainer(m.GetContainerPath())}
-		switch {
-		case m.GetImage() != nil && !in.Node.ImageMounts:
-			return unsupported(fmt.Sprintf("mounts[%d].image", i), "image volumes need Docker 28 or later")
-		case m.GetImage() != nil:
-			// Docker 28 can't mount one source twice, so each use of an image spells its id at another length.
-			id := strings.TrimPrefix(in.Volumes[m.GetImage().GetImage()].ID, "sha256:")
-			made.Type, made.Source, made.ReadOnly = mount.TypeImage, id[:min(shortID+uses[id], len(id))], true
-			uses[id]++
-			if path := filepath.Clean(m.GetImageSubPath()); path != "." {
-				made.ImageOptions = &mount.ImageOptions{Subpath: path}
-			}
-		case m.GetRecursiveReadOnly() && !in.Node.RecursiveReadOnly:
-			return unsupported(fmt.Sprintf("mounts[%d].recursive_read_only", i), "it needs Docker 25, runc 1.1 and Linux 5.12 or later")
-		default:
-			made.Type, made.Source, made.ReadOnly = mount.TypeBind, m.GetHostPath(), m.GetReadonly()
-			made.BindOptions = &mount.BindOptions{
-				Propagation:            Propagations[m.GetPropagation()],
-				ReadOnlyForceRecursive: m.GetRecursiveReadOnly(),
-				ReadOnlyNonRecursive:   in.Node.ReadOnlyModes && m.GetReadonly() && !m.GetRecursiveReadOnly(),
-			}
+		field, target := fmt.Sprintf("mounts[%d]", i), inContainer(m.GetContainerPath())
+		made, edit := mount.Mount{Target: target}, hook.Mount{Options: slices.Clone(m.GetMountOptions())}
+		var err, mapErr error
+		if m.GetImage() != nil {
+			err = mountImage(&made, &edit, field, m, uses, in)
+		} else {
+			err = mountPath(&made, &edit, field, m, in)
 		}
-		byTarget[made.Target] = made
+		if len(m.GetMountOptions()) > 0 && spec.Edits == nil {
+			err = unsupported(field+".mount_options", needsHook)
+		}
+		if edit.IDMap, mapErr = mountIDMap(field, m, in.Sandbox); err != nil || mapErr != nil {
+			return cmp.Or(err, mapErr)
+		}
+		byTarget[target], edits[target] = made, edit
 	}
 	for _, target := range slices.Sorted(maps.Keys(byTarget)) {
-		host.Mounts = append(host.Mounts, byTarget[target])
+		made, edit := byTarget[target], edits[target]
+		spec.Host.Mounts = append(spec.Host.Mounts, made)
+		// containerd names this option, and runc then drops flags such as noexec that the source has.
+		if made.Type == mount.TypeBind && !made.ReadOnly {
+			edit.Options = append([]string{"rw"}, edit.Options...)
+		}
+		if spec.Edits != nil {
+			spec.Edits.Mounts[target] = edit
+		}
+	}
+	return nil
+}
+
+func mountPath(made *mount.Mount, edit *hook.Mount, field string, m *runtimeapi.Mount, in ContainerInput) error {
+	// Docker doesn't know what runtime is behind the hook, and so won't ask it for a recursive mount.
+	proof, recursive := in.Placement.GetHook(), m.GetRecursiveReadOnly()
+	if recursive && proof.GetRecursiveReadOnly() {
+		edit.Options, recursive = append(edit.Options, "rro"), false
+	} else if recursive && (proof != nil || !in.Node.RecursiveReadOnly) {
+		return unsupported(field+".recursive_read_only", "it needs runc 1.1 and Linux 5.12 or later, and in a pod with a pause container, Docker 25")
+	}
+	made.Type, made.Source, made.ReadOnly = mount.TypeBind, m.GetHostPath(), m.GetReadonly()
+	made.BindOptions = &mount.BindOptions{
+		Propagation:            Propagations[m.GetPropagation()],
+		ReadOnlyForceRecursive: recursive,
+		ReadOnlyNonRecursive:   in.Node.ReadOnlyModes && m.GetReadonly() && !recursive,
+	}
+	return nil
+}
+
+// mountImage counts the uses of each image.
+func mountImage(made *mount.Mount, edit *hook.Mount, field string, m *runtimeapi.Mount, uses map[string]int, in ContainerInput) error {
+	image, subPath := in.Volumes[m.GetImage().GetImage()], filepath.Clean(m.GetImageSubPath())
+	switch {
+	case in.Node.ImageMounts:
+		// Docker 28 can't mount one source twice, so each use of an image spells its id at another length.
+		id := strings.TrimPrefix(image.ID, "sha256:")
+		made.Type, made.Source, made.ReadOnly = mount.TypeImage, id[:min(shortID+uses[id], len(id))], true
+		uses[id]++
+		if subPath != "." {
+			made.ImageOptions = &mount.ImageOptions{Subpath: subPath}
+		}
+	case in.Placement.GetHook() != nil && image != nil && len(image.Layers) > 0:
+		// The placeholder has Docker put the mount in order among the others.
+		made.Type, edit.Layers, edit.SubPath = mount.TypeTmpfs, image.Layers, subPath
+	default:
+		return unsupported(field+".image", "image volumes need Docker 28 or later, or else overlay2 and a pod without a pause container")
 	}
 	return nil
 }

@@ -1,8 +1,13 @@
 package translate
 
 import (
+	"cmp"
+
 	"github.com/docker/docker/api/types/container"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/hook"
+	pb "github.com/dockshim/dockshim/proto"
 )
 
 const (
@@ -12,10 +17,10 @@ const (
 )
 
 func checkNamespaces(options *runtimeapi.NamespaceOption) error {
-	userns := options.GetUsernsOptions()
+	if err := checkUserNamespace(options); err != nil {
+		return err
+	}
 	switch {
-	case userns != nil && (userns.GetMode() != nodeMode || len(userns.GetUids())+len(userns.GetGids()) > 0):
-		return unsupported(namespacesField+".userns_options", "Docker has no user namespaces for single pods")
 	case options.GetNetwork() == containerMode || options.GetNetwork() == targetMode:
 		return invalid(namespacesField+".network", "must be POD or NODE")
 	case options.GetIpc() == targetMode:
@@ -46,11 +51,20 @@ func setSandboxNamespaces(config *container.Config, host *container.HostConfig, 
 }
 
 // joinNamespaces puts a container in its pod.
-func joinNamespaces(host *container.HostConfig, options *runtimeapi.NamespaceOption, in ContainerInput) error {
-	pod, inPause := in.Sandbox.GetNamespaces(), "container:"+in.Placement.GetPauseId()
-	if options.GetNetwork() == nodeMode && pod.GetNetwork() != nodeMode {
+func joinNamespaces(spec Spec, options *runtimeapi.NamespaceOption, in ContainerInput) error {
+	if options.GetNetwork() == nodeMode && !HostNetwork(in.Sandbox) {
 		return invalid(namespacesField+".network", "is NODE, but the sandbox has a network of its own")
 	}
+	if spec.Edits != nil {
+		joinHolder(spec, options, in)
+	} else {
+		joinPause(spec.Host, options, in)
+	}
+	return checkSameUsers(options, in.Sandbox)
+}
+
+func joinPause(host *container.HostConfig, options *runtimeapi.NamespaceOption, in ContainerInput) {
+	inPause := "container:" + in.Placement.GetPauseId()
 	host.NetworkMode = container.NetworkMode(inPause)
 
 	// Docker can't share a UTS namespace. It copies the host name, and we the domain name.
@@ -59,23 +73,42 @@ func joinNamespaces(host *container.HostConfig, options *runtimeapi.NamespaceOpt
 	}
 	host.Sysctls = in.Sandbox.GetUtsSysctls()
 
-	switch {
-	case options.GetIpc() == containerMode:
-		host.IpcMode = container.IPCModePrivate
-	case options.GetIpc() == nodeMode || pod.GetIpc() == nodeMode:
-		host.IpcMode = container.IPCModeHost
-	default:
-		host.IpcMode = container.IpcMode(inPause)
-	}
-
-	switch {
-	case options.GetPid() == containerMode:
-	case options.GetPid() == targetMode:
-		host.PidMode = container.PidMode("container:" + in.TargetID)
-	case options.GetPid() == nodeMode || pod.GetPid() == nodeMode:
-		host.PidMode = "host"
-	default:
+	host.IpcMode = cmp.Or(ownIPC(options, in.Sandbox.GetNamespaces()), container.IpcMode(inPause))
+	var sharesPID bool
+	if host.PidMode, sharesPID = ownPID(options, in); sharesPID {
 		host.PidMode = container.PidMode(inPause)
 	}
-	return nil
+	if SharesShim(in.Sandbox, in.Node) {
+		host.Annotations[hook.ShimGroupAnnotation] = in.Placement.GetPauseId()
+	}
+}
+
+// ownIPC is empty for a container that joins its pod's IPC namespace.
+func ownIPC(options, pod *runtimeapi.NamespaceOption) container.IpcMode {
+	switch {
+	case options.GetIpc() == containerMode:
+		return container.IPCModePrivate
+	case options.GetIpc() == nodeMode || pod.GetIpc() == nodeMode:
+		return container.IPCModeHost
+	}
+	return ""
+}
+
+// ownPID returns a container's PID mode, unless it joins its pod's PID namespace.
+func ownPID(options *runtimeapi.NamespaceOption, in ContainerInput) (mode container.PidMode, joinsPod bool) {
+	switch {
+	case options.GetPid() == containerMode:
+		return "", false
+	case options.GetPid() == targetMode:
+		return container.PidMode("container:" + in.TargetID), false
+	case options.GetPid() == nodeMode || in.Sandbox.GetNamespaces().GetPid() == nodeMode:
+		return "host", false
+	}
+	return "", true
+}
+
+// SharesShim reports whether a pod's containers may run under one shim process. A shim from before
+// an upgrade may run its old runc on a spec that only the new one knows.
+func SharesShim(sandbox *pb.Sandbox, node Node) bool {
+	return node.ShimBuild != "" && node.ShimBuild == sandbox.GetShimBuild()
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/hook"
 )
 
 const (
@@ -41,8 +43,8 @@ func CheckResources(field string, r *runtimeapi.LinuxContainerResources) error {
 		return invalid(field+".cpu_shares", "is negative")
 	case r.GetCpuPeriod() < 0:
 		return invalid(field+".cpu_period", "is negative")
-	case memory < unlimited || memory > 0 && memory < minMemory:
-		return invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB", memory)
+	case memory < unlimited:
+		return invalid(field+".memory_limit_in_bytes", "is negative")
 	case swap < unlimited || swap > 0 && swap < memory:
 		return invalid(field+".memory_swap_limit_in_bytes", "counts memory too, so it can't be below memory_limit_in_bytes")
 	case r.GetOomScoreAdj() < -maxOOMScore || r.GetOomScoreAdj() > maxOOMScore:
@@ -56,13 +58,32 @@ func CheckResources(field string, r *runtimeapi.LinuxContainerResources) error {
 	return nil
 }
 
-func setResources(host *container.HostConfig, r *runtimeapi.LinuxContainerResources, node Node) error {
+func setResources(spec Spec, r *runtimeapi.LinuxContainerResources, node Node) error {
 	limits, err := dockerResources("linux.resources", r, node)
+	small, smallErr := raiseToMinimum("linux.resources", &limits, spec.Edits != nil)
+	if spec.Edits != nil {
+		spec.Edits.Limits = small
+	}
+	host := spec.Host
 	limits.CgroupParent = host.CgroupParent
 	host.Resources = limits
 	host.OomScoreAdj = int(max(r.GetOomScoreAdj(), node.MinOOMScore))
 	setScopeProperties(host, r.GetUnified(), node)
-	return err
+	return cmp.Or(err, smallErr)
+}
+
+// raiseToMinimum gives Docker a memory limit that it accepts, and returns the true one for the hook.
+func raiseToMinimum(field string, limits *container.Resources, hooked bool) (hook.Limits, error) {
+	if limits.Memory <= 0 || limits.Memory >= minMemory {
+		return hook.Limits{}, nil
+	} else if !hooked {
+		return hook.Limits{}, invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB, so %s", limits.Memory, needsHook)
+	}
+	small := hook.Limits{Memory: limits.Memory, Swap: max(limits.MemorySwap, 0)}
+	if limits.Memory = minMemory; small.Swap > 0 {
+		limits.MemorySwap = plus(minMemory, small.Swap-small.Memory)
+	}
+	return small, nil
 }
 
 // setScopeProperties has systemd make a container's scope with the settings that it would otherwise reset
@@ -97,9 +118,15 @@ func MergeResources(old, update *runtimeapi.LinuxContainerResources) *runtimeapi
 	return merged
 }
 
-// UpdateResources returns the limits that stand after an update, which keeps what it doesn't name,
-// and the same for Docker. Docker gets them all: sent alone, some reset others.
-func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node) (*runtimeapi.LinuxContainerResources, container.Resources, error) {
+// Update is the limits that stand after an update.
+type Update struct {
+	Merged *runtimeapi.LinuxContainerResources
+	Docker container.Resources // It gets them all: sent alone, some reset others.
+	Hook   hook.Limits
+}
+
+// UpdateResources keeps what an update doesn't name.
+func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node, hooked bool) (Update, error) {
 	merged := MergeResources(old, update)
 	// The kubelet sends a score with each resize, but only a new process can be given one.
 	merged.OomScoreAdj = old.GetOomScoreAdj()
@@ -112,7 +139,7 @@ func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node)
 		}
 	}
 	if err := CheckResources("linux", merged); err != nil {
-		return nil, container.Resources{}, err
+		return Update{}, err
 	}
 	limits, err := dockerResources("linux", merged, node)
 	if merged.GetMemoryLimitInBytes() == unlimited {
@@ -121,7 +148,8 @@ func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node)
 	if limits.MemorySwap == unlimited {
 		limits.MemorySwap = boundless
 	}
-	return merged, limits, err
+	small, smallErr := raiseToMinimum("linux", &limits, hooked)
+	return Update{merged, limits, small}, cmp.Or(err, smallErr)
 }
 
 func dockerResources(field string, r *runtimeapi.LinuxContainerResources, node Node) (container.Resources, error) {

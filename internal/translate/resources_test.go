@@ -80,7 +80,8 @@ func TestUpdatesKeepWhatTheyDontName(t *testing.T) {
 		{`hugepage_limits{page_size:"2MB" limit:2}`, `hugepage_limits{page_size:"2MB" limit:2}`, 100000000, 150000000},
 	} {
 		empty := func() *runtimeapi.LinuxContainerResources { return &runtimeapi.LinuxContainerResources{} }
-		merged, limits, err := UpdateResources(parsed(t, empty(), old), parsed(t, empty(), c.update), capableNode)
+		after, err := UpdateResources(parsed(t, empty(), old), parsed(t, empty(), c.update), capableNode, false)
+		merged, limits := after.Merged, after.Docker
 		if err != nil || !proto.Equal(merged, parsed(t, empty(), old, c.changes)) || limits.Memory != c.memory || limits.MemorySwap != c.swap || limits.CPUShares != 100 {
 			t.Errorf("%s: got %v, memory %d, swap %d, %v", c.update, merged, limits.Memory, limits.MemorySwap, err)
 		}

@@ -43,6 +43,7 @@ func RuntimeSpec(o *Object, pod *pb.Sandbox, resources *runtimeapi.LinuxContaine
 		if m.GetReadonly() {
 			options[2] = "ro"
 		}
+		options = append(options, m.GetMountOptions()...)
 		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: m.GetContainerPath(), Source: m.GetHostPath(), Type: "bind", Options: options})
 	}
 	// A sandbox lists the namespaces that it doesn't share with the host. A container lists where it joins its pod's.
@@ -59,10 +60,14 @@ func RuntimeSpec(o *Object, pod *pb.Sandbox, resources *runtimeapi.LinuxContaine
 		}
 		spec.Linux.Namespaces = append(spec.Linux.Namespaces, namespace)
 	}
-	list(specs.PIDNamespace, "pid", o.HostPID, o.OwnPID)
+	list(specs.PIDNamespace, "pid", o.HostPID, o.OwnPID && !o.Container.GetJoinsHoldersPids())
 	list(specs.IPCNamespace, "ipc", o.HostIPC, false)
-	list(specs.UTSNamespace, "uts", o.HostUTS, !o.HostUTS)
+	list(specs.UTSNamespace, "uts", o.HostUTS, !o.HostUTS && !o.Container.GetHooked())
 	list(specs.NetworkNamespace, "net", HostNetwork(pod), false)
+	if users := PodUsers(pod); users != nil {
+		list(specs.UserNamespace, "user", false, false)
+		spec.Linux.UIDMappings, spec.Linux.GIDMappings = []specs.LinuxIDMapping{users.UIDs}, []specs.LinuxIDMapping{users.GIDs}
+	}
 	return spec
 }
 

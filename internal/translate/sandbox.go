@@ -20,7 +20,7 @@ const SandboxOOMScore = -998
 type SandboxInput struct {
 	Config       *runtimeapi.PodSandboxConfig
 	Handler      string
-	Runtime      string // Docker's name for Handler, or empty for its default.
+	Runtime      string // Docker's name for Handler. For a pause container it may be empty, for the default.
 	PauseImage   string
 	CgroupParent string // As Docker takes it.
 	Seccomp      []byte // The file that SeccompProfile names.
@@ -32,19 +32,12 @@ type SandboxInput struct {
 func SandboxSpec(in SandboxInput) (Spec, error) {
 	linux := in.Config.GetLinux()
 	security := linux.GetSecurityContext()
-	sandbox := &pb.Sandbox{
-		Metadata:       in.Config.GetMetadata(),
-		CreatedAt:      in.CreatedAt,
-		Labels:         in.Config.GetLabels(),
-		Annotations:    in.Config.GetAnnotations(),
-		RuntimeHandler: in.Handler,
-		Namespaces:     cmp.Or(security.GetNamespaceOptions(), &runtimeapi.NamespaceOption{}),
-		LogDirectory:   in.Config.GetLogDirectory(),
-		Privileged:     security.GetPrivileged(),
-		ShimBuild:      in.Node.ShimBuild,
+	sandbox := sandboxRecord(in)
+	if domain, ok := linux.GetSysctls()[domainSysctl]; ok {
+		sandbox.UtsSysctls = map[string]string{domainSysctl: domain}
 	}
-	if domain, ok := linux.GetSysctls()["kernel.domainname"]; ok {
-		sandbox.UtsSysctls = map[string]string{"kernel.domainname": domain}
+	if PodUsers(sandbox) != nil {
+		return Spec{}, unsupported(usernsField, needsHook)
 	}
 	labels, err := dockerLabels(&pb.Label{Kind: &pb.Label_Sandbox{Sandbox: sandbox}})
 	if err != nil {
@@ -83,8 +76,23 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 	return Spec{Name: SandboxName(sandbox.GetMetadata()), Config: config, Host: host}, nil
 }
 
+func sandboxRecord(in SandboxInput) *pb.Sandbox {
+	security := in.Config.GetLinux().GetSecurityContext()
+	return &pb.Sandbox{
+		Metadata:       in.Config.GetMetadata(),
+		CreatedAt:      in.CreatedAt,
+		Labels:         in.Config.GetLabels(),
+		Annotations:    in.Config.GetAnnotations(),
+		RuntimeHandler: in.Handler,
+		Namespaces:     cmp.Or(security.GetNamespaceOptions(), &runtimeapi.NamespaceOption{}),
+		LogDirectory:   in.Config.GetLogDirectory(),
+		Privileged:     security.GetPrivileged(),
+		ShimBuild:      in.Node.ShimBuild,
+	}
+}
+
 // NetworkSysctls are those of a pod's sysctls that must wait for CNI, since they may name its
-// interfaces. On the host's network there are none: Docker gets them, and refuses.
+// interfaces. On the host's network there are none: they are refused with the others.
 func NetworkSysctls(config *runtimeapi.PodSandboxConfig) map[string]string {
 	if config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() == nodeMode {
 		return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/hook"
 )
 
 // Spec is a Docker container, ready to create.
@@ -20,6 +21,7 @@ type Spec struct {
 	Name   string
 	Config *container.Config
 	Host   *container.HostConfig
+	Edits  *hook.Edits // For a container that starts through the hook.
 }
 
 // Node is what Docker, the pod's OCI runtime and the kernel can do.

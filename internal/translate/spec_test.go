@@ -165,7 +165,7 @@ func TestVolumesGetThePodsLabelUnlessAnotherIsAskedFor(t *testing.T) {
 func TestImageVolumesHaveShortAndDistinctSources(t *testing.T) {
 	image, host := &Image{ID: testImage.ID}, &container.HostConfig{}
 	config := containerConfig(t, "mounts{"+imageVolume+"}}", `mounts{container_path:"/other" readonly:true image{image:"data:1"}}`)
-	if err := setMounts(host, ContainerInput{Config: config, Volumes: map[string]*Image{"data:1": image}, Node: capableNode}); err != nil {
+	if err := setMounts(Spec{Host: host}, ContainerInput{Config: config, Volumes: map[string]*Image{"data:1": image}, Node: capableNode}); err != nil {
 		t.Fatal(err)
 	}
 	if first, second := host.Mounts[0].Source, host.Mounts[1].Source; first != "111111111111" || second != "1111111111111" {

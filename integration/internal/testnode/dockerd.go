@@ -62,6 +62,8 @@ type DockerdOptions struct {
 	SeparateContainerd bool
 	// ContainerdCRI turns on that containerd's own CRI plugin.
 	ContainerdCRI bool
+	// NoHook leaves out the entry by which Docker 20.10 knows the hook.
+	NoHook bool
 }
 
 // Dockerd is the node's Docker daemon. To swap it or change its options, stop it, set the fields and start it.
@@ -92,6 +94,13 @@ func (d *Dockerd) Start(t T) {
 		Must(t, os.RemoveAll(containerdSocket))
 	}
 	maps.Copy(config, d.Options.Config)
+	if d.Setup == Distro && !d.Options.NoHook {
+		runtimes := map[string]any{"dockshim": map[string]string{"path": "/run/dockshim/hook/bin/runc"}}
+		if others, err := json.Marshal(config["runtimes"]); err == nil && config["runtimes"] != nil {
+			Must(t, json.Unmarshal(others, &runtimes))
+		}
+		config["runtimes"] = runtimes
+	}
 	content, err := json.Marshal(config)
 	Must(t, err)
 	WriteFile(t, "/etc/docker/daemon.json", string(content))

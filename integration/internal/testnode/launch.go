@@ -14,6 +14,7 @@ import (
 
 const (
 	envSetups = "DOCKSHIM_DOCKER"
+	envHolder = "DOCKSHIM_HOLDER"
 	envBinary = "DOCKSHIM_BIN"
 	envTools  = "DOCKSHIM_TOOLS"
 	envLogs   = "DOCKSHIM_LOGS"

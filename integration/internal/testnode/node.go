@@ -12,6 +12,7 @@
 // The environment chooses what runs:
 //
 //	DOCKSHIM_DOCKER   set-ups, separated by commas: distro, overlay2, containerd (the default), or all
+//	DOCKSHIM_HOLDER   pause, to run dockshim with --pod-holder=pause
 //	DOCKSHIM_BIN      a dockshim binary, to use with the program beside it instead of building them
 //	DOCKSHIM_TOOLS    a copy of bin/tools, to use instead of installing any
 //	DOCKSHIM_LOGS     a folder that receives the node's /var/log at the end
@@ -122,6 +123,9 @@ func (n *Node) boot(t T, setup Setup) {
 
 	n.CRI = Connect(t, Socket)
 	n.Shim = &Shim{cri: n.CRI, flags: n.config.Flags}
+	if UsesPause() {
+		n.Shim.flags = append([]string{"--pod-holder=pause"}, n.Shim.flags...)
+	}
 	if !n.config.NoShim {
 		n.Shim.Start(t)
 	}
@@ -129,6 +133,9 @@ func (n *Node) boot(t T, setup Setup) {
 		n.config.Ready(t)
 	}
 }
+
+// UsesPause reports whether this run gives pods pause containers.
+func UsesPause() bool { return os.Getenv(envHolder) == "pause" }
 
 // Tool returns the path of something that integration/tools/install provided, as in Tool("docker", "bin", "containerd").
 func Tool(name string, elem ...string) string {

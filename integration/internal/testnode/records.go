@@ -85,10 +85,10 @@ func RecordsMatch(pids map[string]int) error {
 	return errors.Join(errs...)
 }
 
-// RecordsMatchDocker is RecordsMatch for the pods' containers in the node's Docker.
+// RecordsMatchDocker is RecordsMatch for the pods' containers in the node's Docker, and their holder processes.
 func RecordsMatchDocker() error {
 	out, err := Output(exec.Command("sh", "-c", `docker ps --all --quiet --filter name=k8s_ | xargs -r docker inspect --format '{{.Id}} {{.State.Pid}}'`))
-	pids := map[string]int{}
+	pids := Holders()
 	for line := range strings.Lines(out) {
 		var id string
 		var pid int

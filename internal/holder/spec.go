@@ -1,0 +1,25 @@
+// Package holder starts the process that keeps a pod's namespaces alive, in place of a pause container.
+//
+// dockshim starts the small program in the new namespaces, and puts it in the pod's cgroup. The program then gives
+// up all that it has, and becomes a sleeper: a dozen machine instructions that wait for a signal. So a container that
+// shares its PID namespace finds nothing behind /proc/1, not even our program, and a pod pays for no Go runtime.
+package holder
+
+import specs "github.com/opencontainers/runtime-spec/specs-go"
+
+// Name is the name under which the small program plays this role.
+const Name = "dockshim-holder"
+
+// Spec describes a holder.
+type Spec struct {
+	// Namespaces are those that the pod doesn't share with the node.
+	Namespaces []specs.LinuxNamespaceType
+	// UIDs and GIDs are the mappings of its user namespace, if it has one.
+	UIDs, GIDs specs.LinuxIDMapping
+
+	// The names are set unless they are empty.
+	Hostname, Domainname string
+	// Sysctls belong to the pod's IPC or user namespace. Each is named by its path under /proc/sys.
+	Sysctls  map[string]string
+	UID, GID uint32
+}

@@ -1,0 +1,269 @@
+package pod
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/holder"
+	"github.com/dockshim/dockshim/internal/hook"
+	"github.com/dockshim/dockshim/internal/node"
+	"github.com/dockshim/dockshim/internal/state"
+	"github.com/dockshim/dockshim/internal/translate"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// holdersDir is not in the state folder, so that losing one still leaves the other to tear a pod down by.
+const holdersDir = "/run/dockshim/holders"
+
+// Processes are the holders that are processes of ours. They outlive dockshim and dockerd.
+// The pod's lock orders the calls about any one of them.
+type Processes struct {
+	Node    func() *node.Node
+	Gate    Gate
+	Observe func(id string, holder *Holder)
+
+	all sync.Map // Of *process, by id.
+}
+
+// process is one holder. It is replaced, never changed.
+type process struct {
+	record *pb.HolderRecord
+	spec   holder.Spec
+	handle *holder.Process // Nil unless it was seen running.
+	ended  chan struct{}   // Closed once its end has been observed.
+}
+
+func (h *Processes) get(id string) *process {
+	value, _ := h.all.Load(id)
+	known, _ := value.(*process)
+	return known
+}
+
+// records is opened at its first use, so that a node with pause containers alone needs nothing in /run.
+var records = sync.OnceValues(func() (*state.Store[*pb.HolderRecord], error) { return state.Open[*pb.HolderRecord](holdersDir) })
+
+// Resume finds the holders that an earlier dockshim started. Call it once, when Docker has first answered.
+func (h *Processes) Resume(ctx context.Context) error {
+	if _, err := os.Stat(holdersDir); err != nil {
+		return nil
+	}
+	store, err := records()
+	if err != nil {
+		return err
+	}
+	ids, err := store.IDs()
+	for _, id := range ids {
+		record, loadErr := store.Load(id)
+		if loadErr != nil { // Its sandbox is NOTREADY, and is torn down by its own record.
+			klog.ErrorS(loadErr, "Cannot read a holder's record", "id", id)
+			continue
+		}
+		p := &process{record: record}
+		// The handle comes first. If the pid is still the holder's after that, the handle is too.
+		if handle, err := holder.Open(int(record.GetPid())); err == nil && hook.Holds(handle.PID, id) {
+			p.handle = handle
+		} else if err == nil {
+			handle.Release()
+		}
+		if h.follow(id, p); record.GetSandbox() == nil {
+			err = errors.Join(err, h.remove(ctx, &Pod{ID: id})) // A trial was cut short.
+		}
+	}
+	return err
+}
+
+func newID() string {
+	var id [32]byte
+	_, _ = rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
+func (h *Processes) create(in translate.SandboxInput, proof *pb.HookProof) (string, error) {
+	nodeName, _ := os.Hostname()
+	held, err := translate.HolderSpec(in, proof, nodeName)
+	if err != nil {
+		return "", err
+	}
+	// Dashboards drop network series that name no image.
+	return h.add(&pb.HolderRecord{Sandbox: held.Sandbox, Placement: held.Placement, Image: in.PauseImage}, held.Holder)
+}
+
+func (h *Processes) add(record *pb.HolderRecord, spec holder.Spec) (string, error) {
+	id := newID()
+	record.CgroupDriver = string(h.Node().Driver)
+	if err := saveHolder(id, record); err != nil {
+		return "", err
+	}
+	h.follow(id, &process{record: record, spec: spec})
+	return id, nil
+}
+
+func saveHolder(id string, record *pb.HolderRecord) error {
+	store, err := records()
+	if err != nil {
+		return err
+	}
+	return store.SaveLazily(id, record)
+}
+
+// start leaves a holder that is either confined, or dead.
+func (h *Processes) start(ctx context.Context, id string, attach func(pid int) error) (err error) {
+	created := h.get(id)
+	if created == nil {
+		return fmt.Errorf("sandbox %s was removed meanwhile: %w", id, errdefs.ErrAborted)
+	}
+	child, err := holder.Spawn(hook.Wrapper, created.spec)
+	if err != nil {
+		return err
+	}
+	defer child.Close()
+	record := proto.CloneOf(created.record)
+	record.Pid, record.StartedAt = int64(child.PID), time.Now().UnixNano()
+
+	// Moving a process into a cgroup takes the kernel many milliseconds, which CNI's plugins can use.
+	confined := make(chan error, 1)
+	go func() { confined <- h.confine(ctx, id, record, child, created.spec) }()
+	// Only now may the child be reaped: until attach returns, its pid must not come to mean another process.
+	defer func() {
+		if err = cmp.Or(<-confined, err); err != nil {
+			child.Kill()
+		}
+		h.follow(id, &process{record: record, handle: child.Process})
+	}()
+	return attach(child.PID)
+}
+
+func (h *Processes) confine(ctx context.Context, id string, record *pb.HolderRecord, child *holder.Child, spec holder.Spec) error {
+	if err := saveHolder(id, record); err != nil {
+		return err
+	}
+	if slices.Contains(spec.Namespaces, specs.IPCNamespace) {
+		if err := mountShm(id, spec); err != nil {
+			return err
+		}
+	}
+	score := max(translate.SandboxOOMScore, h.Node().MinOOMScore)
+	if err := os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", child.PID), strconv.AppendInt(nil, score, 10), 0); err != nil {
+		return err
+	}
+	if err := h.Gate(ctx, id, func() error { return enclosure(id, record).Enclose(child.PID) }); err != nil {
+		return err
+	}
+	return child.Confine(ctx)
+}
+
+func enclosure(id string, record *pb.HolderRecord) cgroup.Enclosure {
+	return cgroup.Enclosure{Driver: cgroup.Driver(record.GetCgroupDriver()), Parent: record.GetPlacement().GetCgroupParent(), ID: id}
+}
+
+// follow publishes a holder, and later its end.
+func (h *Processes) follow(id string, p *process) {
+	p.ended = make(chan struct{})
+	h.all.Store(id, p)
+	h.publish(id, p.record, p.handle != nil)
+	if p.handle == nil {
+		close(p.ended)
+		return
+	}
+	go func() {
+		if p.handle.Wait() {
+			h.publish(id, p.record, false)
+			close(p.ended)
+		}
+	}()
+}
+
+func (h *Processes) publish(id string, record *pb.HolderRecord, running bool) {
+	sandbox, placement := record.GetSandbox(), record.GetPlacement()
+	if sandbox == nil {
+		return
+	}
+	facts := translate.Facts{
+		Name: translate.SandboxName(sandbox.GetMetadata()), Image: record.GetImage(), StartedAt: record.GetStartedAt(),
+		CgroupParent: placement.GetCgroupParent(), Runtime: placement.GetRuntime(), Hostname: placement.GetHostname(), HostUTS: placement.GetHostUts(),
+		Confinement: translate.HolderConfinement(sandbox, h.Node().MinOOMScore),
+	}
+	switch {
+	case running:
+		facts.State, facts.Pid = runtimeapi.ContainerState_CONTAINER_RUNNING, int(record.GetPid())
+	case record.GetPid() == 0:
+		facts.State = runtimeapi.ContainerState_CONTAINER_CREATED
+	default:
+		facts.State = runtimeapi.ContainerState_CONTAINER_EXITED
+	}
+	h.Observe(id, &Holder{Facts: facts, Cgroup: enclosure(id, record).Path(), Sandbox: sandbox, Placement: placement})
+}
+
+// stop goes by the pod's own record if the holder's is lost.
+func (h *Processes) stop(ctx context.Context, p *Pod) error {
+	n := h.Node()
+	record := &pb.HolderRecord{Placement: p.Placement, CgroupDriver: string(n.Driver)}
+	if known := h.get(p.ID); known != nil {
+		if record = known.record; known.handle != nil {
+			known.handle.Kill()
+		}
+		select {
+		case <-known.ended:
+		case <-ctx.Done():
+			return fmt.Errorf("wait for the pod's holder to end: %w", context.Cause(ctx))
+		}
+	}
+	return errors.Join(n.Cgroups.Dissolve(ctx, enclosure(p.ID, record)), unmountShm(p.ID))
+}
+
+func (h *Processes) remove(ctx context.Context, p *Pod) error {
+	if err := h.stop(ctx, p); err != nil {
+		return err
+	}
+	store, err := records()
+	if err == nil {
+		err = store.Remove(p.ID)
+	}
+	if err != nil {
+		return err
+	}
+	h.all.Delete(p.ID)
+	h.Observe(p.ID, nil)
+	return nil
+}
+
+// Release lets go of the holders, which live on.
+func (h *Processes) Release() {
+	for id := range h.all.Range {
+		if id, ok := id.(string); ok {
+			if known := h.get(id); known != nil && known.handle != nil {
+				known.handle.Release()
+			}
+		}
+	}
+}
+
+// Borrow lends a holder that belongs to no pod, for a trial of the hook. The folder holds its /dev/shm.
+func (h *Processes) Borrow(ctx context.Context, spec holder.Spec, use func(id string, pid int, folder string) error) error {
+	id, err := h.add(&pb.HolderRecord{}, spec)
+	if err != nil {
+		return err
+	}
+	defer calls.UndoUnless(ctx, new(false), id, func(ctx context.Context, id string) error { return h.remove(ctx, &Pod{ID: id}) })
+	if err := h.start(ctx, id, func(int) error { return nil }); err != nil {
+		return err
+	}
+	return use(id, int(h.get(id).record.GetPid()), shmParent(id))
+}
