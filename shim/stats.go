@@ -82,7 +82,7 @@ func (s statsCalls) ListPodSandboxMetrics(ctx context.Context, _ *runtimeapi.Lis
 	if err := s.outage(); err != nil {
 		return nil, err
 	}
-	pods, err := s.stats.PodMetrics(ctx)
+	pods, err := s.stats.PodMetricsToSend(ctx)
 	return &runtimeapi.ListPodSandboxMetricsResponse{PodMetrics: pods}, err
 }
 

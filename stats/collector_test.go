@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -297,12 +298,13 @@ func TestSamplesMatchTheirDescriptors(t *testing.T) {
 	for _, d := range Descriptors() {
 		keys[d.GetName()] = d.GetLabelKeys()
 	}
-	seen, values := map[string]bool{}, map[string]float64{}
+	seen, values, samples := map[string]bool{}, map[string]float64{}, map[string]Sample{}
 	must(t, r.Samples(t.Context(), func(s Sample) {
 		want(t, "number of labels of "+s.Name, len(s.LabelValues), len(keys[s.Name]))
 		key := s.Name + strings.Join(s.LabelValues, "|")
 		want(t, "repeat of "+key, seen[key], false)
 		seen[key], values[s.Name+" of "+s.LabelValues[0]] = true, s.Value
+		samples[key] = s
 	}))
 	for name := range keys {
 		_, ok := values[name+" of c"]
@@ -318,9 +320,19 @@ func TestSamplesMatchTheirDescriptors(t *testing.T) {
 
 	pods, err := r.PodMetrics(t.Context())
 	must(t, err)
-	want(t, "metrics in CRI's form", len(pods[0].GetMetrics())+len(pods[0].GetContainerMetrics()[0].GetMetrics()), len(seen))
-	_, err = proto.Marshal(pods[0])
-	must(t, err)
+	container := pods[0].GetContainerMetrics()[0]
+	want(t, "ids in CRI's form", pods[0].GetPodSandboxId()+" "+container.GetContainerId(), "p c")
+	metrics := append(pods[0].GetMetrics(), container.GetMetrics()...)
+	want(t, "metrics in CRI's form", len(metrics), len(seen))
+	for _, m := range metrics {
+		s := samples[m.GetName()+strings.Join(m.GetLabelValues(), "|")]
+		wanted := &runtimeapi.Metric{Name: s.Name, MetricType: s.Type, LabelValues: s.LabelValues, Value: &runtimeapi.UInt64Value{Value: uint64(s.Value)}}
+		// These are of the real clock, disk and process.
+		if slices.Contains([]string{"last_seen", "fs_inodes_free", "file_descriptors"}, strings.TrimPrefix(s.Name, "container_")) {
+			wanted.Value = m.GetValue()
+		}
+		want(t, fmt.Sprintf("equality of %v and %v", m, wanted), proto.Equal(m, wanted), true)
+	}
 }
 
 const netDev = `Inter-|   Receive                                                |  Transmit
@@ -366,7 +378,7 @@ func BenchmarkLists(b *testing.B) {
 	for name, list := range map[string]func(){
 		"ContainerStats": func() { r.ContainerStats(containers...) },
 		"PodStats":       func() { r.podStats(pods...) },
-		"PodMetrics":     func() { _, _ = r.PodMetrics(b.Context()) },
+		"PodMetrics":     func() { _, _ = r.PodMetricsToSend(b.Context()) },
 	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()

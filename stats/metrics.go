@@ -46,41 +46,6 @@ func (c *Collector) Samples(ctx context.Context, yield func(Sample)) error {
 	return ctx.Err()
 }
 
-// PodMetrics returns what Samples does, in CRI's form. Its values are whole
-// numbers, so fractions of a second are cut off.
-func (c *Collector) PodMetrics(ctx context.Context) ([]*runtimeapi.PodSandboxMetrics, error) {
-	pods := slices.DeleteFunc(c.scrape(ctx), func(p podRows) bool { return !p.running && len(p.containers) == 0 })
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	all := make([]*runtimeapi.PodSandboxMetrics, len(pods))
-	c.list(len(all), func(_ *listing, i int) {
-		p := pods[i]
-		all[i] = &runtimeapi.PodSandboxMetrics{PodSandboxId: p.id, Metrics: criMetrics(p.own)}
-		for j := range p.containers {
-			all[i].ContainerMetrics = append(all[i].ContainerMetrics,
-				&runtimeapi.ContainerMetrics{ContainerId: p.containers[j].id, Metrics: criMetrics(p.containers[j : j+1])})
-		}
-	})
-	return all, nil
-}
-
-func criMetrics(rows []subject) []*runtimeapi.Metric {
-	metrics := make([]*runtimeapi.Metric, 0, len(table)+8) // a few series have several values
-	for i := range rows {
-		rows[i].report(func(s Sample) {
-			m := new(struct {
-				metric runtimeapi.Metric
-				value  runtimeapi.UInt64Value
-			})
-			m.value.Value = uint64(max(s.Value, 0))
-			m.metric.Name, m.metric.MetricType, m.metric.LabelValues, m.metric.Value = s.Name, s.Type, s.LabelValues, &m.value
-			metrics = append(metrics, &m.metric)
-		})
-	}
-	return metrics
-}
-
 // A scrape holds what the rows of one reply share. It is safe for concurrent use.
 type scrape struct {
 	disk    disk
@@ -185,16 +150,21 @@ func (s *subject) read(m *meter) bool {
 }
 
 func (s *subject) report(yield func(Sample)) {
-	var current series
-	emit := func(value float64, own ...string) {
+	s.visit(func(of *series, value float64, own []string) {
 		values := s.labels
 		if len(own) > 0 {
 			values = slices.Concat(s.labels, own)
 		}
-		yield(Sample{current.GetName(), current.kind, values, value})
-	}
-	for _, current = range table {
-		if slices.Contains(s.scopes, current.scope) {
+		yield(Sample{of.GetName(), of.kind, values, value})
+	})
+}
+
+// visit gives yield each value of the row, with the values of its series' own labels.
+func (s *subject) visit(yield func(of *series, value float64, own []string)) {
+	var current *series
+	emit := func(value float64, own ...string) { yield(current, value, own) }
+	for i := range table {
+		if current = &table[i]; slices.Contains(s.scopes, current.scope) {
 			current.values(s, emit)
 		}
 	}

@@ -79,6 +79,7 @@ type listing struct {
 	disk    *runtimeapi.FilesystemIdentifier
 	stopped *usage // the zeros of whatever does not run
 	buf     []byte
+	encoder encoder
 }
 
 func (c *Collector) newListing() *listing {
