@@ -96,6 +96,21 @@ func TestRecordsAreMadeWholeAgain(t *testing.T) {
 			testnode.Docker(t, "rm", "--force", gone.ID)
 			node.Shim.Start(t)
 		}},
+		{"dockshim is replaced and restarted", func(t *testing.T) {
+			// A task that was made again would have a new folder.
+			mark := "/run/containerd/io.containerd.runtime.v2.task/k8s.io/" + c.ID + "/mark"
+			testnode.Must(t, os.WriteFile(mark, nil, 0o644))
+			for range 2 {
+				node.Shim.Stop(t)
+				testnode.Command(t, "cp", os.Getenv("DOCKSHIM_BIN"), testnode.Binary)
+				node.Shim.Start(t)
+				testnode.Eventually(t, func() error {
+					return testnode.Is("a caretaker runs", strings.Contains(testnode.Command(t, "ps", "-eo", "args"), "dockshim-caretaker /"), false)
+				})
+				testnode.Eventually(t, testnode.RecordsMatchDocker)
+			}
+			testnode.ReadFile(t, mark)
+		}},
 		{"dockshim is killed", func(t *testing.T) { node.Shim.Kill(t); node.Shim.Start(t) }},
 		{"dockerd restarts", func(t *testing.T) { node.Dockerd.Restart(t) }},
 		{"containerd is killed", func(t *testing.T) { node.Dockerd.Containerd.Kill(t); node.Dockerd.StartContainerd(t) }},

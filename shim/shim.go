@@ -123,7 +123,7 @@ func New(config Config) (_ *Shim, err error) {
 	if config.StateDir, err = filepath.Abs(config.StateDir); err != nil {
 		return nil, err
 	}
-	s := &parts{config: config, cadvisor: cadvisor.New(config.CAdvisorStub)}
+	s := &parts{config: config, cadvisor: cadvisor.New(config.CAdvisorStub, config.StateDir)}
 	if s.stateLock, err = state.Lock(config.StateDir); err != nil {
 		return nil, fmt.Errorf("state folder %s: %w", config.StateDir, err)
 	}

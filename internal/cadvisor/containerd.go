@@ -137,6 +137,11 @@ func (c *containerd) createTask(ctx context.Context, id string) error {
 	return err
 }
 
+// pingTask has containerd ask the task's shim for its state, if it can reach it.
+func (c *containerd) pingTask(ctx context.Context, id string) {
+	_, _ = c.tasks.Get(ctx, &tasksapi.GetRequest{ContainerID: id})
+}
+
 // remove takes the task first, as containerd can't delete one that has no record.
 func (c *containerd) remove(ctx context.Context, id string) error {
 	_, err := c.tasks.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})

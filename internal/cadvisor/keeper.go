@@ -34,6 +34,7 @@ const (
 // Keeper keeps the records and tasks. It is safe for concurrent use.
 type Keeper struct {
 	program string
+	scratch string // A folder from which programs may be run.
 	entries entries
 	tasks   taskServer
 	locks   calls.Locks // By id.
@@ -57,9 +58,9 @@ type session struct {
 }
 
 // New returns a Keeper whose tasks have containerd run the program, which must call stub.Main.
-// With no program it makes no records, and removes those that it finds.
-func New(program string) *Keeper {
-	k := &Keeper{program: program, connected: make(chan struct{}, 1), sweepWanted: make(chan struct{}, 1)}
+// With no program it makes no records, and removes those that it finds. The caretaker is started from the scratch folder.
+func New(program, scratch string) *Keeper {
+	k := &Keeper{program: program, scratch: scratch, connected: make(chan struct{}, 1), sweepWanted: make(chan struct{}, 1)}
 	k.entries.byID = map[string]*slot{}
 	k.tasks.entries = &k.entries
 	k.tasks.deleted = func(id string) {
@@ -141,29 +142,31 @@ func (k *Keeper) Run(ctx context.Context) error {
 
 // serve lasts until ctx ends or Docker moves to another containerd.
 func (k *Keeper) serve(ctx context.Context) error {
+	inherited := takeOver(handoverSocket)
+	defer closeAll(inherited)
 	// A second dockshim on the machine would take the first one's records for leftovers.
 	lock, err := state.Lock(stub.Dir)
 	if err != nil {
 		return fmt.Errorf("%s: %w", stub.Dir, err)
 	}
 	defer lock.Close()
-	if k.program != "" {
-		if err := linkStub(k.program); err != nil {
-			return err
-		}
-		stop, err := k.tasks.listen(stub.Socket)
-		if err != nil {
-			return err
-		}
-		defer k.tasks.served.Clear()
-		defer stop()
-	}
 	daemon, err := dial(*k.socket.Load())
 	if err != nil {
 		return err
 	}
 	defer daemon.conn.Close()
-	defer k.park(daemon)
+	if k.program != "" {
+		if err := linkStub(k.program); err != nil {
+			return err
+		}
+		server, err := listen(stub.Socket, k.tasks.methods(), inherited)
+		if err != nil {
+			return err
+		}
+		defer k.tasks.served.Clear()
+		defer k.leave(ctx, daemon, server, lock)
+	}
+	closeAll(inherited) // The server has its own copies.
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

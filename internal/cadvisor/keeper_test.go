@@ -24,7 +24,7 @@ func timeStart(t *testing.T, k *Keeper, id string) time.Duration {
 
 func TestAStartWaitsForItsRecordButOnlyOnceInVain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k := New("stub")
+		k := New("stub", "")
 		for _, id := range []string{"prompt", "first", "second"} {
 			k.Set(Entry{ID: id})
 		}
@@ -39,7 +39,7 @@ func TestAStartWaitsForItsRecordButOnlyOnceInVain(t *testing.T) {
 			}
 		}
 
-		off := New("")
+		off := New("", "")
 		off.Set(Entry{ID: "first"})
 		if got := timeStart(t, off, "first"); got != 0 {
 			t.Errorf("with the records off, a start waited %v", got)
@@ -49,7 +49,7 @@ func TestAStartWaitsForItsRecordButOnlyOnceInVain(t *testing.T) {
 
 func TestAStartWaitsLongerForABusyContainerd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k := New("stub")
+		k := New("stub", "")
 		k.Set(Entry{ID: "last"})
 		for at := patience / 2; at < 2*busyPatience; at += patience {
 			time.AfterFunc(at, func() { k.answers.Add(1) })
@@ -62,7 +62,7 @@ func TestAStartWaitsLongerForABusyContainerd(t *testing.T) {
 
 func TestStateOverALife(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k := New("stub")
+		k := New("stub", "")
 		k.stalled.Store(true)
 		want := func(when string, status task.Status, pid uint32, wait time.Duration) {
 			began := time.Now()
@@ -88,7 +88,7 @@ func TestStateOverALife(t *testing.T) {
 
 func TestOnlyWhatMayHaveACgroupIsKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k := New("stub")
+		k := New("stub", "")
 		k.Set(Entry{ID: "old", Phase: Ended})
 		for _, id := range []string{"exits", "runs again"} {
 			k.Set(Entry{ID: id, Phase: Running})

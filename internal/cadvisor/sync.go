@@ -21,13 +21,15 @@ const (
 	// sweepInterval is for what nothing tells us of, such as a record that was deleted by hand.
 	sweepInterval = 10 * time.Minute
 	sweepWorkers  = 2
-	// parkTimeout bounds what a shutdown spends on the records.
-	parkTimeout = 2 * time.Second
 )
 
 // syncSoon leaves to the next sweep what it can't do.
 func (k *Keeper) syncSoon(id string) {
-	if s := k.session.Load(); s != nil {
+	switch s := k.session.Load(); {
+	case s == nil:
+	case k.stalled.Load() && !s.ready(): // Calls that wait for an absent containerd would pile up.
+		calls.Signal(k.sweepWanted)
+	default:
 		go func() {
 			if k.sync(s, id) != nil {
 				calls.Signal(k.sweepWanted)
@@ -82,6 +84,9 @@ func (k *Keeper) ensureTask(ctx context.Context, s *session, id string) error {
 		k.tasksFail.Store(false)
 	case codes.AlreadyExists:
 		// If it isn't connected to us, it is an earlier daemon's, which containerd is about to drop.
+		if _, ours := k.tasks.served.Load(id); !ours {
+			s.pingTask(ctx, id)
+		}
 		if _, ours := k.tasks.served.Load(id); ours {
 			return nil
 		}
@@ -136,30 +141,4 @@ func (k *Keeper) sweep(s *session) error {
 		workers.Go(func() error { return k.sync(s, id) })
 	}
 	return workers.Wait()
-}
-
-// park is for when the tasks are about to go. The next runtime may be one that will never make them again,
-// and removing the records would leave the containers nameless to a kubelet that restarts along with us.
-func (k *Keeper) park(daemon *containerd) {
-	if !daemon.ready() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), parkTimeout)
-	defer cancel()
-	ctx, cancel = scope(ctx)
-	defer cancel()
-	ids, err := daemon.list(ctx)
-	var workers errgroup.Group
-	workers.SetLimit(sweepWorkers)
-	for _, id := range ids {
-		workers.Go(func() error {
-			if e, wanted := k.entries.get(id); !wanted || e.Phase == Ended {
-				return daemon.remove(ctx, id)
-			}
-			return unless(codes.NotFound, daemon.setSpec(ctx, id, parkedSpec))
-		})
-	}
-	if err = errors.Join(err, workers.Wait()); err != nil {
-		klog.ErrorS(err, "Cannot mark all records for the kubelet's cAdvisor as unattended")
-	}
 }

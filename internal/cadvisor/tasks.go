@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -12,8 +11,6 @@ import (
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v2"
 	"github.com/containerd/containerd/api/types/task"
-	"github.com/containerd/ttrpc"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
@@ -21,7 +18,7 @@ import (
 const pidPatience = 1500 * time.Millisecond
 
 // taskServer is the shim of all our tasks. It controls no process: a kill or an exec is Unimplemented.
-// When its socket closes, containerd drops the tasks.
+// containerd drops a task when its connection closes.
 type taskServer struct {
 	entries *entries
 	// deleted is told of each task that is deleted, by us or by anyone.
@@ -29,32 +26,12 @@ type taskServer struct {
 	served  sync.Map // The ids of the tasks that are connected to this process.
 }
 
-// listen serves until stop is called.
-func (s *taskServer) listen(socket string) (stop func(), err error) {
-	server, err := ttrpc.NewServer()
-	if err != nil {
-		return nil, err
-	}
-	server.Register("containerd.task.v2.Task", map[string]ttrpc.Method{
-		"Create": method(s.create), "State": method(s.state), "Delete": method(s.delete),
-		"Connect": method(acknowledge), "Shutdown": method(acknowledge),
-	})
-	_ = os.Remove(socket) // An earlier daemon's.
-	listener, err := net.Listen("unix", socket)
-	if err != nil {
-		return nil, err
-	}
-	go func() { _ = server.Serve(context.Background(), listener) }() // It retries all but the end of the listener.
-	return func() { _, _ = server.Close(), listener.Close() }, nil
-}
-
-func method[Request any, Reply proto.Message](handle func(context.Context, *Request) (Reply, error)) ttrpc.Method {
-	return func(ctx context.Context, decode func(any) error) (any, error) {
-		var request Request
-		if err := decode(&request); err != nil {
-			return nil, err
-		}
-		return handle(ctx, &request)
+// methods are those that containerd needs of a shim, by their names in ttrpc.
+func (s *taskServer) methods() map[string]method {
+	const service = "containerd.task.v2.Task/"
+	return map[string]method{
+		service + "Create": decoding(s.create), service + "State": decoding(s.state), service + "Delete": decoding(s.delete),
+		service + "Connect": decoding(acknowledge), service + "Shutdown": decoding(acknowledge),
 	}
 }
 
@@ -82,6 +59,9 @@ func (s *taskServer) delete(_ context.Context, r *taskapi.DeleteRequest) (*taska
 // sleeps and asks again, and no scrape is served meanwhile. So during a start, the answer waits for the pid.
 func (s *taskServer) state(ctx context.Context, r *taskapi.StateRequest) (*taskapi.StateResponse, error) {
 	e, known := s.entries.get(r.GetID())
+	if known {
+		s.served.Store(r.GetID(), true) // An earlier daemon may have made the task, and handed it over.
+	}
 	if e.starting && e.started.wait(ctx, pidPatience) {
 		e, known = s.entries.get(r.GetID())
 	}
