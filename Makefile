@@ -22,7 +22,7 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 in_node = DOCKSHIM_DOCKER=$(1) DOCKSHIM_HOLDER=$(or $(3),$(HOLDER)) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards takeover test-install test-vm test-vm-quick test-vm-kubelet bench demo
+.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards bench demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -99,6 +99,9 @@ test-vm-quick:
 
 test-vm-kubelet:
 	integration/vm/run -quick -kubelet -test.v
+
+test-vm-dashboards:
+	integration/vm/dashboards -test.v -test.run '$(RUN)' $(TESTFLAGS)
 
 # BENCHFLAGS=-help lists the ways to measure less. CRI_DOCKERD=/path/to/cri-dockerd adds that peer.
 bench:

@@ -17,13 +17,16 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
+// scrapePause is the time between two scrapes during the jobs.
+var scrapePause = 500 * time.Millisecond
+
 // runJobs runs short pods, ten at a time, and calls meanwhile over and over until all have succeeded.
 func runJobs(t testnode.T, count int, meanwhile func()) {
 	create(t, fmt.Sprintf("apiVersion: batch/v1\nkind: Job\nmetadata: {name: short}\nspec: {completions: %d, parallelism: 10, backoffLimit: 0, template: {spec: %s}}",
 		count, podSpec("true", "Never", "")))
 	done := make(chan error, 1)
 	go func() {
-		_, err := testnode.Output(exec.Command("kubectl", "wait", "job/short", "--for=condition=Complete", timeout))
+		_, err := testnode.Output(exec.Command("kubectl", "wait", "job/short", "--for=condition=Complete", timeout()))
 		done <- err
 	}()
 	for {
@@ -31,7 +34,7 @@ func runJobs(t testnode.T, count int, meanwhile func()) {
 		case err := <-done:
 			testnode.Must(t, err)
 			return
-		case <-time.After(500 * time.Millisecond):
+		case <-time.After(scrapePause):
 			meanwhile()
 		}
 	}
@@ -70,7 +73,7 @@ func TestPodsStayLabelled(t *testing.T) {
 		if !t.Run(name, func(t *testing.T) {
 			node.Watch(t)
 			act(t)
-			kubectl(t, "rollout", "status", "deployment/web", timeout)
+			kubectl(t, "rollout", "status", "deployment/web", timeout())
 			awaitLabelled(t, count)
 			testnode.Eventually(t, testnode.RecordsMatchDocker)
 		}) {
@@ -78,7 +81,7 @@ func TestPodsStayLabelled(t *testing.T) {
 		}
 	}
 	create(t, fmt.Sprintf("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\n"+
-		"spec: {replicas: %d, selector: {matchLabels: {app: web}}, template: {metadata: {labels: {app: web}}, spec: %s}}", count, podSpec(testnode.Idle, "Always", "")))
+		"spec: {replicas: %d, progressDeadlineSeconds: 86400, selector: {matchLabels: {app: web}}, template: {metadata: {labels: {app: web}}, spec: %s}}", count, podSpec(testnode.Idle, "Always", "")))
 	step("started at once", func(*testing.T) {})
 	step("rolling update", func(t *testing.T) { kubectl(t, "rollout", "restart", "deployment/web") })
 	for _, daemon := range []string{"dockshim", "docker", "containerd"} {
@@ -86,6 +89,9 @@ func TestPodsStayLabelled(t *testing.T) {
 			began := time.Now()
 			restart(t, daemon)
 			t.Logf("with %d pods, the restart took %v", count, time.Since(began).Round(time.Millisecond))
+			if daemon == "containerd" {
+				cluster.AwaitRedial(t)
+			}
 			count++
 			kubectl(t, "scale", "deployment/web", fmt.Sprint("--replicas=", count))
 		})
@@ -143,6 +149,10 @@ func TestGoingBackAndUpgrading(t *testing.T) {
 	awaitLabelled(t, 1)
 
 	swap(testnode.Tool(release, "bin", "dockshim"))
+	testnode.Eventually(t, func() error { // The tasks go once the records are marked.
+		_, tasks, err := testnode.ListRecords()
+		return errors.Join(err, testnode.Is("tasks", len(tasks), 0))
+	})
 	kubernetes.RestartKubelet(t, cluster.KubeletOptions{})
 	runPods(t, pod("old", testnode.Idle, ""))
 	testnode.Eventually(t, namelessCount(2))

@@ -12,7 +12,6 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -21,7 +20,7 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-const timeout = "--timeout=15m"
+func timeout() string { return fmt.Sprint("--timeout=", 8*testnode.Patience) }
 
 // containerCgroup finds the id in the cgroup of a sandbox or a container, under either driver.
 var containerCgroup = regexp.MustCompile(`^/kubepods.*[/-]([0-9a-f]{64})(\.scope)?$`)
@@ -58,11 +57,11 @@ func pod(name, script, more string) string {
 func runPods(t testnode.T, manifests ...string) {
 	t.Helper()
 	create(t, manifests...)
-	kubectl(t, "wait", "pods", "--all", "--for=condition=Ready", timeout)
+	kubectl(t, "wait", "pods", "--all", "--for=condition=Ready", timeout())
 }
 
 func fetch(url string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), testnode.Patience/2)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {

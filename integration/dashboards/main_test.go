@@ -2,10 +2,12 @@
 
 // Package dashboards shows that a kubelet with default gates has the metrics on dockshim that it has on containerd.
 //
-// Docker's containerd runs as a service, with its own CRI plugin on.
+// Docker's containerd runs as a service, with its own CRI plugin on. The tests run in a sealed node, or
+// with -guest on systemd and cgroup v2: see integration/vm/dashboards.
 package dashboards
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/dockshim/dockshim/integration/internal/cluster"
@@ -26,7 +28,12 @@ var (
 	kubernetes *cluster.Cluster
 )
 
-func TestMain(m *testing.M) { node.Main(m) }
+func TestMain(m *testing.M) {
+	if flag.Parse(); *guest {
+		mainInGuest(m)
+	}
+	node.Main(m)
+}
 
 func sh(t testnode.T, script string) string {
 	t.Helper()
@@ -36,10 +43,12 @@ func sh(t testnode.T, script string) string {
 // restart restarts dockshim, docker or containerd, or starts one that has ended.
 func restart(t testnode.T, daemon string) {
 	t.Helper()
-	switch daemon {
-	case "dockshim":
+	switch {
+	case *guest:
+		testnode.Command(t, "systemctl", "restart", daemon)
+	case daemon == "dockshim":
 		node.Shim.Restart(t)
-	case "docker":
+	case daemon == "docker":
 		node.Dockerd.Restart(t)
 	default:
 		node.Dockerd.Containerd.Stop(t)

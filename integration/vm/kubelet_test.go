@@ -15,11 +15,12 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/integration/internal/cluster"
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
 // testKubeletMetrics is the heart of integration/dashboards, on systemd and cgroup v2.
-// The kubelet runs static pods, as a control plane takes too long to start under emulation.
+// It is quick, as the kubelet runs static pods. make test-vm-dashboards runs the rest.
 func testKubeletMetrics(t *testing.T) {
 	dir := t.TempDir()
 	addPod := func(name string) {
@@ -62,10 +63,11 @@ failSwapOn: false
 	kubelet.Await(t, func() error { return metricsAgree("second-vm") })
 	t.Log("so do those of a pod from after a restart of dockshim")
 
-	// No pod starts after this: under emulation, the kubelet's first dial of the new containerd can time out.
 	sh(t, "systemctl restart containerd")
 	testnode.Eventually(t, testnode.RecordsMatchDocker)
-	kubelet.Await(t, func() error { return metricsAgree("first-vm") })
+	cluster.AwaitRedial(t)
+	addPod("third")
+	kubelet.Await(t, func() error { return errors.Join(metricsAgree("first-vm"), metricsAgree("third-vm")) })
 }
 
 // metricsAgree compares what the kubelet says of an idle pod with the kernel's counters.

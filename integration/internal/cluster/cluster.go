@@ -24,10 +24,18 @@ const (
 // Cluster is a running cluster. Its node is called "node".
 type Cluster struct {
 	Kubelet *testnode.Process
+
+	cgroupDriver string
 }
 
 // Start starts the control plane and a kubelet, points kubectl at them, and waits until pods can be made.
 func Start(t testnode.T, options KubeletOptions) *Cluster {
+	StartControlPlane(t)
+	return Join(t, "cgroupfs", options)
+}
+
+// StartControlPlane starts all but the kubelet, and points kubectl at it. The flags are the controller manager's.
+func StartControlPlane(t testnode.T, flags ...string) {
 	const certFile, keyFile = clusterDir + "/tls.crt", clusterDir + "/tls.key"
 	cert, key := testnode.SelfSigned(t, "localhost")
 	token := rand.Text()
@@ -54,13 +62,16 @@ current-context: test
 		"--token-auth-file="+clusterDir+"/tokens.csv", "--authorization-mode=RBAC", "--service-account-issuer=https://localhost",
 		"--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
 	).Await(t, succeeds("get", "--raw", "/readyz"))
-	controllers := start("kube-controller-manager", "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0",
-		"--root-ca-file="+certFile, "--flex-volume-plugin-dir="+clusterDir+"/volume-plugins")
 	start("kube-scheduler", "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0")
+	start("kube-controller-manager", append(flags, "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0",
+		"--root-ca-file="+certFile, "--flex-volume-plugin-dir="+clusterDir+"/volume-plugins")...,
+	).Await(t, succeeds("get", "serviceaccount/default", "configmap/kube-root-ca.crt"))
+}
 
-	c := &Cluster{}
+// Join starts a kubelet for the control plane that $KUBECONFIG names. The cgroup driver is for a runtime that doesn't tell its own.
+func Join(t testnode.T, cgroupDriver string, options KubeletOptions) *Cluster {
+	c := &Cluster{cgroupDriver: cgroupDriver}
 	c.RestartKubelet(t, options)
-	controllers.Await(t, succeeds("get", "serviceaccount/default", "configmap/kube-root-ca.crt"))
 	t.Logf("%s", testnode.Command(t, "kubelet", "--version"))
 	return c
 }
@@ -101,6 +112,7 @@ func (c *Cluster) RestartKubelet(t testnode.T, options KubeletOptions) {
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix://%s
+cgroupDriver: %s
 featureGates: {ImageVolume: true, PodAndContainerStatsFromCRI: %t}
 # Nothing outside the node can connect.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
@@ -118,13 +130,16 @@ imageGCHighThresholdPercent: 100
 imageMinimumGCAge: 1s
 containerLogMaxSize: 1Mi
 containerLogMonitorInterval: 3s
-`, cmp.Or(options.Socket, testnode.Socket), options.StatsFromCRI, strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
+`, cmp.Or(options.Socket, testnode.Socket), c.cgroupDriver, options.StatsFromCRI,
+		strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
 
 	c.Kubelet.Stop(t)
 	c.Kubelet = testnode.StartProcess(t, "kubelet", exec.Command("unshare", "--mount", "--propagation=unchanged", "bash", "-ec", maskSysctls, "-",
-		"kubelet", "--config="+clusterDir+"/kubelet.yaml", "--kubeconfig="+kubeconfig, "--node-ip="+testnode.Address,
-		"--runtime-cgroups="+options.RuntimeCgroup))
-	c.Kubelet.Await(t, succeeds("get", "--raw", "/api/v1/nodes/node/proxy/healthz"))
+		"kubelet", "--config="+clusterDir+"/kubelet.yaml", "--kubeconfig="+os.Getenv("KUBECONFIG"), "--node-ip="+testnode.Address,
+		"--hostname-override=node", "--runtime-cgroups="+options.RuntimeCgroup))
+	c.Kubelet.Await(t, func() error {
+		return errors.Join(testnode.Dial("tcp", testnode.Address+":10250"), testnode.Dial("tcp", KubeletAddress))
+	})
 	c.Kubelet.Await(t, succeeds("wait", "node/node", "--for=condition=Ready", "--timeout=5s"))
 	if !options.DiskPressure {
 		c.Kubelet.Await(t, func() error {
