@@ -19,7 +19,7 @@ var guest = flag.Bool("guest", false, "reconfigure the guest that this runs in, 
 
 // mainInGuest runs the tests on the guest's own Docker and systemd, and exits.
 func mainInGuest(m *testing.M) {
-	testnode.Patience, scrapePause = 10*time.Minute, 10*time.Second
+	testnode.Patience, jobsAtOnce, scrapePause = 10*time.Minute, 4, 10*time.Second
 	testnode.RunProgram(func(t testnode.T) {
 		if source, _ := testnode.Output(exec.Command("findmnt", "-no", "FSTYPE,SOURCE", "/run/job")); strings.Join(strings.Fields(source), " ") != "9p job" {
 			t.Fatalf("-guest reconfigures the machine that it runs on: use make test-vm-dashboards")
@@ -47,6 +47,7 @@ func prepareGuest(t testnode.T) {
 	testnode.StartRegistry(t)
 	// No pod here needs masquerading, and each run of iptables is slow under emulation.
 	testnode.WriteFile(t, testnode.CNIConfigFile, strings.Replace(testnode.CNIConfig, `"ipMasq": true`, `"ipMasq": false`, 1))
+	testnode.WriteFile(t, "/etc/default/dockshim", "DOCKSHIM_FLAGS=--runtime-request-timeout="+testnode.Patience.String()+"\n")
 	testnode.WriteFile(t, "/etc/docker/daemon.json", `{"live-restore": true}`)
 	testnode.WriteFile(t, "/etc/containerd/config.toml", testnode.ContainerdCRIConfig+
 		`containerd.runtimes.runc = {runtime_type = "io.containerd.runc.v2", options = {SystemdCgroup = true}}`+"\n")

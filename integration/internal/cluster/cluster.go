@@ -113,6 +113,7 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix://%s
 cgroupDriver: %s
+runtimeRequestTimeout: %v
 featureGates: {ImageVolume: true, PodAndContainerStatsFromCRI: %t}
 # Nothing outside the node can connect.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
@@ -130,7 +131,7 @@ imageGCHighThresholdPercent: 100
 imageMinimumGCAge: 1s
 containerLogMaxSize: 1Mi
 containerLogMonitorInterval: 3s
-`, cmp.Or(options.Socket, testnode.Socket), c.cgroupDriver, options.StatsFromCRI,
+`, cmp.Or(options.Socket, testnode.Socket), c.cgroupDriver, testnode.Patience, options.StatsFromCRI,
 		strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
 
 	c.Kubelet.Stop(t)
