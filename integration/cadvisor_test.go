@@ -136,16 +136,18 @@ func TestRecordsAreMadeWholeAgain(t *testing.T) {
 			}))
 		}},
 		{"the small program is removed", func(t *testing.T) {
-			testnode.Must(t, os.Rename(testnode.SmallProgram, testnode.SmallProgram+".away"))
-			t.Cleanup(func() {
-				testnode.Must(t, os.Rename(testnode.SmallProgram+".away", testnode.SmallProgram))
-				node.Shim.Restart(t)
-			})
+			// Its link goes first, as this pod's containers need the program itself to start.
+			testnode.Must(t, os.Remove(testnode.TaskStub))
 			// Now no record can have a task, and so none is left.
 			withdrawn := pod.Run(t, "withdrawn", testnode.Idle)
 			testnode.Eventually(t, func() error {
 				records, _ := listRecords(t)
 				return testnode.Is("the new container has a record", records[withdrawn.ID] != nil, false)
+			})
+			testnode.Must(t, os.Rename(testnode.SmallProgram, testnode.SmallProgram+".away"))
+			t.Cleanup(func() {
+				testnode.Must(t, os.Rename(testnode.SmallProgram+".away", testnode.SmallProgram))
+				node.Shim.Restart(t)
 			})
 			node.Shim.Stop(t)
 			awaitCounts(t, 2, 0)

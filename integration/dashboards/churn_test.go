@@ -149,6 +149,7 @@ func TestGoingBackAndUpgrading(t *testing.T) {
 			return errors.Join(err, testnode.Is("nameless cgroups", len(nameless(samples)), want))
 		}
 	}
+	node.Shim.Restart(t, "--pod-holder=pause") // The release knows no other kind of pod.
 	runPods(t, pod("new", testnode.Idle, ""))
 	awaitLabelled(t, 1)
 
