@@ -74,6 +74,7 @@ func wantDoctor(t *testing.T, command, flags, check string, level proto.Finding_
 }
 
 func TestAdminDoctor(t *testing.T) {
+	node.Shim.Use(t, "--pod-holder=pause")
 	node.NewPod(t) // pulls the pause image
 	wantDoctor(t, "dockshim", "", "pause image", proto.Finding_OK, "pause")
 	wantDoctor(t, "dockshim", "", "live-restore", proto.Finding_WARN, "off")

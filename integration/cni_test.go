@@ -72,7 +72,7 @@ func TestAPodStopsAfterItsNetworkIsUninstalled(t *testing.T) {
 
 func TestAPluginThatIsBeingWrittenIsWaitedFor(t *testing.T) {
 	installAddOn(t, passOn)
-	node.NewPod(t) // pulls the pause image
+	node.NewPod(t) // The first pod may have an image to pull, or a trial to wait for.
 	installer, err := os.OpenFile(addOnPlugin, os.O_WRONLY, 0)
 	testnode.Must(t, err)
 	time.AfterFunc(3*time.Second, func() { _ = installer.Close() })

@@ -49,13 +49,14 @@ func TestOnlyImageListsFailWithDockersImageList(t *testing.T) {
 				t.Error("the images were listed, which can only have been a guess")
 			}
 			lift()
-			testnode.Contains(t, "the images", testnode.Crictl(t, "images"), "busybox", "pause")
+			testnode.Contains(t, "the images", testnode.Crictl(t, "images"), "busybox")
 		})
 	}
 }
 
 func TestASlowInspectAtConnectionMisplacesNothing(t *testing.T) {
 	const parent = "/kubepods/slow"
+	node.Shim.Use(t, "--pod-holder=pause") // Docker is asked about no other holder.
 	config := testnode.PodConfig(t)
 	config.Linux.CgroupParent = parent
 	ours, err := node.TryRunPod(t, config, tracedRuntime)
@@ -79,7 +80,7 @@ func TestASlowInspectAtConnectionMisplacesNothing(t *testing.T) {
 	c := ours.Run(t, "app", testnode.Idle)
 	testnode.Equal(t, "the address of cri-dockerd's pod", <-address, theirs.ip)
 	testnode.Equal(t, "the cgroup", cgroupOfProcess(t, c.PID(t), "memory"), parent+"/"+c.ID)
-	testnode.Equal(t, "the runtime", testnode.Docker(t, "inspect", "--format", "{{.HostConfig.Runtime}}", c.ID), tracedRuntime)
+	testnode.Contains(t, "what the pod's runtime ran", testnode.ReadFile(t, runtimeTrace), "start "+c.ID)
 }
 
 func TestAnImportThatFailsIsTriedAgain(t *testing.T) {

@@ -160,7 +160,7 @@ func TestRefusedContainersLeaveNothing(t *testing.T) {
 		{"binary", env("a\x00b")},
 		{"container_path", mount(&runtimeapi.Mount{HostPath: "/run"})},
 		{"mappings", mount(&runtimeapi.Mount{HostPath: "/run", ContainerPath: "/m", UidMappings: []*runtimeapi.IDMapping{{HostId: 1000, Length: 1}}})},
-		{"mount_options", mount(&runtimeapi.Mount{HostPath: "/run", ContainerPath: "/m", MountOptions: []string{"noexec"}})},
+		{"mount_options", mount(&runtimeapi.Mount{HostPath: "/run", ContainerPath: "/m", MountOptions: []string{"suid"}})},
 		{"privileged", func(c *config) { c.Linux.SecurityContext.Privileged = true }}, // the pod is not
 		{"seccomp", func(c *config) {
 			c.Linux.SecurityContext.Seccomp = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: "/no/such.json"}
@@ -174,7 +174,7 @@ func TestRefusedContainersLeaveNothing(t *testing.T) {
 		_, err := pod.TryCreate(t, c)
 		wantRefusal(t, err, test.field)
 	}
-	testnode.Equal(t, "containers in Docker", strings.Join(inDocker(t, pod.Config), " "), pod.ID)
+	testnode.Equal(t, "containers in Docker", len(inDocker(t, pod.Config)), pausesPerPod())
 }
 
 func TestUsersAndGroups(t *testing.T) {

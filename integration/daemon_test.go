@@ -105,7 +105,7 @@ func TestCrictlInspectShowsVerboseInfo(t *testing.T) {
 	testnode.Must(t, json.Unmarshal([]byte(testnode.Crictl(t, "inspect", container.ID[:13])), &inspected))
 	testnode.Equal(t, "the container's pid", inspected.Info.PID.String(), container.PID(t))
 	testnode.Must(t, json.Unmarshal([]byte(testnode.Crictl(t, "inspectp", pod.ID[:13])), &inspected))
-	testnode.Equal(t, "the pod's pid", inspected.Info.PID.String(), testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", pod.ID))
+	testnode.Contains(t, "the cgroup of the pod's pid", cgroupOfProcess(t, inspected.Info.PID.String(), "memory"), pod.ID)
 	testnode.Contains(t, "inspecti", testnode.Crictl(t, "inspecti", testnode.Busybox), "PATH=/usr/sbin")
 	testnode.Contains(t, "info", testnode.Crictl(t, "info"), "RuntimeReady", "NetworkReady", "cgroupfs")
 }

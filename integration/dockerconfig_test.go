@@ -97,6 +97,7 @@ func TestUsernsRemapIsRefused(t *testing.T) {
 
 // kubeadm loads one version of the pause image, and warns unless the runtime names that very one.
 func TestAnOfflineNodeUsesThePauseImageThatItHolds(t *testing.T) {
+	node.Shim.Use(t, "--pod-holder=pause")
 	for _, name := range []string{"registry.k8s.io/pause:3.10.1", "registry.k8s.io/pause:3.9"} {
 		t.Run(name, func(t *testing.T) {
 			testnode.Docker(t, "pull", name)

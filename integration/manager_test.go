@@ -107,7 +107,7 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 	impostor := pidIn(t, testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", id))
 
 	dockerd := node.Dockerd.PID()
-	runtime := []int{testnode.ShimOf(t, pod.ID), parentPID(t, workload), parentPID(t, impostor), dockerd}
+	runtime := []int{parentPID(t, workload), parentPID(t, impostor), dockerd}
 	for child := range strings.FieldsSeq(testnode.Command(t, "ps", "-o", "pid=", "--ppid", strconv.Itoa(dockerd))) {
 		runtime = append(runtime, pidIn(t, child)) // containerd, and perhaps docker-proxy
 	}
@@ -115,7 +115,7 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 		t.Errorf("without the flag, dockerd is in %s and the runtime is %v", placeOf(t, dockerd), before)
 	}
 	others := map[int]string{}
-	for _, pid := range []int{stranger.PID(), workload, impostor} {
+	for _, pid := range []int{stranger.PID(), workload, impostor, pidIn(t, pod.PID(t))} {
 		others[pid] = placeOf(t, pid)
 	}
 

@@ -53,7 +53,7 @@ func TestReadOnlyReachesSubmountsOnlyWhenAsked(t *testing.T) {
 
 	config = testnode.ContainerConfig("recursive", script)
 	config.Mounts = []*runtimeapi.Mount{{HostPath: dir, ContainerPath: "/m", Readonly: true, RecursiveReadOnly: true}}
-	if node.Dockerd.HasAPI(t, "1.44") {
+	if node.Dockerd.HasAPI(t, "1.44") || !testnode.UsesPause() {
 		testnode.Equal(t, "recursive", pod.Start(t, config).Output(t), "writable:")
 	} else {
 		_, err := pod.TryCreate(t, config)
@@ -70,7 +70,7 @@ func TestImageVolumes(t *testing.T) {
 		config.Mounts = []*runtimeapi.Mount{{ContainerPath: "/volume", Readonly: true, Image: &runtimeapi.ImageSpec{Image: id}, ImageSubPath: subPath}}
 		return config
 	}
-	if !node.Dockerd.HasAPI(t, "1.48") {
+	if !node.Dockerd.HasAPI(t, "1.48") && testnode.UsesPause() {
 		_, err := pod.TryCreate(t, volume("app", ""))
 		wantRefusal(t, err, "image")
 		return
@@ -83,5 +83,5 @@ func TestImageVolumes(t *testing.T) {
 		_, err := pod.TryCreate(t, volume("refused", subPath))
 		wantRefusal(t, err, "image_sub_path")
 	}
-	testnode.Equal(t, "containers in Docker", len(inDocker(t, pod.Config)), 2)
+	testnode.Equal(t, "containers in Docker", len(inDocker(t, pod.Config)), 1+pausesPerPod())
 }

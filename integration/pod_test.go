@@ -59,27 +59,28 @@ func TestPodLifecycle(t *testing.T) {
 	testnode.Equal(t, "containers left in Docker", len(inDocker(t, config)), 0)
 }
 
-// Each list is asked for in both its forms, which must agree.
 func TestContainersShareTheirPodsShim(t *testing.T) {
 	t.Parallel()
 	pod, other := node.NewPod(t), node.NewPod(t)
 	first := pod.Run(t, "first", testnode.Idle)
 	second := pod.Run(t, "second", "until [ -e /done ]; do sleep 0.1; done; echo last; exit 7")
-	shim := testnode.ShimOf(t, pod.ID)
-	for _, c := range []*testnode.Container{first, second} {
-		testnode.Equal(t, "it is under the pause's shim", testnode.ShimOf(t, c.ID) == shim, node.Dockerd.HasAPI(t, "1.43"))
-	}
+	shim := testnode.ShimOf(t, first.ID)
+	testnode.Equal(t, "they are under one shim", testnode.ShimOf(t, second.ID) == shim, node.Dockerd.HasAPI(t, "1.43"))
 	testnode.Equal(t, "another pod's is too", testnode.ShimOf(t, other.Run(t, "app", testnode.Idle).ID) == shim, false)
 
 	// The shim serves its last container, whatever becomes of the others, and ends with it.
 	first.Remove(t)
-	testnode.Docker(t, "rm", "--force", pod.ID)
+	third := pod.Run(t, "third", testnode.Idle)
+	testnode.Equal(t, "a later one is too", testnode.ShimOf(t, third.ID) == shim, node.Dockerd.HasAPI(t, "1.43"))
+	third.Remove(t)
+	testnode.Command(t, "kill", pod.PID(t))
 	second.Exec(t, "(sleep 1; touch /done) >/dev/null 2>&1 &")
 	testnode.Equal(t, "the exit code", second.Wait(t).GetExitCode(), 7)
 	testnode.Equal(t, "the output", second.Output(t), "last")
 	testnode.Eventually(t, func() error { return testnode.Is("a signal to the shim", syscall.Kill(shim, 0), error(syscall.ESRCH)) })
 }
 
+// Each list is asked for in both its forms, which must agree.
 func TestListFilters(t *testing.T) {
 	t.Parallel()
 	mine := map[string]string{"test": t.Name()}
@@ -206,21 +207,21 @@ func TestRuntimeHandlers(t *testing.T) {
 	handlers := map[string]*runtimeapi.RuntimeHandlerFeatures{}
 	for _, handler := range status.GetRuntimeHandlers() {
 		handlers[handler.GetName()] = handler.GetFeatures()
-		testnode.Equal(t, "user namespaces of handler "+handler.GetName(), handler.GetFeatures().GetUserNamespaces(), false)
+		testnode.Equal(t, "user namespaces of handler "+handler.GetName(), handler.GetFeatures().GetUserNamespaces(), !testnode.UsesPause())
 	}
 	for _, name := range []string{"", "runc", tracedRuntime} {
 		if _, ok := handlers[name]; !ok {
 			t.Errorf("handler %q is not among %v", name, handlers)
 		}
 	}
-	testnode.Equal(t, "recursive read-only mounts", handlers[""].GetRecursiveReadOnlyMounts(), node.Dockerd.HasAPI(t, "1.44"))
+	testnode.Equal(t, "recursive read-only mounts", handlers[""].GetRecursiveReadOnlyMounts(), node.Dockerd.HasAPI(t, "1.44") || !testnode.UsesPause())
 	testnode.Equal(t, "supplemental groups policy", status.GetFeatures().GetSupplementalGroupsPolicy(), true)
 
 	pod, err := node.TryRunPod(t, testnode.PodConfig(t), tracedRuntime)
 	testnode.Must(t, err)
 	container := pod.Run(t, "app", "true")
 	testnode.Equal(t, "handler in the status", pod.Status(t).GetRuntimeHandler(), tracedRuntime)
-	testnode.Contains(t, "what the handler's runtime ran", testnode.ReadFile(t, runtimeTrace), "start "+pod.ID, "start "+container.ID)
+	testnode.Contains(t, "what the handler's runtime ran", testnode.ReadFile(t, runtimeTrace), "start "+container.ID)
 
 	_, err = node.TryRunPod(t, testnode.PodConfig(t), "absent")
 	wantRefusal(t, err, "absent")
@@ -229,7 +230,7 @@ func TestRuntimeHandlers(t *testing.T) {
 func TestRefusedPodsLeaveNothing(t *testing.T) {
 	t.Parallel()
 	type config = runtimeapi.PodSandboxConfig
-	ids := []*runtimeapi.IDMapping{{HostId: 100000, Length: 65536}}
+	ids := []*runtimeapi.IDMapping{{HostId: 100000, ContainerId: 1, Length: 65536}}
 	for field, edit := range map[string]func(*config){
 		"metadata.name": func(c *config) { c.Metadata.Name = "" },
 		"userns_options": func(c *config) {

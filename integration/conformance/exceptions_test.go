@@ -27,19 +27,20 @@ func exceptions(t *testing.T) []exception {
 	const capsRefused = "unable to apply caps"
 	noPrivileged := privileged != nil && strings.Contains(privileged.Error(), capsRefused)
 
+	pause := testnode.UsesPause()
 	return []exception{
 		{true, `(?i)benchmark`, 5, "", "benchmarks, which judge nothing"},
 		{true, `AppArmor`, 9, "", "AppArmor profiles would be loaded into the host's kernel; make test-vm runs these"},
 		{true, `NRI`, 13, "NRI socket not configured", "dockshim offers no NRI"},
-		{true, `UserNamespaces`, 6, "no runtime handler found which supports user namespaces", "Docker has no user namespace per pod"},
+		{pause, `UserNamespaces`, 6, "no runtime handler found which supports user namespaces", "a pause container can't have a user namespace"},
 		{true, `public image with digest`, 1, "not found", "it pulls a fixed digest, which only the public registry has"},
 
 		{
-			!node.Dockerd.HasAPI(t, "1.44"), `(support|reject a) recursive readonly mount`, 4,
+			pause && !node.Dockerd.HasAPI(t, "1.44"), `(support|reject a) recursive readonly mount`, 4,
 			"does not implement recursive readonly mounts", "Docker before 25 has no recursive read-only mounts",
 		},
 		{
-			!node.Dockerd.HasAPI(t, "1.48"), `Image Volume.*(enforce read-only|image digest|a valid subPath)`, 3,
+			pause && !node.Dockerd.HasAPI(t, "1.48"), `Image Volume.*(enforce read-only|image digest|a valid subPath)`, 3,
 			"image volumes need Docker 28", "Docker before 28 has no image mounts",
 		},
 		{

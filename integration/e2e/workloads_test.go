@@ -132,13 +132,42 @@ containers:
   image: $BUSYBOX
   command: $IDLE
   volumeMounts: [{name: nginx, mountPath: /whole}, {name: nginx, mountPath: /part, subPath: etc/nginx}]`)
-	if !node.Dockerd.HasAPI(t, "1.48") {
+	if !node.Dockerd.HasAPI(t, "1.48") && testnode.UsesPause() {
 		p.await(t, ".status.containerStatuses[0].state.waiting.reason", "CreateContainerError")
 		return
 	}
 	p.awaitReady(t)
 	testnode.Equal(t, "the volumes", p.exec(t, "ls /whole/usr/sbin /part; touch /whole/file || echo read-only"),
 		"/part:\nnginx.conf\n\n/whole/usr/sbin:\nnginx\nread-only")
+}
+
+func TestUserNamespace(t *testing.T) {
+	t.Parallel()
+	p := createPod(t, "own-users", `
+hostUsers: false
+shareProcessNamespace: true
+volumes: [{name: scratch, emptyDir: {}}]
+containers:
+- name: app
+  image: $BUSYBOX
+  command: [sh, -c, "echo started >/dev/stdout; exec httpd -f -h /var/www"]
+  readinessProbe: {exec: {command: [touch, /scratch/probed]}, periodSeconds: 1}
+  volumeMounts: [{name: scratch, mountPath: /scratch}]`)
+	if testnode.UsesPause() {
+		testnode.Eventually(t, func() error {
+			events := kubectl(t, "get", "events", "--field-selector=involvedObject.name=own-users")
+			return testnode.Is("the kubelet says why it can't run", strings.Contains(events, "does not support user namespaces"), true)
+		})
+		return
+	}
+	p.awaitReady(t)
+	mapping := strings.Fields(p.exec(t, "cat /proc/self/uid_map"))
+	if len(mapping) != 3 || mapping[0] != "0" || mapping[1] == "0" || mapping[2] != "65536" {
+		t.Errorf("the mapping is %v", mapping)
+	}
+	testnode.Equal(t, "the owners", p.exec(t, "stat -Lc %u / /etc/hosts /scratch/probed /var/run/secrets/kubernetes.io/serviceaccount/token | uniq"), "0")
+	testnode.Equal(t, "the log", kubectl(t, "logs", p.object()), "started")
+	awaitPage(t, kubectl(t, "get", p.object(), "--output=jsonpath={.status.podIP}"), "hello")
 }
 
 func TestImageJustBuilt(t *testing.T) {

@@ -5,14 +5,6 @@ package parity
 // differences are all the ways in which dockshim is known to differ from containerd. docs/features.md shows them.
 var differences = []difference{
 	{
-		what: "`hostUsers: false`", containerd: "Runs", dockshim: "Refused", why: "Docker has no user namespaces for single pods",
-		excuses: []excuse{{"own-users", outcome, "runs", "RunPodSandbox fails"}},
-	},
-	{
-		what: "A memory limit under 6 MiB", containerd: "Runs, if runc fits in it", dockshim: "Refused", why: "Docker's minimum",
-		excuses: []excuse{{"memory-5mi", outcome, "runs", "CreateContainer fails"}},
-	},
-	{
 		what: "A line break inside a DNS option", containerd: "Adds a line to `resolv.conf`", dockshim: "Refused. One at the end is dropped",
 		why: "No field may add a line to a file",
 		excuses: []excuse{
@@ -21,12 +13,9 @@ var differences = []difference{
 		},
 	},
 	{
-		what: "Image volumes, CDI devices and recursive read-only mounts on Docker 20.10", containerd: "Run",
+		what: "CDI devices on Docker 20.10", containerd: "Run",
 		dockshim: "Refused. CDI annotations are ignored", why: "That Docker's API lacks them", oldDocker: true,
-		excuses: []excuse{
-			{"image-volume(-twice)?|cdi|mount-recursive-read-only", outcome, "runs", "CreateContainer fails"},
-			{shape: "cdi-by-annotation", fact: `look|device.gadget|.*env.GADGET`},
-		},
+		excuses: []excuse{{"cdi", outcome, "runs", "CreateContainer fails"}, {shape: "cdi-by-annotation", fact: `look|device.gadget|.*env.GADGET`}},
 	},
 	{
 		what: "Capabilities on Docker 20.10", containerd: "All that the runtime has",
@@ -45,16 +34,6 @@ var differences = []difference{
 	{
 		what: "A log line that ends in CR LF", containerd: "Loses the CR", dockshim: "Keeps it", why: "Logs hold the bytes that were written",
 		excuses: []excuse{{"exit-on-a-terminal", "log", "out\nerr", "out\r\nerr"}},
-	},
-	{
-		what: "The host name", containerd: "One UTS namespace for the pod", dockshim: "One for each container, with the same names",
-		why:     "Docker can't share it. It shows only if a container changes the name",
-		excuses: []excuse{{"", "namespace.uts", "pod", "own"}},
-	},
-	{
-		what: "`/dev/shm`, and a mounted part of `/proc`", containerd: "Lose `nosuid`, `nodev` and `noexec`", dockshim: "Keep them",
-		why:     "Docker binds them without a remount. To run code from `/dev/shm`, mount an `emptyDir` there",
-		excuses: []excuse{{"", "mount./dev/shm|mount./host/net", `\w+ rw,relatime.*`, `\w+ rw,nosuid,nodev,noexec,relatime.*`}},
 	},
 	{
 		what: "Mounts other than the one that asks for propagation", containerd: "Shared too, beside a bidirectional one",
@@ -120,5 +99,32 @@ var differences = []difference{
 			{shape: "guaranteed|memory-without-swap-limit|(no-)?huge-pages", fact: `\w+.resources.linux.(oom_score_adj|memory_swap_limit_in_bytes|hugepage_limits.*)`},
 			{shape: "image-volume.*", fact: `\w+.mounts\[\d].(host_path|image.image_ref)`},
 		},
+	},
+}
+
+// pauseDifferences are the further ones of a pod with a pause container. docs/pods.md shows them.
+var pauseDifferences = []difference{
+	{
+		what: "`hostUsers: false`", containerd: "Runs", dockshim: "Refused", why: "Docker has no user namespaces for single pods",
+		excuses: []excuse{{"own-users.*", outcome, "runs", "RunPodSandbox fails"}},
+	},
+	{
+		what: "A memory limit under 6 MiB", containerd: "Runs, if runc fits in it", dockshim: "Refused", why: "Docker's minimum",
+		excuses: []excuse{{"memory-5mi", outcome, "runs", "CreateContainer fails"}},
+	},
+	{
+		what: "Image volumes and recursive read-only mounts on Docker 20.10", containerd: "Run", dockshim: "Refused",
+		why: "That Docker's API lacks them", oldDocker: true,
+		excuses: []excuse{{"image-volume(-twice)?|mount-recursive-read-only", outcome, "runs", "CreateContainer fails"}},
+	},
+	{
+		what: "The host name", containerd: "One UTS namespace for the pod", dockshim: "One for each container, with the same names",
+		why:     "Docker can't share it. It shows only if a container changes the name",
+		excuses: []excuse{{"", "namespace.uts", "pod", "own"}},
+	},
+	{
+		what: "`/dev/shm`, and a mounted part of `/proc`", containerd: "Lose `nosuid`, `nodev` and `noexec`", dockshim: "Keep them",
+		why:     "Docker binds them without a remount. To run code from `/dev/shm`, mount an `emptyDir` there",
+		excuses: []excuse{{"", "mount./dev/shm|mount./host/net", `\w+ rw,relatime.*`, `\w+ rw,nosuid,nodev,noexec,relatime.*`}},
 	},
 }

@@ -40,7 +40,11 @@ type judge struct {
 }
 
 func newJudge(newDocker bool) *judge {
-	rows := slices.DeleteFunc(slices.Clone(differences), func(d difference) bool { return d.oldDocker && newDocker || d.newDocker && !newDocker })
+	rows := slices.Clone(differences)
+	if testnode.UsesPause() {
+		rows = append(rows, pauseDifferences...)
+	}
+	rows = slices.DeleteFunc(rows, func(d difference) bool { return d.oldDocker && newDocker || d.newDocker && !newDocker })
 	return &judge{rows: rows, used: map[excuse]bool{}}
 }
 
@@ -88,12 +92,14 @@ func (j *judge) wantEveryRowSeen(t *testing.T) {
 }
 
 func TestTheManualShowsTheDifferences(t *testing.T) {
-	var table strings.Builder
-	table.WriteString("| Case | containerd | dockshim | Why |\n|---|---|---|---|\n")
-	for _, d := range differences {
-		fmt.Fprintf(&table, "| %s | %s | %s | %s |\n", d.what, d.containerd, d.dockshim, d.why)
-	}
-	if !strings.Contains(testnode.ReadFile(t, "../../docs/features.md"), "\n\n"+table.String()+"\n") {
-		t.Errorf("docs/features.md must hold this table:\n%s", &table)
+	for page, rows := range map[string][]difference{"docs/features.md": differences, "docs/pods.md": pauseDifferences} {
+		var table strings.Builder
+		table.WriteString("| Case | containerd | dockshim | Why |\n|---|---|---|---|\n")
+		for _, d := range rows {
+			fmt.Fprintf(&table, "| %s | %s | %s | %s |\n", d.what, d.containerd, d.dockshim, d.why)
+		}
+		if !strings.Contains(testnode.ReadFile(t, "../../"+page), "\n\n"+table.String()+"\n") {
+			t.Errorf("%s must hold this table:\n%s", page, &table)
+		}
 	}
 }

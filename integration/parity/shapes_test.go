@@ -32,7 +32,12 @@ func imageVolume(to, more string) string {
 	return `mounts{container_path:"` + to + `" readonly:true image{image:"` + testnode.Nginx + `"} ` + more + `}`
 }
 
-const hostNetwork = "network:NODE pid:CONTAINER"
+const (
+	hostNetwork = "network:NODE pid:CONTAINER"
+	ownUsers    = "userns_options{mode:POD uids{host_id:65536 length:65536} gids{host_id:65536 length:65536}}"
+	mappings    = "uidMappings{host_id:65536 length:65536} gidMappings{host_id:65536 length:65536}"
+	owners      = "cat /proc/self/uid_map; stat -c '%n %u:%g' / /bin /etc/resolv.conf /etc/hostname /dev/null"
+)
 
 var podShapes = []shape{
 	{name: "plain", quick: true, look: links},
@@ -42,7 +47,13 @@ var podShapes = []shape{
 	{name: "host-everything", pod: namespaces("network:NODE pid:NODE ipc:NODE")},
 	{name: "shared-pid", quick: true, pod: namespaces("pid:POD"), look: "cat /proc/1/cmdline"},
 	{name: "host-users", pod: namespaces("pid:CONTAINER userns_options{mode:NODE}")},
-	{name: "own-users", pod: namespaces("pid:CONTAINER userns_options{mode:POD uids{host_id:65536 length:65536} gids{host_id:65536 length:65536}}"), look: "true"},
+	{name: "own-users", quick: true, pod: namespaces("pid:CONTAINER " + ownUsers), look: owners},
+	{name: "own-users-shared-pid", pod: namespaces("pid:POD " + ownUsers), container: security("run_as_user{value:1000} readonly_rootfs:true"), look: owners},
+	{
+		name: "own-users-volumes", pod: namespaces("pid:CONTAINER " + ownUsers), look: "stat -c '%n %u:%g' /mapped/file /mapped/below /memory /unmapped/file",
+		container: mount("@data", "/mapped", mappings) + mount("@memory", "/memory", mappings) + mount("@data", "/unmapped", ""),
+	},
+	{name: "own-users-sysctls", pod: namespaces("pid:CONTAINER "+ownUsers) + nextLayer + sysctl("kernel.shm_rmid_forced", "1"), look: "cat /proc/sys/kernel/shm_rmid_forced"},
 	{name: "debug-target", container: namespaces("pid:TARGET"), look: "cat /proc/1/cmdline"},
 	{name: "pod-user", pod: security("run_as_user{value:1000} run_as_group{value:2000} supplemental_groups:[3000]")},
 	{name: "pod-selinux", pod: security(`selinux_options{type:"spc_t" level:"s0"}`), container: security(`selinux_options{type:"spc_t" level:"s0"}`)},

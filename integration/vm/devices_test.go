@@ -18,7 +18,11 @@ const openGPU = `[ -e /dev/gpu ] || mknod /dev/gpu c 10 237; (: </dev/gpu) 2>/de
 
 // addGPURuntime registers gpuruntime as the Docker runtime "gpu".
 func addGPURuntime(t *testing.T) {
-	testnode.WriteFile(t, "/etc/docker/daemon.json", `{"runtimes": {"gpu": {"path": "/usr/local/bin/gpuruntime"}}}`)
+	entries := `"gpu": {"path": "/usr/local/bin/gpuruntime"}`
+	if !dockerTakesAnnotations(t) { // Docker 20.10 must be told of the hook.
+		entries += `, "dockshim": {"path": "/run/dockshim/hook/bin/runc"}`
+	}
+	testnode.WriteFile(t, "/etc/docker/daemon.json", `{"live-restore": true, "runtimes": {`+entries+`}}`)
 	sh(t, "install gpuruntime /usr/local/bin; systemctl reload docker")
 	testnode.Eventually(t, func() error {
 		return testnode.Is("whether Docker has the runtime", strings.Contains(testnode.Docker(t, "info", "--format", "{{.Runtimes}}"), "gpu"), true)

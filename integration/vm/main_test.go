@@ -62,6 +62,8 @@ func TestGuest(t *testing.T) {
 	runLimits := func() {
 		run("Pods", testPods)
 		run("Devices", testDevices)
+		run("Holder", testHolder)
+		run("UserNamespace", testUserNamespace)
 		run("InterruptedStarts", testInterruptedStarts)
 	}
 	if *withKubelet {
@@ -79,6 +81,12 @@ func TestGuest(t *testing.T) {
 	run("Package", testPackage)
 	run("Node", testNode)
 	runLimits()
+	run("PauseContainers", func(t *testing.T) {
+		useFlags(t, "--pod-holder=pause")
+		defer useFlags(t, "")
+		t.Run("Pods", testPods)
+		t.Run("Devices", testDevices)
+	})
 	run("AppArmor", testAppArmor)
 	run("ManagerOff", testManagerOff)
 	run("ManagerJoinsUnit", testManagerJoinsUnit)

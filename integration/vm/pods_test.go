@@ -33,7 +33,7 @@ func testPods(t *testing.T) {
 
 	config.Linux.CgroupParent = podSlice
 	pod := cri.RunPod(t, config)
-	wantProcess(t, pod.ID, "-998", map[string]string{"cpu.weight": "1"})
+	wantPID(t, pod.ID, pod.PID(t), "-998", map[string]string{"cpu.weight": "1"})
 
 	t.Run("BestEffort", func(t *testing.T) {
 		config := testnode.ContainerConfig("besteffort", testnode.Idle)
@@ -55,7 +55,12 @@ func testPods(t *testing.T) {
 // wantProcess checks a container's cgroup, its OOM score, and some of that cgroup's files.
 func wantProcess(t *testing.T, id, oomScore string, files map[string]string) {
 	t.Helper()
-	pid, cgroup := testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", id), podSlice+"/docker-"+id+".scope"
+	wantPID(t, id, testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", id), oomScore, files)
+}
+
+func wantPID(t *testing.T, id, pid, oomScore string, files map[string]string) {
+	t.Helper()
+	cgroup := podSlice + "/docker-" + id + ".scope"
 	want(t, "the cgroup", cgroupOf(pid), cgroup)
 	want(t, "the OOM score", read(t, "/proc", pid, "oom_score_adj"), oomScore)
 	for file, value := range files {

@@ -48,6 +48,14 @@ func (s *Shim) Start(t T, flags ...string) {
 	s.Await(t, s.cri.Ready)
 }
 
+// StartWithOnly is Start without the Config's flags.
+func (s *Shim) StartWithOnly(t T, flags ...string) {
+	t.Helper()
+	s.cri.Watch(t)
+	s.Process = StartProcess(t, "dockshim", exec.Command(Binary, flags...))
+	s.Await(t, s.cri.Ready)
+}
+
 // Restart stops dockshim, if it is running, and starts it.
 func (s *Shim) Restart(t T, flags ...string) {
 	t.Helper()

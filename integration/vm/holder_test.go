@@ -1,0 +1,77 @@
+//go:build integration
+
+package vm
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/integration/internal/testnode"
+)
+
+func testHolder(t *testing.T) {
+	pod := newPodInSlice(t, "")
+	want(t, "the kind of holder", status(t).GetHolder().GetKind(), "process")
+	holder, scope := pod.PID(t), "docker-"+pod.ID+".scope"
+
+	config := testnode.ContainerConfig("app", "cd /sys/fs/cgroup; exec cat memory.max memory.high memory.oom.group hugetlb.2MB.max pids.max")
+	config.Linux.Resources = kubeletResources(5*mib + mib/2)
+	config.Linux.Resources.Unified["memory.high"], config.Linux.Resources.Unified["pids.max"] = fmt.Sprint(64*mib), "77"
+	config.Linux.Resources.HugepageLimits[0].Limit = 4 * mib
+	first := pod.Create(t, config)
+	sh(t, "systemctl stop dockshim.socket dockshim")
+	limits := strings.Join(strings.Fields(testnode.Docker(t, "start", "--attach", first.ID)), " ")
+	want(t, "the limits, with no dockshim to write them,", limits, fmt.Sprint(5*mib+mib/2, 64*mib, 1, 4*mib, 77))
+
+	for _, event := range []string{"start dockshim.socket dockshim", "restart dockshim", "restart docker containerd", "daemon-reload"} {
+		sh(t, "systemctl "+event)
+		testnode.Eventually(t, cri.Ready)
+		want(t, "after systemctl "+event+", the pod", pod.Status(t).GetState().String()+" "+pod.PID(t), "SANDBOX_READY "+holder)
+	}
+	want(t, "a later container's output", pod.Run(t, "later", "hostname").Output(t), pod.Config.GetHostname())
+	want(t, "the holder's threads", read(t, scopeFile(pod.ID, "pids.current")), "1")
+
+	// As at a shutdown. A holder that ignored the signal would be killed only after 90 seconds.
+	sh(t, "timeout 60 systemctl stop "+scope)
+	testnode.Eventually(t, func() error {
+		return testnode.Is("the pod", pod.Status(t).GetState(), runtimeapi.PodSandboxState_SANDBOX_NOTREADY)
+	})
+	other := newPodInSlice(t, "")
+	pod.Remove(t)
+	other.Remove(t)
+	want(t, "what is left", sh(t, "systemctl list-units --all --no-legend "+scope+" docker-"+other.ID+".scope; find /run/dockshim /sys/fs/cgroup -name '*"+pod.ID+"*' -o -name '*"+other.ID+"*'"), "")
+}
+
+// testUserNamespace covers the kernels that can't id-map an overlay, and those that can't id-map a tmpfs either.
+func testUserNamespace(t *testing.T) {
+	const root = 5 << 16
+	config := testnode.WithOwnUsers(testnode.PodConfig(t), root)
+	config.Linux.CgroupParent = podSlice
+	testnode.Eventually(t, cri.Ready)
+	pod, err := cri.TryRunPod(t, config, "")
+	hasTmpfsMaps := sh(t, `dpkg --compare-versions "$(uname -r)" ge 6.3 && echo yes || true`) == "yes"
+	want(t, "whether they are advertised", fmt.Sprint(status(t).GetHolder().GetUserNamespaces()), fmt.Sprint(hasTmpfsMaps))
+	if !hasTmpfsMaps {
+		testnode.Contains(t, "the refusal", fmt.Sprint(err), "userns_options", "cannot id-map")
+		return
+	}
+	testnode.Must(t, err)
+
+	volume, ids := t.TempDir(), config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetUsernsOptions()
+	app := testnode.ContainerConfig("app", "echo reopened >/dev/stdout; "+testnode.Idle)
+	app.Image.Image, app.WorkingDir, app.Linux.Resources = testnode.LayeredImage(t, "layered", 80), "/made/by/docker", kubeletResources(64*mib)
+	app.Mounts = []*runtimeapi.Mount{{HostPath: volume, ContainerPath: "/volume", UidMappings: ids.GetUids(), GidMappings: ids.GetGids()}}
+	c := pod.Start(t, app)
+	want(t, "the owners", c.Exec(t, "touch /layers/1 /new new /volume/new; stat -c %u:%g / . /bin/sh /layers/* /new /volume/new | sort -u"), "0:0")
+	want(t, "its uid on the node", sh(t, "stat -c %u /proc/"+c.PID(t)+"/task "+volume+"/new"), fmt.Sprint(root, "\n0"))
+	resize(t, c, kubeletResources(80*mib))
+	want(t, "its limit", c.Exec(t, "cat /sys/fs/cgroup/memory.max"), fmt.Sprint(80*mib))
+	layer := testnode.Docker(t, "inspect", "--format", "{{.GraphDriver.Data.MergedDir}}", c.ID)
+	c.Stop(t, 60)
+	want(t, "its log", c.Output(t), "reopened")
+	pod.Remove(t)
+	want(t, "the mounts that are left", sh(t, "grep -e "+layer+" -e /run/dockshim/hook/containers /proc/self/mountinfo || true"), "")
+}
