@@ -37,7 +37,11 @@ func TestAReloadOfDockerIsNoticed(t *testing.T) {
 		pod, err := node.TryRunPod(t, testnode.PodConfig(t), handler)
 		testnode.Must(t, err)
 		defer pod.Remove(t)
-		return testnode.Docker(t, "inspect", "--format", "{{.HostConfig.Runtime}}", pod.Run(t, "app", "true").ID)
+		id := pod.Run(t, "app", "true").ID
+		if trace, _ := os.ReadFile(runtimeTrace); strings.Contains(string(trace), "start "+id) {
+			return "gpu"
+		}
+		return "runc"
 	}
 	isOffered := func(want bool) {
 		testnode.Eventually(t, func() error {

@@ -164,3 +164,9 @@ func TestAPodsSysctlsNeverReachTheNode(t *testing.T) {
 	_, err := node.TryRunPod(t, config, "")
 	testnode.Contains(t, "the error for a bad value", fmt.Sprint(err), "kernel/shmmax")
 }
+
+func TestDockersShmSizeAppliesToPods(t *testing.T) {
+	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{Config: map[string]any{"default-shm-size": "200M"}})
+	testnode.Eventually(t, node.Ready)
+	testnode.Equal(t, "the size in MiB", outputOf(t, node.NewPod(t), "app", "df -m /dev/shm | awk 'END { print $2 }'", nil), "200")
+}

@@ -153,9 +153,10 @@ func TestAContainerNeverStartsWithoutItsEdits(t *testing.T) {
 	testnode.Must(t, ran.TryStart(t))
 	ran.Wait(t)
 	testnode.Must(t, os.Remove(marks+"/ran"))
-	pod.Stop(t)
+	testnode.Command(t, "kill", "-KILL", pod.PID(t))
 	wantNoStart(ran, "has ended")
-	wantNoStart(late, "has ended")
+	pod.Stop(t)
+	wantNoStart(late, "Error")
 }
 
 func TestOnlyRootCanSupplyEdits(t *testing.T) {

@@ -138,7 +138,7 @@ func TestMetricsEndpoint(t *testing.T) {
 			s.within(1, 1, "container_sockets", dockerName),
 			s.within(1, 1e5, "container_network_transmit_bytes_total", inPod, "interface=eth0"),
 			s.within(1, 1, "dockshim_rpc_duration_seconds", "method=RunPodSandbox"),
-			s.within(3, 3, "dockshim_docker_request_duration_seconds", "operation=start_container"),
+			s.within(3, 4, "dockshim_docker_request_duration_seconds", "operation=start_container"), // With a pause, or a trial for each runtime.
 			s.within(1, 1, "dockshim_cni_duration_seconds", "operation=add"),
 			s.within(1, 1e4, "dockshim_log_bytes_total"),
 			s.within(1, 5, "dockshim_mirror_resyncs_total"),

@@ -21,8 +21,8 @@ func TestBestEffortHasLeastSharesUnderItsParent(t *testing.T) {
 	parent := "/kubepods/besteffort/pod" + config.GetMetadata().GetUid()
 	config.Linux.CgroupParent = parent
 	pod := node.RunPod(t, config)
-	for _, id := range []string{pod.ID, pod.Run(t, "app", testnode.Idle).ID} {
-		pid := testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", id)
+	c := pod.Run(t, "app", testnode.Idle)
+	for id, pid := range map[string]string{pod.ID: pod.PID(t), c.ID: c.PID(t)} {
 		testnode.Equal(t, "cgroup", cgroupOfProcess(t, pid, "cpu"), parent+"/"+id)
 		testnode.Equal(t, "CPU shares", cgroupValue(t, pid, onCgroupV2("cpu.weight", "cpu.shares")), onCgroupV2("1", "2"))
 	}

@@ -595,8 +595,10 @@ type HookProof struct {
 	RecursiveReadOnly     bool   `protobuf:"varint,4,opt,name=recursive_read_only,json=recursiveReadOnly,proto3" json:"recursive_read_only,omitempty"`
 	UserNamespaces        bool   `protobuf:"varint,5,opt,name=user_namespaces,json=userNamespaces,proto3" json:"user_namespaces,omitempty"`
 	UserNamespacesProblem string `protobuf:"bytes,6,opt,name=user_namespaces_problem,json=userNamespacesProblem,proto3" json:"user_namespaces_problem,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// Docker's default-shm-size in bytes, which nothing but a container tells.
+	ShmSize       int64 `protobuf:"varint,7,opt,name=shm_size,json=shmSize,proto3" json:"shm_size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HookProof) Reset() {
@@ -669,6 +671,13 @@ func (x *HookProof) GetUserNamespacesProblem() string {
 		return x.UserNamespacesProblem
 	}
 	return ""
+}
+
+func (x *HookProof) GetShmSize() int64 {
+	if x != nil {
+		return x.ShmSize
+	}
+	return 0
 }
 
 // HolderRecord is to a holder process what Docker's record is to a pause container.
@@ -1334,14 +1343,15 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\vmount_label\x18\x06 \x01(\tR\n" +
 	"mountLabel\x12(\n" +
 	"\x10docker_has_files\x18\a \x01(\bR\x0edockerHasFiles\x12*\n" +
-	"\x04hook\x18\b \x01(\v2\x16.dockshim.v1.HookProofR\x04hook\"\xf5\x01\n" +
+	"\x04hook\x18\b \x01(\v2\x16.dockshim.v1.HookProofR\x04hook\"\x90\x02\n" +
 	"\tHookProof\x12%\n" +
 	"\x0edocker_runtime\x18\x01 \x01(\tR\rdockerRuntime\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x16\n" +
 	"\x06remedy\x18\x03 \x01(\tR\x06remedy\x12.\n" +
 	"\x13recursive_read_only\x18\x04 \x01(\bR\x11recursiveReadOnly\x12'\n" +
 	"\x0fuser_namespaces\x18\x05 \x01(\bR\x0euserNamespaces\x126\n" +
-	"\x17user_namespaces_problem\x18\x06 \x01(\tR\x15userNamespacesProblem\"\xe0\x01\n" +
+	"\x17user_namespaces_problem\x18\x06 \x01(\tR\x15userNamespacesProblem\x12\x19\n" +
+	"\bshm_size\x18\a \x01(\x03R\ashmSize\"\xe0\x01\n" +
 	"\fHolderRecord\x12.\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.dockshim.v1.SandboxR\asandbox\x124\n" +
 	"\tplacement\x18\x02 \x01(\v2\x16.dockshim.v1.PlacementR\tplacement\x12#\n" +

@@ -23,7 +23,7 @@ const (
 
 // baseline has this build and an earlier one take turns on the same pods, so that the machine's drift cancels out.
 func (b *bench) baseline(prefix string, flags ...string) {
-	if os.Getenv(envBaseline) == "" || b.run.store == testnode.Overlay2 { // one store is enough
+	if os.Getenv(envBaseline) == "" {
 		return
 	}
 	reads := slices.Concat(b.lists(), b.lookups())
@@ -79,7 +79,7 @@ func (all results) besideTheBaseline(m *markdown) {
 		run    run
 		prefix string
 		pods   int
-	}{{run{dockshim, testnode.Containerd}, "", all.size()}, {run{fake, ""}, fakeLarge, all.size() * fakeFactor}} {
+	}{{run{paused, testnode.Containerd}, "", all.size()}, {run{fake, ""}, fakeLarge, all.size() * fakeFactor}} {
 		for _, measure := range []string{listContainerStats, listPodStats, relist, containerStatus, podStatus, listImages, listPodMetrics, scrape, restart} {
 			if old, now := all[size.run][size.prefix+earlier+measure], all[size.run][size.prefix+current+measure]; old.Samples > 0 {
 				m.row(measure, round(float64(size.pods)), old.String(), now.String(), round(now.Median/old.Median))

@@ -13,7 +13,7 @@ func (all results) chart() string {
 		top, rowHeight          = 44, 22
 	)
 	measures := []string{listContainerStats, listPodStats, relist, restCPU, rss, podStart}
-	colours := map[string]string{dockshim: "#1f6feb", containerd: "#8c959f", criDockerd: "#d4a72c"}
+	colours := map[string]string{dockshim: "#1f6feb", containerd: "#8c959f", tuned: "#57606a", criDockerd: "#d4a72c"}
 
 	var svg strings.Builder
 	width, height := 2*panelWidth+20, top+len(measures)/2*panelHeight

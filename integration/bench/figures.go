@@ -51,7 +51,6 @@ const (
 	restart            = "Restart until it serves"
 	kernelFloor        = "Reading the same cgroup files"
 	decodeFloor        = "Decoding the reply in the client"
-	startFloor         = "Bare Docker and CNI calls"
 )
 
 func (f figure) String() string {

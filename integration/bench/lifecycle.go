@@ -2,26 +2,20 @@ package main
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"strings"
-	"syscall"
 	"time"
 
-	"github.com/containernetworking/cni/libcni"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-// The steps of a pod start, through CRI and bare.
-var (
-	criSteps  = []string{"RunPodSandbox", "CreateContainer", "StartContainer"}
-	bareSteps = []string{"Docker: create the sandbox", "Docker: start the sandbox", "CNI: ADD", "Docker: create the container", "Docker: start the container"}
-)
+var criSteps = []string{"RunPodSandbox", "CreateContainer", "StartContainer"}
+
+// onEmptyNode is the prefix of the measures that are taken before there are standing pods.
+const onEmptyNode = "Empty node: "
 
 // burst is how many pods start at once: 20 of 110.
 func burst(pods int) int { return max(pods*2/11, 2) }
@@ -42,50 +36,21 @@ func (b *bench) steps(w stopwatch, whole string, names []string, calls ...func()
 	w.add(whole, sum)
 }
 
-// lifecycle times the calls that go to Docker. dockshim and cri-dockerd differ there by less than a machine
-// drifts between two runs, so they take turns on one dockerd, in dockshim's run, each frozen while the other works.
-func (b *bench) lifecycle() {
-	if b.run.runtime == criDockerd {
-		return
+// lifecycle times the calls that start and end pods, one pod or one burst for each turn.
+func (b *bench) lifecycle(prefix string) {
+	w := stopwatch{}
+	b.oneLife(stopwatch{}) // The first pod of an image has more to do.
+	for range max(*pods*4/11, 2) {
+		b.endTurn()
+		b.oneLife(w)
 	}
-	players := []*bench{b}
-	if b.run.runtime == dockshim && os.Getenv("CRI_DOCKERD") != "" {
-		rival := newBench(b.T, b.node, run{criDockerd, b.run.store})
-		rival.image, rival.standing = b.image, b.standing
-		rival.startCRIDockerd()
-		defer rival.daemon.Kill(b)
-		players = append(players, rival)
+	for range max(*pods/22, 1) {
+		b.endTurn()
+		b.startAtOnce(w)
 	}
-	giveTurn := func(player *bench) {
-		for _, other := range players {
-			if other != player {
-				other.daemon.Signal(b, syscall.SIGSTOP)
-			}
-		}
-		player.daemon.Signal(b, syscall.SIGCONT)
-		time.Sleep(pause)
-		testnode.Eventually(b, player.Ready)
+	for measure, times := range w {
+		b.saveTimes(prefix+measure, times)
 	}
-	compete := func(rounds int, play func(*bench, stopwatch)) {
-		watches := map[*bench]stopwatch{}
-		for _, player := range players {
-			watches[player] = stopwatch{}
-		}
-		for range rounds {
-			for _, player := range players {
-				giveTurn(player)
-				play(player, watches[player])
-			}
-		}
-		for player, w := range watches {
-			for measure, times := range w {
-				player.saveTimes(measure, times)
-			}
-		}
-	}
-	compete(max(*pods*4/11, 2), (*bench).oneLife)
-	compete(5, (*bench).startAtOnce)
-	giveTurn(b)
 }
 
 // pause keeps what one step leaves to finish in the background out of the next one's time.
@@ -115,9 +80,6 @@ func (b *bench) oneLife(w stopwatch) {
 	w.add(podRemoval, b.timed(func() error { return b.removePod(p) }))
 	time.Sleep(pause)
 	w.add(podRemovalCPU, b.nodeCPU()-before)
-	if b.run.runtime == dockshim {
-		b.bareStart(w)
-	}
 }
 
 func (b *bench) startAtOnce(w stopwatch) {
@@ -125,84 +87,6 @@ func (b *bench) startAtOnce(w stopwatch) {
 	w.add(podBurst, b.timed(func() error { return forAll(pods, len(pods), b.startPod) }))
 	testnode.Must(b, forAll(pods, len(pods), b.removePod))
 	time.Sleep(5 * pause) // the kernel takes its time over dead network namespaces
-}
-
-// bareStart is the floor of a pod start: the five calls that any runtime over Docker must make, with the
-// settings that dockshim gave a standing pod, and nothing else.
-func (b *bench) bareStart(w stopwatch) {
-	model, parent := b.standing[0], b.newPod().config.GetLinux().GetCgroupParent()
-	settings := func(id string) string {
-		var details struct{ Config, HostConfig map[string]any }
-		testnode.Must(b, engine(http.MethodGet, "/containers/"+id+"/json", "", &details))
-		details.HostConfig["CgroupParent"] = parent
-		details.Config["Labels"], details.Config["HostConfig"] = nil, details.HostConfig
-		if id == model.container {
-			details.Config["Hostname"] = "" // it comes from the sandbox
-		}
-		body, err := json.Marshal(details.Config)
-		testnode.Must(b, err)
-		return string(body)
-	}
-	sandboxSettings, containerSettings := settings(model.id), settings(model.container)
-	network, err := libcni.ConfListFromBytes([]byte(testnode.CNIConfig))
-	testnode.Must(b, err)
-	cni := libcni.NewCNIConfig([]string{testnode.CNIBinDir}, nil)
-
-	var (
-		sandbox, container struct{ ID string }
-		attachment         *libcni.RuntimeConf
-	)
-	b.steps(w, startFloor, bareSteps,
-		func() error { return engine(http.MethodPost, "/containers/create", sandboxSettings, &sandbox) },
-		func() error { return engine(http.MethodPost, "/containers/"+sandbox.ID+"/start", "", nil) },
-		func() error {
-			var details struct{ State struct{ Pid int } }
-			if err := engine(http.MethodGet, "/containers/"+sandbox.ID+"/json", "", &details); err != nil {
-				return err
-			}
-			attachment = &libcni.RuntimeConf{ContainerID: sandbox.ID, IfName: "eth0", NetNS: fmt.Sprintf("/proc/%d/ns/net", details.State.Pid)}
-			_, err := cni.AddNetworkList(b.ctx, network, attachment)
-			return err
-		},
-		func() error {
-			// It joins the new sandbox's namespaces and shim, and borrows the standing pod's /etc files.
-			inNewPod := strings.NewReplacer(`"container:`+model.id, `"container:`+sandbox.ID, `"`+model.id, `"`+sandbox.ID)
-			return engine(http.MethodPost, "/containers/create", inNewPod.Replace(containerSettings), &container)
-		},
-		func() error { return engine(http.MethodPost, "/containers/"+container.ID+"/start", "", nil) })
-
-	testnode.Must(b, cni.DelNetworkList(b.ctx, network, attachment))
-	for _, id := range []string{container.ID, sandbox.ID} {
-		testnode.Must(b, engine(http.MethodDelete, "/containers/"+id+"?force=1", "", nil))
-	}
-}
-
-var engineClient = func() *http.Client {
-	transport := testnode.DockerTransport()
-	transport.DisableKeepAlives = false
-	return &http.Client{Transport: transport}
-}()
-
-// engine makes one request of dockerd, and decodes its answer into reply, unless that is nil.
-func engine(method, path, body string, reply any) error {
-	req, err := http.NewRequest(method, "http://docker"+path, strings.NewReader(body))
-	if err != nil {
-		return err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	resp, err := engineClient.Do(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	data, err := io.ReadAll(resp.Body)
-	switch {
-	case resp.StatusCode >= http.StatusMultipleChoices:
-		return fmt.Errorf("%s %s: %s: %s", method, path, resp.Status, data)
-	case err != nil || reply == nil:
-		return err
-	}
-	return json.Unmarshal(data, reply)
 }
 
 // logs measures dockshim's CPU while a container prints 100-byte lines as fast as it can.

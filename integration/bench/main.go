@@ -1,6 +1,6 @@
 // Bench measures dockshim beside containerd and, when CRI_DOCKERD names its binary, cri-dockerd.
 //
-// One driver that speaks only CRI gives each runtime the same work, each in a fresh node of its own. Every
+// One driver that speaks only CRI gives each runtime the same work, in turn, each in a fresh node of its own. Every
 // figure is saved as it comes, so a run can be cut short, or repeated in part, and still be reported.
 package main
 
@@ -23,8 +23,10 @@ type run struct {
 	store   testnode.Setup // empty for a runtime that uses no real Docker
 }
 
-// The runtimes. fake is dockshim on the fake Engine.
+// The runtimes. fake is dockshim on the fake Engine, and tuned is containerd at its best.
 const (
+	paused     = "dockshim-pause"
+	tuned      = "containerd-tuned"
 	dockshim   = "dockshim"
 	containerd = "containerd"
 	criDockerd = "cri-dockerd"
@@ -34,10 +36,10 @@ const (
 var (
 	stores  = []testnode.Setup{testnode.Overlay2, testnode.Containerd}
 	allRuns = []run{
-		{containerd, ""},
-		{dockshim, testnode.Overlay2}, {criDockerd, testnode.Overlay2},
-		{criDockerd, testnode.Containerd}, {dockshim, testnode.Containerd}, // which ends with the slow growth to more pods
-		{fake, ""},
+		{fake, ""}, // which takes one turn, and is gone before the others have pods
+		{containerd, ""}, {tuned, ""},
+		{criDockerd, testnode.Containerd}, {paused, testnode.Containerd},
+		{dockshim, testnode.Overlay2}, {dockshim, testnode.Containerd}, // which ends with the slow growth to more pods
 	}
 )
 
@@ -83,7 +85,7 @@ func runAll() error {
 	if err := os.MkdirAll(*outDir, 0o755); err != nil {
 		return err
 	}
-	var failed []run
+	var players []*player
 	for _, r := range allRuns {
 		if *runNames == "all" { // figures compare only within one run
 			_ = os.Remove(figuresFile(r))
@@ -104,10 +106,13 @@ func runAll() error {
 		cmd := exec.Command(self, os.Args[1:]...)
 		cmd.Env = append(os.Environ(), envRun+"="+r.String(), "DOCKSHIM_DOCKER="+string(setup))
 		cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
-		if cmd.Run() != nil {
-			failed = append(failed, r)
+		p, err := join(r, cmd)
+		if err != nil {
+			return err
 		}
+		players = append(players, p)
 	}
+	failed := giveTurns(players)
 	if err := writeReport(); err != nil {
 		return err
 	}

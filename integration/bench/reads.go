@@ -132,6 +132,9 @@ func (b *bench) statsFloors() {
 // relists of Docker, and is frozen before and after, for the cost of Docker with no caller.
 func (b *bench) rest() {
 	const frozen = 20 * time.Second
+	if b.run.runtime == paused { // It differs from dockshim only in how pods start.
+		return
+	}
 	seconds, alone := 20, time.Duration(0)
 	freeze := func() {
 		b.daemon.Signal(b, syscall.SIGSTOP)

@@ -28,18 +28,22 @@ func loadResults() (results, error) {
 // columns are the runs that share the main table.
 var columns = []run{
 	{dockshim, testnode.Overlay2}, {dockshim, testnode.Containerd},
-	{containerd, ""},
-	{criDockerd, testnode.Overlay2}, {criDockerd, testnode.Containerd},
+	{containerd, ""}, {tuned, ""}, {criDockerd, testnode.Containerd},
 }
 
+// startColumns are those of the tables about starting and ending pods.
+var startColumns = slices.Insert(slices.Clone(columns), 2, run{paused, testnode.Containerd})
+
 func (r run) title() string {
-	switch r.store {
-	case "":
-		return r.runtime
-	case testnode.Containerd:
-		return r.runtime + ", containerd store"
+	switch r.runtime {
+	case paused:
+		return "dockshim, pause containers"
+	case tuned:
+		return "containerd, tuned"
+	case dockshim:
+		return "dockshim, " + strings.Replace(string(r.store), "containerd", "containerd store", 1)
 	}
-	return r.runtime + ", " + string(r.store)
+	return r.runtime
 }
 
 // median is NaN for what was not measured, and so is all that is worked out from it.
@@ -61,15 +65,21 @@ func (all results) targets() []target {
 	ours := func(measure string) func(testnode.Setup) float64 {
 		return func(s testnode.Setup) float64 { return all.median(run{dockshim, s}, measure) }
 	}
+	// containerd counts at its best, as shipped or tuned.
+	containerds := func(measure string) float64 {
+		shipped, best := all.median(run{containerd, ""}, measure), all.median(run{tuned, ""}, measure)
+		if math.IsNaN(best) || shipped < best {
+			return shipped
+		}
+		return best
+	}
 	speedUp := func(measure string, least float64) target {
 		return target{measure + ": times faster than containerd", least, math.Inf(1), func(s testnode.Setup) float64 {
-			return all.median(run{containerd, ""}, measure) / ours(measure)(s)
+			return containerds(measure) / ours(measure)(s)
 		}}
 	}
 	share := func(measure string, most float64) target {
-		return target{measure + ": share of cri-dockerd's", 0, most, func(s testnode.Setup) float64 {
-			return ours(measure)(s) / all.median(run{criDockerd, s}, measure)
-		}}
+		return target{measure + ": share of containerd's", 0, most, func(s testnode.Setup) float64 { return ours(measure)(s) / containerds(measure) }}
 	}
 	return []target{
 		{listContainerStats + ": times faster than the fastest peer", 25, math.Inf(1), func(s testnode.Setup) float64 {
@@ -84,10 +94,13 @@ func (all results) targets() []target {
 		speedUp(listPodStats, 15), speedUp(relist, 1), speedUp(containerStatus, 1), speedUp(podStatus, 1), speedUp(listImages, 1),
 		{"CPU at rest: points of a core above Docker alone", math.Inf(-1), 1.5, func(s testnode.Setup) float64 { return ours(restCPU)(s) - ours(idleCPU)(s) }},
 		{dockerRequests, 0, 0, ours(dockerRequests)},
-		share(podStart, 0.9), share(podRemoval, 0.9), share(podBurst, 0.9),
-		{podStart + ": share of its floor", 0, 1.1, func(s testnode.Setup) float64 { return ours(podStart)(s) / ours(startFloor)(s) }},
+		share(onEmptyNode+podStart, 0.8), share(podStart, 0.8), share(onEmptyNode+podBurst, 0.75), share(podBurst, 0.75),
+		share(onEmptyNode+podRemoval, 0.8), share(podRemoval, 0.8), share(onEmptyNode+execSync, 1), share(execSync, 1),
+		share(podMemory(1, "all three"), 1), share(podMemory(3, "all three"), 1),
 		{podStart + ": ms added by cAdvisor's records", math.Inf(-1), 10, func(s testnode.Setup) float64 { return ours(withRecords)(s) - ours(withoutRecords)(s) }},
-		share(execSync, 1), share(rss, 0.6),
+		{rss + ": share of cri-dockerd's", 0, 0.6, func(s testnode.Setup) float64 {
+			return ours(rss)(s) / all.median(run{criDockerd, testnode.Containerd}, rss)
+		}},
 		{logCPU + ": ms of CPU for each MB", 0, 20, ours(logCPU)},
 		{restart + ": ms", 0, 2000, ours(restart)},
 	}
@@ -129,7 +142,7 @@ func (all results) compare(m *markdown, title string, runs []run, measures ...st
 	}
 	m.table(title, header...)
 	for _, measure := range measures {
-		cells := []string{measure}
+		cells := []string{strings.TrimPrefix(measure, onEmptyNode)}
 		for _, r := range runs {
 			cells = append(cells, all[r][measure].String())
 		}
@@ -152,8 +165,21 @@ func (all results) report() string {
 	n := all.size()
 	fmt.Fprintf(&m, "%s. %d pods, each with one running and one exited container; %d start at once. Times are median / p99.\n", machine(), n, burst(n))
 	all.compare(&m, "Beside the peers", columns,
-		listContainerStats, listPodStats, listPodMetrics, metricsSize, relist, containerStatus, podStatus, listImages, execSync,
-		podStart, podRemoval, podBurst, podStartCPU, podRemovalCPU, restCPU, restDaemonCPU, idleCPU, rss, anonymousRSS)
+		listContainerStats, listPodStats, listPodMetrics, metricsSize, relist, containerStatus, podStatus, listImages,
+		restCPU, restDaemonCPU, idleCPU, rss, anonymousRSS)
+	lives := slices.Concat([]string{podStart}, criSteps, []string{podBurst, podRemoval, execSync, podStartCPU, podRemovalCPU})
+	var onEmpty, memories []string
+	for _, measure := range lives {
+		onEmpty = append(onEmpty, onEmptyNode+measure)
+	}
+	for _, containers := range podSizes {
+		for _, part := range memoryParts {
+			memories = append(memories, podMemory(containers, part))
+		}
+	}
+	all.compare(&m, "Pods on an empty node", startColumns, onEmpty...)
+	all.compare(&m, "Pods beside the standing ones", startColumns, lives...)
+	all.compare(&m, "Memory", startColumns, memories...)
 
 	m.table("Targets", "", "Target", "overlay2", "containerd store")
 	for _, t := range all.targets() {
@@ -166,9 +192,7 @@ func (all results) report() string {
 		cells = append(cells, strings.ReplaceAll(round(all.median(r, listContainerStats)/all.median(r, kernelFloor)), "NaN", "-"))
 	}
 	m.row(cells...)
-	all.compare(&m, "A pod start, by call", columns, criSteps...)
 	all.compare(&m, "A pod start on an empty node", columns[1:2], withRecords, withoutRecords)
-	all.compare(&m, "The floor of a pod start", columns[:2], slices.Concat(bareSteps, []string{startFloor})...)
 
 	onDocker, onFake := all[run{dockshim, testnode.Containerd}], all[run{fake, ""}]
 	m.table("Growth", "",

@@ -13,13 +13,13 @@ func TestReportJudgesOnlyWhatWasMeasured(t *testing.T) {
 		return figures{listContainerStats: {Median: ms, P99: 2 * ms, Samples: 9, Unit: "ms"}}
 	}
 	all := results{
-		{dockshim, testnode.Overlay2}:   took(4),
-		{dockshim, testnode.Containerd}: took(10),
-		{containerd, ""}:                took(400),
-		{criDockerd, testnode.Overlay2}: took(200),
+		{dockshim, testnode.Overlay2}:     took(4),
+		{dockshim, testnode.Containerd}:   took(10),
+		{containerd, ""}:                  took(400),
+		{criDockerd, testnode.Containerd}: took(200),
 	}
 	testnode.Contains(t, "the report", all.report(),
-		"| ListContainerStats | 4 / 8 ms | 10 / 20 ms | 400 / 800 ms | 200 / 400 ms | - |",
+		"| ListContainerStats | 4 / 8 ms | 10 / 20 ms | 400 / 800 ms | - | 200 / 400 ms |",
 		"than the fastest peer | at least 25 | 50 | 20 **missed** |",
 		"| Docker requests caused by reads | at most 0 | not measured | not measured |")
 

@@ -3,10 +3,12 @@ package main
 import (
 	"fmt"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
@@ -20,6 +22,7 @@ type bench struct {
 	node    *testnode.Node
 	daemon  *testnode.Process // the one that serves CRI
 	figures figures
+	baton   net.Conn
 
 	standing []*pod
 	exited   int // how many exited containers the standing pods have
@@ -33,16 +36,20 @@ type section struct {
 }
 
 // emptySections run before there are standing pods.
-var emptySections = []section{{"records", (*bench).records, dockshim}}
+var emptySections = []section{
+	{"records", (*bench).records, dockshim},
+	{"empty", func(b *bench) { b.lifecycle(onEmptyNode) }, ""},
+	{"memory", (*bench).memory, ""},
+}
 
 var sections = []section{
 	{"reads", (*bench).reads, ""},
 	{"rest", (*bench).rest, ""},
-	{"lifecycle", (*bench).lifecycle, ""},
+	{"lifecycle", func(b *bench) { b.lifecycle("") }, ""},
 	{"metrics", (*bench).metrics, dockshim},
 	{"logs", (*bench).logs, dockshim},
 	{"restart", func(b *bench) { b.restart("") }, dockshim},
-	{"baseline", func(b *bench) { b.baseline("") }, dockshim},
+	{"baseline", func(b *bench) { b.baseline("") }, paused}, // An earlier release may know no other holder.
 	{"requests", (*bench).requests, dockshim},
 	{"scale", (*bench).scale, dockshim},
 }
@@ -64,6 +71,12 @@ restrict_oom_score_adj = true
 sandbox = "` + testnode.Pause + `"
 `
 
+// tunedConfig stops containerd from reading each container's cgroup every second, and from keeping metrics that no one scrapes.
+var tunedConfig = strings.Replace(containerdConfig, "restrict_oom", "stats_collect_period = \"24h\"\nrestrict_oom", 1) + `
+[plugins."io.containerd.monitor.task.v1.cgroups"]
+no_prometheus = true
+`
+
 func newBench(t testnode.T, node *testnode.Node, r run) *bench {
 	saved, err := loadFigures(r)
 	testnode.Must(t, err)
@@ -73,23 +86,28 @@ func newBench(t testnode.T, node *testnode.Node, r run) *bench {
 func measure(t testnode.T, node *testnode.Node, r run) {
 	b := newBench(t, node, r)
 	b.saveValue(podCount, float64(*pods), "")
+	b.awaitFirstTurn()
 	switch r.runtime {
 	case fake:
 		b.fakeScale()
 		return
-	case dockshim:
+	case dockshim, paused:
 		b.startDockshim()
-	case containerd:
+	case containerd, tuned:
 		node.Dockerd.Stop(b)
-		testnode.WriteFile(b, "/etc/containerd/config.toml", containerdConfig)
+		testnode.WriteFile(b, "/etc/containerd/config.toml", map[string]string{containerd: containerdConfig, tuned: tunedConfig}[r.runtime])
 		b.startPeer("/run/containerd/containerd.sock", node.Setup.Command("containerd"))
 	case criDockerd:
 		b.startCRIDockerd()
 	}
 	b.Pull(b, testnode.Pause)
 	b.image = b.Pull(b, testnode.Busybox)
+	b.endTurn()
 	b.measureChosen(emptySections)
-	b.grow(*pods)
+	if *profiled > 0 || slices.ContainsFunc(sections, func(s section) bool { return chosen(*parts, s.name) }) {
+		b.grow(*pods)
+		b.endTurn()
+	}
 	b.measureChosen(sections)
 	b.profile()
 }
@@ -99,6 +117,9 @@ func (b *bench) measureChosen(among []section) {
 		if chosen(*parts, s.name) && (s.only == "" || s.only == b.run.runtime) {
 			s.measure(b)
 		}
+		if s.only == "" { // After the last of these, a run keeps its turn until it ends.
+			b.endTurn()
+		}
 	}
 }
 
@@ -106,7 +127,10 @@ func (b *bench) dockshimFlags(more ...string) []string {
 	if *profiled > 0 {
 		more = append(more, "--pprof-bind-addr="+pprofAddress)
 	}
-	return append(more, "--pod-infra-container-image="+testnode.Pause)
+	if b.run.runtime != dockshim {
+		more = append(more, "--pod-infra-container-image="+testnode.Pause)
+	}
+	return more
 }
 
 func (b *bench) startDockshim(flags ...string) {

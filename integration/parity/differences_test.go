@@ -50,12 +50,6 @@ var differences = []difference{
 		excuses: []excuse{{"", "exec.env.DOCKSHIM_EXEC", "-", ""}, {"terminal.*", "exec.env.TERM", "=xterm", "-"}},
 	},
 	{
-		what: "An exec's umask, where dockerd starts its own containerd", containerd: "`0022`", dockshim: "`0000` on Docker 29",
-		why:       "It is inherited from dockerd. Docker's packages run containerd as a service, which is not affected",
-		newDocker: true,
-		excuses:   []excuse{{"", "exec.Umask", "0022", "0000"}},
-	},
-	{
 		what: "A capability written with `CAP_`", containerd: "Ignored", dockshim: "Added or dropped", why: "Pods from cri-dockerd rely on it, and an ignored drop is unsafe",
 		excuses: []excuse{{"caps-with-prefix", `\w+\.Cap(Bnd|Eff|Prm)`, "00000000a80425fb", "00000000a80435db"}},
 	},
@@ -126,5 +120,11 @@ var pauseDifferences = []difference{
 		what: "`/dev/shm`, and a mounted part of `/proc`", containerd: "Lose `nosuid`, `nodev` and `noexec`", dockshim: "Keep them",
 		why:     "Docker binds them without a remount. To run code from `/dev/shm`, mount an `emptyDir` there",
 		excuses: []excuse{{"", "mount./dev/shm|mount./host/net", `\w+ rw,relatime.*`, `\w+ rw,nosuid,nodev,noexec,relatime.*`}},
+	},
+	{
+		what: "An exec's umask, where dockerd starts its own containerd", containerd: "`0022`", dockshim: "`0000` on Docker 29",
+		why:       "It is inherited from dockerd. Docker's packages run containerd as a service, which is not affected",
+		newDocker: true,
+		excuses:   []excuse{{"", "exec.Umask", "0022", "0000"}},
 	},
 }

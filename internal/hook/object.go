@@ -2,6 +2,7 @@ package hook
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 )
@@ -49,6 +50,8 @@ func edited(document []byte, edit func(object) error) ([]byte, error) {
 	o := object{}
 	if err := json.Unmarshal(document, &o); err != nil {
 		return nil, err
+	} else if o == nil {
+		return nil, errors.New("the document is not an object")
 	} else if err := edit(o); err != nil {
 		return nil, err
 	}

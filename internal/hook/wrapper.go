@@ -26,6 +26,7 @@ func Wrap(args []string) error {
 	shim := os.Getenv(shimVariable)
 	_ = os.Unsetenv(shimVariable)
 	_ = os.Setenv("PATH", strings.TrimPrefix(os.Getenv("PATH"), pathPrefix))
+	unix.Umask(0o022) // An exec inherits it, and dockerd gives its own containerd 0.
 
 	c := parseCall(args)
 	e, err := c.prepare(shim)

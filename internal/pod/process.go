@@ -155,7 +155,7 @@ func (h *Processes) confine(ctx context.Context, id string, record *pb.HolderRec
 		return err
 	}
 	if slices.Contains(spec.Namespaces, specs.IPCNamespace) {
-		if err := mountShm(id, spec); err != nil {
+		if err := mountShm(id, record.GetPlacement().GetHook().GetShmSize(), spec); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,11 +24,11 @@ func shmParent(id string) string { return filepath.Join(shmDir, id) }
 // ShmPath is the /dev/shm of a pod whose holder is a process. Docker supplies that of a pause container.
 func ShmPath(id string) string { return filepath.Join(shmParent(id), ShmName) }
 
-// mountShm uses the size and flags that Docker and containerd do.
-func mountShm(id string, spec holder.Spec) error {
+// mountShm uses the flags that Docker and containerd do, and their size unless another is given.
+func mountShm(id string, size int64, spec holder.Spec) error {
 	err := os.MkdirAll(ShmPath(id), 0o700)
 	if err == nil {
-		options := fmt.Sprintf("mode=1777,size=65536k,uid=%d,gid=%d", spec.UIDs.HostID, spec.GIDs.HostID)
+		options := fmt.Sprintf("mode=1777,size=%d,uid=%d,gid=%d", cmp.Or(size, 64<<20), spec.UIDs.HostID, spec.GIDs.HostID)
 		err = unix.Mount("shm", ShmPath(id), "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, options)
 	}
 	if err != nil {

@@ -152,6 +152,9 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *hook.Edits
 	} else if !hook.WasCalled(id) || details.State == nil || !details.State.Running {
 		return errors.New("its container is not running with the hook's edits")
 	}
+	if details.HostConfig != nil {
+		a.proof.ShmSize = details.HostConfig.ShmSize
+	}
 	return a.look(id, details.State.Pid, edits)
 }
 
