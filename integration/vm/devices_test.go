@@ -137,8 +137,10 @@ func testDevices(t *testing.T) {
 
 	sh(t, "systemctl daemon-reload")
 	wantLimits("after a reload")
-	// systemd keeps each property that is set on a running unit in a file of its own.
-	want(t, "what dockshim told systemd", sh(t, `find /run/systemd/transient -path '*/docker-*' -name '*-MemoryLow.conf'`), "")
+	// systemd keeps each property that is set on a running unit in a file of its own. Through the hook, runc sets this one.
+	if status(t).GetHolder().GetKind() == "pause" {
+		want(t, "what dockshim told systemd", sh(t, `find /run/systemd/transient -path '*/docker-*' -name '*-MemoryLow.conf'`), "")
+	}
 
 	resize(t, unlimited, kubeletResources(96*mib))
 	resize(t, limited, kubeletResources(-1))

@@ -31,7 +31,7 @@ func testHolder(t *testing.T) {
 		testnode.Eventually(t, cri.Ready)
 		want(t, "after systemctl "+event+", the pod", pod.Status(t).GetState().String()+" "+pod.PID(t), "SANDBOX_READY "+holder)
 	}
-	want(t, "a later container's output", pod.Run(t, "later", "hostname").Output(t), pod.Config.GetHostname())
+	want(t, "a later container's host name", pod.Run(t, "later", testnode.Idle).Exec(t, "hostname"), pod.Config.GetHostname())
 	want(t, "the holder's threads", read(t, scopeFile(pod.ID, "pids.current")), "1")
 
 	// As at a shutdown. A holder that ignored the signal would be killed only after 90 seconds.
@@ -71,7 +71,7 @@ func testUserNamespace(t *testing.T) {
 	want(t, "its limit", c.Exec(t, "cat /sys/fs/cgroup/memory.max"), fmt.Sprint(80*mib))
 	layer := testnode.Docker(t, "inspect", "--format", "{{.GraphDriver.Data.MergedDir}}", c.ID)
 	c.Stop(t, 60)
-	want(t, "its log", c.Output(t), "reopened")
+	testnode.Contains(t, "its log", read(t, c.LogPath), "stdout F reopened")
 	pod.Remove(t)
 	want(t, "the mounts that are left", sh(t, "grep -e "+layer+" -e /run/dockshim/hook/containers /proc/self/mountinfo || true"), "")
 }
