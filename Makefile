@@ -61,7 +61,8 @@ test: lint unit
 	$(call in_node,distro$(comma)containerd,./integration/upgrade/...)
 	$(call in_node,distro$(comma)containerd,./integration/parity) -quick
 	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
-	$(call in_node,$(DOCKER),./integration/faults)
+	$(call in_node,$(DOCKER),./integration/faults,pause)
+	$(call in_node,$(DOCKER),./integration/faults,process)
 
 parity:
 	$(call in_node,distro$(comma)containerd,./integration/parity)

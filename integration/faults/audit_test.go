@@ -28,6 +28,13 @@ import (
 	"github.com/dockshim/dockshim/internal/dockertest"
 )
 
+const (
+	cgroupRoot = "/sys/fs/cgroup"
+	shmDir     = "/run/dockshim/shm"
+	editsDir   = "/run/dockshim/hook/containers"
+	stageDir   = "/run/dockshim/hook/stage"
+)
+
 var (
 	idPattern = regexp.MustCompile(`[0-9a-f]{64}`)
 	// podChain matches the declaration of a chain that the bridge or portmap plugin makes for one pod.
@@ -41,7 +48,10 @@ type audit struct {
 	sandboxes  map[string]*runtimeapi.PodSandboxStatus
 	containers map[string]*runtimeapi.Container
 	inDocker   map[string]container.InspectResponse
-	findings   []error
+	processes  []process
+	// holders has the pid of each sandbox's running holder, of either kind.
+	holders  map[string]int
+	findings []error
 }
 
 // audit is the one checker of the whole node. It may find fault with a node that is still changing.
@@ -63,6 +73,7 @@ func (r *rig) audit() error {
 	a.checkNetwork()
 	a.checkFiles()
 	a.checkMounts()
+	a.checkCgroups()
 	a.checkProcesses()
 	a.checkRecords()
 	return errors.Join(a.findings...)
@@ -103,6 +114,14 @@ func (a *audit) gather(ctx context.Context) error {
 			a.inDocker[summary.ID], err = a.docker.ContainerInspect(ctx, summary.ID)
 		}
 	}
+	a.processes, a.holders = processes(), map[string]int{}
+	for id := range a.sandboxes {
+		if a.runs(id) {
+			a.holders[id] = a.inDocker[id].State.Pid
+		} else if pid := holderAmong(a.processes, id); pid != 0 {
+			a.holders[id] = pid
+		}
+	}
 	return err
 }
 
@@ -120,8 +139,10 @@ func (a *audit) compareViews() {
 		}
 	}
 	for id, sandbox := range a.sandboxes {
-		if sandbox.GetState() == ready && !a.runs(id) {
-			a.report("sandbox %.12s is ready, but its pause container does not run", id)
+		if sandbox.GetState() == ready && a.holders[id] == 0 {
+			a.report("sandbox %.12s is ready, but its holder does not run", id)
+		} else if sandbox.GetState() == ready && a.runs(id) != testnode.UsesPause() {
+			a.report("sandbox %.12s has the wrong kind of holder", id)
 		}
 	}
 	for id, c := range a.containers {
@@ -144,10 +165,10 @@ func onPodNetwork(sandbox *runtimeapi.PodSandboxStatus) bool {
 }
 
 func (a *audit) checkAddress(id string, sandbox *runtimeapi.PodSandboxStatus) {
-	if !onPodNetwork(sandbox) || !a.runs(id) {
+	if !onPodNetwork(sandbox) || a.holders[id] == 0 {
 		return
 	}
-	ip, proc := sandbox.GetNetwork().GetIp(), fmt.Sprint("/proc/", a.inDocker[id].State.Pid)
+	ip, proc := sandbox.GetNetwork().GetIp(), fmt.Sprint("/proc/", a.holders[id])
 	if addresses, err := os.ReadFile(proc + "/net/fib_trie"); a.ok(err) && !strings.Contains(string(addresses), "|-- "+ip+"\n") {
 		a.report("ready sandbox %.12s lacks its address %q", id, ip)
 	}
@@ -236,7 +257,11 @@ func (a *audit) checkNetwork() {
 }
 
 func (a *audit) checkFiles() {
-	for kind, dir := range map[string]string{"state file": a.stateDir, "CNI cache file": a.dir + "/cni-cache", "pinned namespace": "/run/netns"} {
+	permanentFiles := []string{a.stateDir + "/cni/last-good", a.stateDir + "/cache/containers", a.stateDir + "/bin/" + filepath.Base(testnode.SmallProgram)}
+	for kind, dir := range map[string]string{
+		"state file": a.stateDir, "CNI cache file": a.dir + "/cni-cache", "pinned namespace": "/run/netns",
+		"holder's record": testnode.HoldersDir, "shm folder": shmDir, "edits": editsDir,
+	} {
 		a.ok(filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 			if errors.Is(err, fs.ErrNotExist) {
 				return nil
@@ -244,7 +269,7 @@ func (a *audit) checkFiles() {
 				return err
 			}
 			id := idPattern.FindString(path)
-			permanent := id == "" && (entry.IsDir() || path == a.stateDir+"/cni/last-good" || path == a.stateDir+"/cache/containers")
+			permanent := id == "" && (entry.IsDir() || slices.Contains(permanentFiles, path))
 			if !permanent && !a.listed(id) {
 				a.report("leaked %s %s", kind, path)
 			}
@@ -255,7 +280,12 @@ func (a *audit) checkFiles() {
 
 // checkRecords looks at what dockshim keeps in containerd for the kubelet's cAdvisor.
 func (a *audit) checkRecords() {
-	pids := map[string]int{}
+	pids := testnode.Holders()
+	for id := range pids {
+		if a.sandboxes[id] == nil || a.sandboxes[id].GetState() != ready {
+			pids[id] = 0
+		}
+	}
 	for id, details := range a.inDocker {
 		pids[id] = details.State.Pid
 	}
@@ -265,11 +295,32 @@ func (a *audit) checkRecords() {
 func (a *audit) checkMounts() {
 	for _, point := range mountPoints(a.t) {
 		id := idPattern.FindString(point)
-		ours := id != "" || strings.HasPrefix(point, a.stateDir+"/") || strings.HasPrefix(point, "/run/netns/")
+		ours := id != "" || strings.HasPrefix(point, a.stateDir+"/") || strings.HasPrefix(point, "/run/netns/") ||
+			strings.HasPrefix(point, stageDir+"/")
 		if ours && !a.listed(id) && !a.isRootOfAContainer(point) {
 			a.report("leaked mount %s", point)
 		}
 	}
+}
+
+func (a *audit) checkCgroups() {
+	for _, dir := range cgroupsWithIDs() {
+		if !a.listed(idPattern.FindString(dir)) {
+			a.report("leaked cgroup %s", dir)
+		}
+	}
+}
+
+// cgroupsWithIDs lists the cgroups of containers and holders, in every hierarchy.
+func cgroupsWithIDs() (dirs []string) {
+	_ = filepath.WalkDir(cgroupRoot, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && idPattern.MatchString(entry.Name()) { // It may just have gone.
+			dirs = append(dirs, path)
+			return fs.SkipDir
+		}
+		return nil
+	})
+	return dirs
 }
 
 // isRootOfAContainer is for overlay2, which names a container's root by an id of its own.
@@ -294,15 +345,15 @@ func (a *audit) checkProcesses() {
 	for _, details := range a.inDocker {
 		expected[details.State.Pid] = true
 	}
-	// A pod's containers may share its pause's containerd shim, which then outlasts the pause.
-	shimInUse := map[string]bool{}
-	for id, c := range a.containers {
-		shimInUse[c.GetPodSandboxId()] = shimInUse[c.GetPodSandboxId()] || a.runs(id)
+	// A pod's containers share a containerd shim, which may outlast the one that it is named after.
+	shimInUse := map[int]bool{}
+	for _, p := range a.processes {
+		shimInUse[p.parent] = shimInUse[p.parent] || expected[p.pid]
 	}
-	for _, p := range processes() {
+	for _, p := range a.processes {
 		// A container's processes have its id in their cgroup, and its containerd shim has it as an argument.
 		owner := idPattern.FindString(p.cgroups + p.command)
-		inUse := a.runs(owner) || p.name == "containerd-shim" && shimInUse[owner]
+		inUse := a.runs(owner) || a.holders[owner] == p.pid || p.name == "containerd-shim" && shimInUse[p.pid]
 		if !p.isFixture() && !expected[p.pid] && !inUse && p.name != "dockerd" && p.name != "containerd" {
 			a.report("leaked process %d: %s %q", p.pid, p.name, p.command)
 		}
@@ -310,13 +361,23 @@ func (a *audit) checkProcesses() {
 }
 
 type process struct {
-	pid                    int
+	pid, parent            int
 	name, command, cgroups string
 }
 
 // isFixture picks what makes the node a test bed: its init, the test and the registry.
 func (p process) isFixture() bool {
 	return p.pid == 1 || p.pid == os.Getpid() || p.name == "docker-registry"
+}
+
+// holderAmong returns the pid of a sandbox's holder, or 0 if none runs.
+func holderAmong(all []process, sandboxID string) int {
+	for _, p := range all {
+		if p.command == "/pause" && strings.Contains(p.cgroups, sandboxID) {
+			return p.pid
+		}
+	}
+	return 0
 }
 
 // processes lists those of the node, which has a PID namespace of its own.
@@ -328,7 +389,10 @@ func processes() (all []process) {
 			return strings.TrimSpace(strings.ReplaceAll(string(content), "\x00", " "))
 		}
 		pid, _ := strconv.Atoi(filepath.Base(dir))
-		if p := (process{pid, read("comm"), read("cmdline"), read("cgroup")}); p.name != "" {
+		var parent int
+		_, status, _ := strings.Cut(read("status"), "PPid:")
+		_, _ = fmt.Sscan(status, &parent)
+		if p := (process{pid, parent, read("comm"), read("cmdline"), read("cgroup")}); p.name != "" {
 			all = append(all, p)
 		}
 	}
@@ -341,7 +405,8 @@ func TestAuditFindsEachKindOfLeak(t *testing.T) {
 	in := newPod(t, testnode.Idle).run(t)
 	r.check(t)
 	stranger := strings.Repeat("ab", 32)
-	pause := testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", in.sandboxID)
+	pause := strconv.Itoa(holderAmong(processes(), in.sandboxID))
+	cgroup := filepath.Join(filepath.Dir(cgroupsWithIDs()[0]), stranger)
 	app := testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", in.containerID)
 	resolv := "/proc/" + app + "/root/etc/resolv.conf"
 	rule := " POSTROUTING -t nat -m comment --comment " + stranger + " -j RETURN"
@@ -355,6 +420,11 @@ func TestAuditFindsEachKindOfLeak(t *testing.T) {
 		{"leaked pinned namespace", "touch /run/netns/stray", "rm /run/netns/stray"},
 		{"leaked mount", "mkdir state/stray && mount -t tmpfs tmpfs state/stray", "umount state/stray && rmdir state/stray"},
 		{"leaked state file", "touch state/" + stranger, "rm state/" + stranger},
+		{"leaked holder's record", "install -D /dev/null " + testnode.HoldersDir + "/" + stranger, "rm " + testnode.HoldersDir + "/" + stranger},
+		{"leaked shm folder", "mkdir -p " + shmDir + "/" + stranger, "rmdir " + shmDir + "/" + stranger},
+		{"leaked edits", "mkdir " + editsDir + "/" + stranger, "rmdir " + editsDir + "/" + stranger},
+		{"leaked mount", "mount -t tmpfs tmpfs " + stageDir + "/root", "umount " + stageDir + "/root"},
+		{"leaked cgroup", "mkdir " + cgroup, "rmdir " + cgroup},
 		{"leaked process", "sleep 1000 >/dev/null 2>&1 & echo $! >pid", "kill $(cat pid)"},
 		{"lacks its address", "nsenter -n -t " + pause + " ip addr flush eth0", "nsenter -n -t " + pause + " ip addr add " + in.ip + "/16 dev eth0"},
 		{"lacks its pod's DNS", "cp " + resolv + " saved && : >" + resolv, "cat saved >" + resolv},
@@ -366,12 +436,31 @@ func TestAuditFindsEachKindOfLeak(t *testing.T) {
 		testnode.Command(t, "sh", "-c", "cd "+r.dir+"; "+c.undo)
 	}
 	findLeakedRecords(t, r, stranger)
+	if !testnode.UsesPause() {
+		findForgottenHolder(t, r)
+	}
 	blind := r.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, Do: dockertest.Hang})
 	testnode.Docker(t, "kill", in.containerID)
 	if err := r.audit(); err == nil || !strings.Contains(err.Error(), "but Docker has it") {
 		t.Errorf("want a finding that the views differ, got %v", err)
 	}
 	blind.Lift()
+}
+
+// findForgottenHolder hides both of a sandbox's records for a while, which leaves all that it holds unlisted.
+func findForgottenHolder(t *testing.T, r *rig) {
+	id, _, err := newPod(t, testnode.Idle).onHostNetwork().syncSandbox(t.Context())
+	testnode.Must(t, err)
+	ours, holders := r.stateDir+"/sandboxes/"+id, testnode.HoldersDir+"/"+id
+	restartAfter := func(script string) {
+		node.Shim.Stop(t)
+		testnode.Command(t, "sh", "-ec", "cd "+r.dir+"; "+script)
+		r.start()
+	}
+	restartAfter("mv " + ours + " ours; mv " + holders + " holders")
+	testnode.Contains(t, "the findings", fmt.Sprint(r.audit()), `pause "/pause"`, "leaked cgroup", "leaked mount "+shmDir)
+	restartAfter("mv ours " + ours + "; mv holders " + holders)
+	r.check(t)
 }
 
 func findLeakedRecords(t *testing.T, r *rig, id string) {

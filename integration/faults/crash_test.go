@@ -56,8 +56,8 @@ func isFree(ip string) error {
 
 func TestKillsDuringChurn(t *testing.T) {
 	r, random := newRig(t, direct), newRand(0)
-	keepers := []*pod{newPod(t, counting), newPod(t, counting).onHostNetwork()}
-	before := []instance{keepers[0].run(t), keepers[1].run(t)}
+	keepers := []*pod{newPod(t, counting), newPod(t, counting).onHostNetwork(), newPod(t, counting).withOwnUsers()}
+	before := []instance{keepers[0].run(t), keepers[1].run(t), keepers[2].run(t)}
 
 	var phases atomic.Int32
 	var lastError atomic.Value
@@ -72,10 +72,13 @@ func TestKillsDuringChurn(t *testing.T) {
 		}
 		phases.Add(1)
 	}
-	for range 2 {
+	for churner := range 2 {
 		churners.Go(func() {
 			for churning.Err() == nil {
 				p := newPod(t, testnode.Idle)
+				if churner == 0 {
+					p.withOwnUsers()
+				}
 				persist(func(ctx context.Context) error { return errorOf(p.sync(ctx)) })
 				persist(p.remove)
 			}
@@ -232,7 +235,10 @@ func TestDockerdOutage(t *testing.T) {
 				}
 				if liveRestore {
 					survivor.stillIs(t, before)
-				} else if after := survivor.run(t); after.sandboxID == before.sandboxID {
+				} else if after := survivor.run(t); !testnode.UsesPause() {
+					testnode.Equal(t, "the sandbox, whose holder outlives dockerd", after.sandboxID+after.ip, before.sandboxID+before.ip)
+					testnode.Equal(t, "whether the container is new", after.containerID != before.containerID, true)
+				} else if after.sandboxID == before.sandboxID {
 					t.Errorf("%v: the sandbox was still taken for ready", signal)
 				} else {
 					testnode.Must(t, isFree(before.ip))
@@ -279,6 +285,9 @@ func TestUpgradeOfDockerUnderRunningPods(t *testing.T) {
 	r := newRig(t, direct)
 	p := newPod(t, testnode.Idle)
 	before := p.run(t)
+	// A second container keeps the old shim alive.
+	testnode.Must(t, errorOf(p.sibling().syncContainer(t.Context(), before.sandboxID)))
+	oldShim := testnode.ShimOf(t, before.containerID)
 	node.Dockerd.Setup = testnode.Overlay2
 	node.Dockerd.Restart(t)
 	within(t, 5*time.Second, "ready", node.Ready)
@@ -287,7 +296,7 @@ func TestUpgradeOfDockerUnderRunningPods(t *testing.T) {
 	testnode.Must(t, stopContainer(t.Context(), before.containerID))
 	after := p.run(t)
 	testnode.Equal(t, "the sandbox", after.sandboxID, before.sandboxID)
-	testnode.Equal(t, "the new container is under the old shim", testnode.ShimOf(t, after.containerID) == testnode.ShimOf(t, after.sandboxID), false)
+	testnode.Equal(t, "the new container is under the old shim", testnode.ShimOf(t, after.containerID) == oldShim, false)
 	testnode.Must(t, errorOf(execSync(t.Context(), after.containerID, "true")))
 	node.Dockerd.Restart(t)
 	within(t, 5*time.Second, "ready again", node.Ready)
@@ -310,7 +319,7 @@ func TestSwapForADisjointAPIRange(t *testing.T) {
 
 func TestReboot(t *testing.T) {
 	r := newRig(t, direct)
-	pods := []*pod{newPod(t, counting), newPod(t, counting).onHostNetwork()}
+	pods := []*pod{newPod(t, counting).withOwnUsers(), newPod(t, counting).onHostNetwork()}
 	before := []instance{pods[0].run(t), pods[1].run(t)}
 	testnode.Must(t, errorOf(newPod(t, testnode.Idle).runSandbox(t.Context(), 0)))
 
@@ -328,7 +337,7 @@ func TestReboot(t *testing.T) {
 	r.check(t)
 }
 
-// powerOff takes from the node what a reboot would: processes, mounts, /run and the kernel's network state.
+// powerOff takes from the node what a reboot would: processes, cgroups, mounts, /run and the kernel's network state.
 func powerOff(t *testing.T) {
 	node.Shim.Kill(t)
 	node.Dockerd.Kill(t)
@@ -342,6 +351,9 @@ func powerOff(t *testing.T) {
 		}
 		return nil
 	})
+	for _, dir := range cgroupsWithIDs() {
+		testnode.Eventually(t, func() error { return os.Remove(dir) })
+	}
 	for _, point := range slices.Backward(mountPoints(t)) {
 		if strings.HasPrefix(point, "/run/") || strings.HasPrefix(point, "/var/lib/") {
 			_ = syscall.Unmount(point, syscall.MNT_DETACH) // it may have gone with a peer

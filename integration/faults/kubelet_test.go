@@ -62,6 +62,15 @@ func (p *pod) onHostNetwork() *pod {
 	return p
 }
 
+// withOwnUsers asks for a user namespace, if this run's pods can have one.
+func (p *pod) withOwnUsers() *pod {
+	if !testnode.UsesPause() {
+		testnode.WithOwnUsers(p.sandbox, uint32(1+podsMade.Add(1)%1000)<<16)
+		p.container.Linux.SecurityContext.NamespaceOptions = p.sandbox.GetLinux().GetSecurityContext().GetNamespaceOptions()
+	}
+	return p
+}
+
 // run syncs the pod, which must succeed at the first try.
 func (p *pod) run(t *testing.T) instance {
 	t.Helper()

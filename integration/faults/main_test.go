@@ -5,6 +5,8 @@
 // Faults come from outside the product: signals, mounts, the docker command, and the Engine, proxy and
 // CNI plugins of internal/dockertest. Each test gets a rig, drives it as the kubelet would, and ends with
 // the same audit of the whole node. The default is a short form; -soak is the full one.
+//
+// Tests on real Docker run with either kind of holder. Those on the fake Engine run only with pause containers.
 package faults
 
 import (

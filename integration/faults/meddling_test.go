@@ -43,19 +43,36 @@ func TestMeddling(t *testing.T) {
 	}
 	shows := func(t *testing.T, check func() error) { t.Helper(); within(t, time.Second, "it shows", check) }
 
+	// What Docker has of a pod.
+	inDocker := func(in instance) []string {
+		if testnode.UsesPause() {
+			return []string{in.containerID, in.sandboxID}
+		}
+		return []string{in.containerID}
+	}
+	toAll := func(t *testing.T, in instance, command ...string) {
+		testnode.Docker(t, append(command, inDocker(in)...)...)
+	}
+	// A pod that Docker has lost all of stays ready only if its holder is a process.
+	bereft := ready
+	if testnode.UsesPause() {
+		bereft = unready
+	}
+
 	meddle("rename", func(t *testing.T, in instance) {
-		testnode.Docker(t, "rename", in.containerID, "renamed")
-		testnode.Docker(t, "rename", in.sandboxID, "renamed-pause")
+		for i, id := range inDocker(in) {
+			testnode.Docker(t, "rename", id, fmt.Sprint("renamed-", i))
+		}
 		p.stillIs(t, in)
 		r.crash()
 		p.stillIs(t, in)
 	})
 	meddle("pause", func(t *testing.T, in instance) {
-		testnode.Docker(t, "pause", in.containerID, in.sandboxID)
+		toAll(t, in, "pause")
 		p.stillIs(t, in)
 		r.crash()
 		p.stillIs(t, in)
-		testnode.Docker(t, "unpause", in.containerID, in.sandboxID)
+		toAll(t, in, "unpause")
 	})
 	meddle("restart", func(t *testing.T, in instance) {
 		testnode.Docker(t, "restart", in.containerID)
@@ -79,6 +96,7 @@ func TestMeddling(t *testing.T) {
 	})
 	for _, command := range []string{"kill", "restart", "rm -f"} {
 		meddle(command+" of the pause container", func(t *testing.T, in instance) {
+			needPause(t)
 			testnode.Docker(t, append(strings.Fields(command), in.sandboxID)...)
 			shows(t, sandboxIs(in.sandboxID, unready))
 			p.run(t)
@@ -86,6 +104,7 @@ func TestMeddling(t *testing.T) {
 		})
 	}
 	meddle("restart of a pause container on the host's network", func(t *testing.T, _ instance) {
+		needPause(t)
 		host := newPod(t, testnode.Idle).onHostNetwork()
 		in := host.run(t)
 		testnode.Docker(t, "restart", in.sandboxID) // Its containers stay in the IPC namespace of the old run.
@@ -100,21 +119,22 @@ func TestMeddling(t *testing.T) {
 	})
 	meddle("system prune", func(t *testing.T, in instance) {
 		busybox, pause := node.Pull(t, testnode.Busybox), node.Pull(t, testnode.Pause)
-		testnode.Docker(t, "kill", in.containerID, in.sandboxID)
+		toAll(t, in, "kill")
 		testnode.Docker(t, "system", "prune", "--all", "--force")
 		shows(t, func() error {
-			return errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, unready)(), imageIsUnlisted(busybox)(), imageIsUnlisted(pause)())
+			return errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, bereft)(), imageIsUnlisted(busybox)(), imageIsUnlisted(pause)())
 		})
 		// The kubelet pulls a container's image. The pause image is for dockshim to fetch again.
 		node.Pull(t, testnode.Busybox)
-		p.run(t)
-		testnode.Must(t, isFree(in.ip))
+		if p.run(t); bereft == unready {
+			testnode.Must(t, isFree(in.ip))
+		}
 	})
 	meddle("rm while dockshim is down", func(t *testing.T, in instance) {
 		node.Shim.Kill(t)
-		testnode.Docker(t, "rm", "-f", in.containerID, in.sandboxID)
+		toAll(t, in, "rm", "-f")
 		r.start()
-		testnode.Must(t, errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, unready)()))
+		testnode.Must(t, errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, bereft)()))
 	})
 }
 

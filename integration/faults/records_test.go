@@ -12,6 +12,7 @@ import (
 
 // The Engine is fake, since a real one starts nothing without its containerd.
 func TestHungContainerdDelaysOneStart(t *testing.T) {
+	needPause(t)
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{SeparateContainerd: true})
 	r := newRig(t, fake)
 	newPod(t, testnode.Idle).run(t)

@@ -43,6 +43,7 @@ const (
 type rig struct {
 	*dockertest.Injector
 	t                     *testing.T
+	kind                  engine
 	dir, stateDir, cniDir string
 	flags                 []string
 	cni                   *dockertest.CNI
@@ -50,6 +51,20 @@ type rig struct {
 	fake *dockertest.Engine
 	// docker goes round the Injector of a real Engine.
 	docker *client.Client
+}
+
+// needPause leaves a test to the run with pause containers. Pods on the fake Engine never get anything else.
+func needPause(t *testing.T) {
+	if !testnode.UsesPause() {
+		t.Skip("this test runs with HOLDER=pause")
+	}
+}
+
+// needProcess leaves a test to the run with holder processes.
+func needProcess(t *testing.T) {
+	if testnode.UsesPause() {
+		t.Skip("this test runs with HOLDER=process")
+	}
 }
 
 // newRig starts dockshim. When the test ends it removes all pods as the kubelet would, and audits the node.
@@ -62,9 +77,12 @@ func newRig(t *testing.T, kind engine, flags ...string) *rig {
 
 func prepareRig(t *testing.T, kind engine, flags ...string) *rig {
 	t.Helper()
+	if kind == fake {
+		needPause(t)
+	}
 	dir, err := os.MkdirTemp("/var/lib", "rig")
 	testnode.Must(t, err)
-	r := &rig{Injector: &dockertest.Injector{}, t: t, dir: dir, stateDir: dir + "/state", cniDir: dir + "/net.d"}
+	r := &rig{Injector: &dockertest.Injector{}, t: t, kind: kind, dir: dir, stateDir: dir + "/state", cniDir: dir + "/net.d"}
 	r.cni = dockertest.NewCNI(t, r.Injector, dir, testnode.CNIBinDir)
 	testnode.WriteFile(t, r.cniConfigFile(), testnode.CNIConfig)
 
@@ -86,6 +104,9 @@ func prepareRig(t *testing.T, kind engine, flags ...string) *rig {
 		"--docker-endpoint", endpoint, "--state-dir", r.stateDir, "--pod-infra-container-image", testnode.Pause,
 		"--cni-conf-dir", r.cniDir, "--cni-bin-dir", r.cni.Dir, "--cni-cache-dir", dir + "/cni-cache",
 	}, flags...)
+	if !testnode.UsesPause() {
+		r.flags = append(r.flags, "--pod-holder=process")
+	}
 
 	logged := len(shimLog())
 	t.Cleanup(func() {
@@ -113,6 +134,17 @@ func (r *rig) start() {
 	r.t.Helper()
 	node.Shim.Start(r.t, r.flags...)
 	node.Pull(r.t, testnode.Busybox)
+	if r.kind == proxied && !testnode.UsesPause() { // The trial must not meet a fault that is meant for a pod.
+		awaitTrial(r.t)
+	}
+}
+
+// awaitTrial waits until this run of dockshim has proved the hook.
+func awaitTrial(t *testing.T) {
+	t.Helper()
+	testnode.Within(t, 30*time.Second, func() error {
+		return testnode.Is("whether the hook is proved", strings.Contains(node.Shim.Log(), "Pods need no pause container"), true)
+	})
 }
 
 // crash kills dockshim with SIGKILL and starts it again.

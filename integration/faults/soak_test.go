@@ -82,10 +82,14 @@ func TestCyclesLeaveNoTrace(t *testing.T) {
 func churn(t *testing.T, cycles int) {
 	var workers sync.WaitGroup
 	count := scale(2, 4)
-	for range count {
+	for worker := range count {
 		workers.Go(func() {
 			for left := cycles / count; left > 0 && !t.Failed(); left -= cyclesPerPod {
-				if err := podCycle(t.Context(), newPod(t, "echo hello; "+testnode.Idle), min(left, cyclesPerPod)); err != nil {
+				p := newPod(t, "echo hello; "+testnode.Idle)
+				if worker == 0 {
+					p.withOwnUsers()
+				}
+				if err := podCycle(t.Context(), p, min(left, cyclesPerPod)); err != nil {
 					t.Error(err)
 				}
 			}
