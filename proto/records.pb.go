@@ -246,9 +246,12 @@ type Container struct {
 	// It starts through the hook.
 	Hooked bool `protobuf:"varint,13,opt,name=hooked,proto3" json:"hooked,omitempty"`
 	// The hook puts it in its pod's PID namespace, although Docker was asked for a new one.
-	JoinsHoldersPids bool `protobuf:"varint,14,opt,name=joins_holders_pids,json=joinsHoldersPids,proto3" json:"joins_holders_pids,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	JoinsHoldersPids bool                `protobuf:"varint,14,opt,name=joins_holders_pids,json=joinsHoldersPids,proto3" json:"joins_holders_pids,omitempty"`
+	Seccomp          *v1.SecurityProfile `protobuf:"bytes,15,opt,name=seccomp,proto3" json:"seccomp,omitempty"`
+	// It has no hook, and may start only once its ResourcesRecord says that NRI plugins have adjusted it.
+	AwaitsPlugins bool `protobuf:"varint,16,opt,name=awaits_plugins,json=awaitsPlugins,proto3" json:"awaits_plugins,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Container) Reset() {
@@ -375,6 +378,20 @@ func (x *Container) GetHooked() bool {
 func (x *Container) GetJoinsHoldersPids() bool {
 	if x != nil {
 		return x.JoinsHoldersPids
+	}
+	return false
+}
+
+func (x *Container) GetSeccomp() *v1.SecurityProfile {
+	if x != nil {
+		return x.Seccomp
+	}
+	return nil
+}
+
+func (x *Container) GetAwaitsPlugins() bool {
+	if x != nil {
+		return x.AwaitsPlugins
 	}
 	return false
 }
@@ -939,10 +956,13 @@ func (x *CNIArg) GetValue() string {
 	return ""
 }
 
-// ResourcesRecord replaces a Container's resources after an update.
+// ResourcesRecord replaces a Container's resources after an update, or after NRI plugins have adjusted it.
 type ResourcesRecord struct {
-	state         protoimpl.MessageState      `protogen:"open.v1"`
-	Resources     *v1.LinuxContainerResources `protobuf:"bytes,1,opt,name=resources,proto3" json:"resources,omitempty"`
+	state     protoimpl.MessageState      `protogen:"open.v1"`
+	Resources *v1.LinuxContainerResources `protobuf:"bytes,1,opt,name=resources,proto3" json:"resources,omitempty"`
+	// The cgroup that a plugin chose for it, if any.
+	Cgroup        string `protobuf:"bytes,2,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
+	Adjusted      bool   `protobuf:"varint,3,opt,name=adjusted,proto3" json:"adjusted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -982,6 +1002,20 @@ func (x *ResourcesRecord) GetResources() *v1.LinuxContainerResources {
 		return x.Resources
 	}
 	return nil
+}
+
+func (x *ResourcesRecord) GetCgroup() string {
+	if x != nil {
+		return x.Cgroup
+	}
+	return ""
+}
+
+func (x *ResourcesRecord) GetAdjusted() bool {
+	if x != nil {
+		return x.Adjusted
+	}
+	return false
 }
 
 // LayerRecord remembers what Docker forgets, or is slow to tell, about a writable layer.
@@ -1297,7 +1331,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
 	"\x0fUtsSysctlsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcc\x06\n" +
 	"\tContainer\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x1d.runtime.v1.ContainerMetadataR\bmetadata\x12\x1d\n" +
 	"\n" +
@@ -1315,7 +1349,9 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\tresources\x18\v \x01(\v2#.runtime.v1.LinuxContainerResourcesR\tresources\x122\n" +
 	"\x04user\x18\f \x01(\v2\x1e.runtime.v1.LinuxContainerUserR\x04user\x12\x16\n" +
 	"\x06hooked\x18\r \x01(\bR\x06hooked\x12,\n" +
-	"\x12joins_holders_pids\x18\x0e \x01(\bR\x10joinsHoldersPids\x1a9\n" +
+	"\x12joins_holders_pids\x18\x0e \x01(\bR\x10joinsHoldersPids\x125\n" +
+	"\aseccomp\x18\x0f \x01(\v2\x1b.runtime.v1.SecurityProfileR\aseccomp\x12%\n" +
+	"\x0eawaits_plugins\x18\x10 \x01(\bR\rawaitsPlugins\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1370,9 +1406,11 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\fcapabilities\x18\x03 \x01(\fR\fcapabilities\"2\n" +
 	"\x06CNIArg\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value\"T\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"\x88\x01\n" +
 	"\x0fResourcesRecord\x12A\n" +
-	"\tresources\x18\x01 \x01(\v2#.runtime.v1.LinuxContainerResourcesR\tresources\"n\n" +
+	"\tresources\x18\x01 \x01(\v2#.runtime.v1.LinuxContainerResourcesR\tresources\x12\x16\n" +
+	"\x06cgroup\x18\x02 \x01(\tR\x06cgroup\x12\x1a\n" +
+	"\badjusted\x18\x03 \x01(\bR\badjusted\"n\n" +
 	"\vLayerRecord\x12\x10\n" +
 	"\x03dir\x18\x01 \x01(\tR\x03dir\x12\x1f\n" +
 	"\vfinished_at\x18\x02 \x01(\x03R\n" +
@@ -1436,6 +1474,7 @@ var file_dockshim_records_proto_goTypes = []any{
 	(*v1.Mount)(nil),                   // 25: runtime.v1.Mount
 	(*v1.LinuxContainerResources)(nil), // 26: runtime.v1.LinuxContainerResources
 	(*v1.LinuxContainerUser)(nil),      // 27: runtime.v1.LinuxContainerUser
+	(*v1.SecurityProfile)(nil),         // 28: runtime.v1.SecurityProfile
 }
 var file_dockshim_records_proto_depIdxs = []int32{
 	1,  // 0: dockshim.v1.Label.sandbox:type_name -> dockshim.v1.Sandbox
@@ -1452,22 +1491,23 @@ var file_dockshim_records_proto_depIdxs = []int32{
 	25, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
 	26, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
 	27, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
-	1,  // 14: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
-	8,  // 15: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
-	26, // 16: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
-	26, // 17: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	7,  // 18: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
-	4,  // 19: dockshim.v1.SandboxRecord.placement:type_name -> dockshim.v1.Placement
-	5,  // 20: dockshim.v1.Placement.hook:type_name -> dockshim.v1.HookProof
-	1,  // 21: dockshim.v1.HolderRecord.sandbox:type_name -> dockshim.v1.Sandbox
-	4,  // 22: dockshim.v1.HolderRecord.placement:type_name -> dockshim.v1.Placement
-	9,  // 23: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
-	26, // 24: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	28, // 14: dockshim.v1.Container.seccomp:type_name -> runtime.v1.SecurityProfile
+	1,  // 15: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
+	8,  // 16: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
+	26, // 17: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
+	26, // 18: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	7,  // 19: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
+	4,  // 20: dockshim.v1.SandboxRecord.placement:type_name -> dockshim.v1.Placement
+	5,  // 21: dockshim.v1.Placement.hook:type_name -> dockshim.v1.HookProof
+	1,  // 22: dockshim.v1.HolderRecord.sandbox:type_name -> dockshim.v1.Sandbox
+	4,  // 23: dockshim.v1.HolderRecord.placement:type_name -> dockshim.v1.Placement
+	9,  // 24: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
+	26, // 25: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_dockshim_records_proto_init() }

@@ -34,7 +34,7 @@ func (s observer) meterContainer(id string, c *translate.Object) {
 		return
 	}
 	s.stats.SetContainer(stats.Container{
-		Process:    process(c.Facts, imageLabel(c), s.node().CgroupOf(c)),
+		Process:    process(c.Facts, imageLabel(c), s.containers.CgroupOf(c)),
 		Attributes: c.ContainerAttributes(), PodID: c.Container.GetSandboxId(), FinishedAt: translate.Time(c.FinishedAt), LayerDir: c.UpperDir,
 		Resources: func() *runtimeapi.LinuxContainerResources { return s.containers.Limits.Of(c) },
 	})

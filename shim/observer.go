@@ -59,10 +59,13 @@ func (s observer) podChanged(before, after *pod.Pod) {
 // Connected implements mirror.Observer.
 func (s observer) Connected() {
 	s.images.Connected()
+	var damagedHolders []string
 	if !s.resumed.Load() {
 		ctx, cancel := context.WithTimeout(context.Background(), upkeepInterval)
 		defer cancel()
-		if err := errors.Join(s.processes.Resume(ctx), s.containers.PruneEdits(false)); err != nil {
+		var err error
+		damagedHolders, err = s.processes.Resume(ctx)
+		if err = errors.Join(err, s.containers.PruneEdits(false)); err != nil {
 			klog.ErrorS(err, "Cannot tidy what an earlier dockshim left")
 		}
 		s.resumed.Store(true)
@@ -70,9 +73,12 @@ func (s observer) Connected() {
 	s.prover.Begin()
 	s.logs.Prune(func(id string) bool { return !s.mirror.Lacks(id) })
 	s.layers.connected(s.mirror.Lacks)
-	s.legacy.ImportOrphans()
+	s.legacy.ImportOrphans(damagedHolders)
 	s.containers.Limits.Doubt()
 	s.cadvisor.Connected(cadvisor.DockersSocket(s.node().ContainerdAddress))
+	if s.nri != nil {
+		s.nri.DockerConnected()
+	}
 }
 
 // ImagesChanged implements mirror.Observer.

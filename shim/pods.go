@@ -85,7 +85,7 @@ func (s *parts) selectPods(filter *runtimeapi.PodSandboxFilter) ([]*pod.Pod, err
 		return nil, err
 	}
 	return slices.DeleteFunc(s.pods.All(), func(p *pod.Pod) bool {
-		return !strings.HasPrefix(p.ID, filter.GetId()) ||
+		return !strings.HasPrefix(p.ID, filter.GetId()) || s.pods.Unfinished(p) ||
 			filter.GetState() != nil && filter.GetState().GetState() != p.State() ||
 			!hasLabels(p.Sandbox.GetLabels(), filter.GetLabelSelector())
 	}), nil

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -27,6 +28,7 @@ import (
 	"github.com/dockshim/dockshim/internal/mirror"
 	"github.com/dockshim/dockshim/internal/network"
 	"github.com/dockshim/dockshim/internal/node"
+	"github.com/dockshim/dockshim/internal/nri"
 	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/proof"
 	"github.com/dockshim/dockshim/internal/state"
@@ -65,9 +67,15 @@ type Config struct {
 	// PauseContainers, if set, is the reason to give new pods pause containers even where the hook works.
 	PauseContainers string
 
+	// NRI, if set, lets NRI plugins see and adjust pods.
+	NRI *NRIConfig
+
 	// ObserveDocker and ObserveCNI, if set, are told of each finished call.
 	ObserveDocker, ObserveCNI func(operation string, took time.Duration, err error)
 }
+
+// NRIConfig holds the settings for NRI plugins.
+type NRIConfig nri.Config
 
 // Shim is a CRI runtime.
 type Shim struct {
@@ -89,6 +97,7 @@ type parts struct {
 	prover     *proof.Prover
 	pods       *pod.Store
 	containers *container.Store
+	nri        *nri.Host // Nil if NRI is off.
 	legacy     legacy.Importer
 	logs       *logs.Copier
 	streams    *stream.Server
@@ -170,15 +179,25 @@ func (s *parts) open(c Config) error {
 	s.pauses = pod.Pauses{Docker: writer, Images: s.images, Node: s.node, Gate: s.cadvisor.Start}
 	s.processes = &pod.Processes{Node: s.node, Gate: s.cadvisor.Start, Observe: observer{s}.holderChanged}
 	s.prover = proof.New(proof.Options{Engine: engine, Node: s.node, Probes: s.images.Probes, Processes: s.processes, Unwanted: installHook(c)})
-	holders := pod.Either{Pauses: s.pauses, Processes: s.processes, Prove: s.prover.Prove}
-	if s.pods, err = pod.Open(pod.Options{StateDir: c.StateDir, Holders: holders, Network: s.network, Changed: observer{s}.podChanged}); err != nil {
+	pods := pod.Options{
+		StateDir: c.StateDir, Network: s.network, Changed: observer{s}.podChanged,
+		Holders: pod.Either{Pauses: s.pauses, Processes: s.processes, Prove: s.prover.Prove},
+	}
+	containers := container.Options{
+		StateDir: c.StateDir, Docker: writer, Node: s.node, Images: s.images,
+		Logs: legacy.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}}, LogOptions: logOptions, DoubtHook: s.prover.Doubt,
+	}
+	if c.NRI != nil {
+		if s.nri, err = nri.New(nri.Config(*c.NRI), c.Version); err != nil {
+			return err
+		}
+		pods.Plugins, containers.Plugins = s.nri, s.nri
+	}
+	if s.pods, err = pod.Open(pods); err != nil {
 		return err
 	}
-	s.legacy = legacy.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}
-	if s.containers, err = container.Open(container.Options{
-		StateDir: c.StateDir, Docker: writer, Node: s.node, Pods: s.pods, Images: s.images,
-		Logs: legacy.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}}, LogOptions: logOptions, DoubtHook: s.prover.Doubt,
-	}); err != nil {
+	s.legacy, containers.Pods = legacy.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}, s.pods
+	if s.containers, err = container.Open(containers); err != nil {
 		return err
 	}
 	s.streams, err = stream.New(c.StreamingAddr, engine, cgroups, streamCalls{s})
@@ -207,7 +226,21 @@ func (s *Shim) Run(ctx context.Context) error {
 	for _, run := range []func(context.Context) error{p.mirror.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, observer{p}.upkeep} {
 		loops.Go(func() error { return run(ctx) })
 	}
+	if p.nri != nil {
+		loops.Go(func() error { return p.nri.Run(ctx, p.containers) })
+	}
 	return loops.Wait()
+}
+
+// NRIHealth says what keeps NRI plugins from their work, if anything.
+type NRIHealth nri.Health
+
+// NRIHealth is all well where NRI is off.
+func (s *Shim) NRIHealth() NRIHealth {
+	if s.parts.nri == nil {
+		return NRIHealth{}
+	}
+	return NRIHealth(s.parts.nri.Health())
 }
 
 // outage says why Docker is out of touch, if it is. Calls then fail rather than answer from what was last
@@ -224,7 +257,9 @@ func (s *parts) findPod(ctx context.Context, prefix string) (*pod.Pod, error) {
 		return nil, err
 	}
 	p, err := s.pods.Find(prefix)
-	if err != nil || !p.Unimported() {
+	if err == nil && s.pods.Unfinished(p) {
+		return nil, fmt.Errorf("sandbox %q is still being made: %w", prefix, errdefs.ErrNotFound)
+	} else if err != nil || !p.Unimported() {
 		return p, err
 	}
 	return s.legacy.Complete(ctx, p)

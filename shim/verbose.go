@@ -7,7 +7,6 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/network"
 	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/translate"
@@ -49,7 +48,7 @@ func (s podCalls) podInfo(p *pod.Pod) (i info) {
 
 func (s containerCalls) containerInfo(c *translate.Object) info {
 	podID := c.Container.GetSandboxId()
-	i := s.processInfo(c, cmp.Or(s.pods.Get(podID), &pod.Pod{ID: podID}), s.node().CgroupOf(c))
+	i := s.processInfo(c, cmp.Or(s.pods.Get(podID), &pod.Pod{ID: podID}), s.containers.CgroupOf(c))
 	i.SandboxID, i.Config = podID, &runtimeapi.ContainerConfig{
 		Metadata: c.Container.GetMetadata(), Image: c.Container.GetImage(),
 		Linux: &runtimeapi.LinuxContainerConfig{SecurityContext: &runtimeapi.LinuxContainerSecurityContext{Privileged: c.Privileged}},
@@ -58,14 +57,10 @@ func (s containerCalls) containerInfo(c *translate.Object) info {
 }
 
 func (s *parts) processInfo(o *translate.Object, p *pod.Pod, cgroupPath string) info {
-	inSpec := cgroupPath
-	if s.node().Driver == cgroup.Systemd {
-		inSpec = cmp.Or(o.CgroupParent, "system.slice") + ":docker:" + o.ID
-	}
 	return info{
 		Pid: o.Pid, Runtime: o.Runtime, CgroupParent: o.CgroupParent, Cgroup: cgroupPath, Hostname: o.Hostname,
 		WritableLayer: o.UpperDir, Adopted: o.Adopted, Privileged: o.Privileged,
-		RuntimeSpec: translate.RuntimeSpec(o, p.Sandbox, s.containers.Limits.Of(o), inSpec, network.NamespacePath(p.ID), cmp.Or(p.Holder, &pod.Holder{}).Pid),
+		RuntimeSpec: translate.RuntimeSpec(o, p.Sandbox, s.containers.Limits.Of(o), s.node().CgroupInSpec(o, cgroupPath), network.NamespacePath(p.ID), cmp.Or(p.Holder, &pod.Holder{}).Pid),
 	}
 }
 

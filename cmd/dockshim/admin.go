@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dockshim/dockshim/internal/admin"
+	"github.com/dockshim/dockshim/internal/nri"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -67,10 +68,14 @@ func newDoctorCommand(o *options) *cobra.Command {
 
 func (o *options) adminConfig() admin.Config {
 	c := o.shim
-	return admin.Config{
+	config := admin.Config{
 		Version: c.Version, DockerEndpoint: c.DockerEndpoint, PauseImage: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion,
 		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: o.cadvisorRecords, PauseContainers: c.PauseContainers,
 	}
+	if o.nri.on {
+		config.NRISocket = cmp.Or(o.nri.Socket, nri.Defaults.Socket)
+	}
+	return config
 }
 
 func diagnose(ctx context.Context, o *options, endpoints []string, hasOwnFlags bool) []*pb.Finding {

@@ -13,6 +13,7 @@ import (
 	"github.com/dockshim/dockshim/cri"
 	"github.com/dockshim/dockshim/internal/admin"
 	"github.com/dockshim/dockshim/internal/cadvisor"
+	"github.com/dockshim/dockshim/internal/nri"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
@@ -53,7 +54,7 @@ func serve(ctx context.Context, o *options) error {
 	if !standsIn {
 		o.shim.HookProgram = program
 	}
-	o.shim.Version = describeVersion()
+	o.shim.Version, o.shim.NRI = describeVersion(), o.nri.config()
 	observer := o.monitoring.observe(&o.shim)
 	runtime, err := shim.New(o.shim)
 	if err != nil {
@@ -62,7 +63,7 @@ func serve(ctx context.Context, o *options) error {
 	server := cri.NewServer(observer)
 	runtime.Register(server)
 	checked := o.adminConfig()
-	checked.Hook = runtime.Hook
+	checked.Hook, checked.NRIHealth = runtime.Hook, func() nri.Health { return nri.Health(runtime.NRIHealth()) }
 	pb.RegisterAdminServer(server, admin.NewService(checked, reportOf(runtime), manager))
 
 	// The background work outlasts the server, as the calls that are draining rely on it.

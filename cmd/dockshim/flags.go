@@ -30,6 +30,7 @@ type options struct {
 	failSwapOn      bool
 	cadvisorRecords bool
 	monitoring      monitoring
+	nri             nriOptions
 	legacy          legacyOptions
 }
 
@@ -66,6 +67,8 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.monitoring.metricsAddr, "metrics-bind-addr", "", "Serve Prometheus metrics, /healthz and /readyz at this host:port")
 	flags.StringVar(&o.monitoring.webConfig, "metrics-web-config-file", "", "A Prometheus web config file that gives that endpoint TLS and authentication; without one it has neither")
 	flags.StringVar(&o.monitoring.pprofAddr, "pprof-bind-addr", "", "Serve Go's profiles at this host:port, without authentication")
+
+	o.nri.addFlags(command)
 
 	logging := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logging)

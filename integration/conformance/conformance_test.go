@@ -111,7 +111,7 @@ func TestCritestOverWebSocket(t *testing.T) {
 func runCritest(t *testing.T, args ...string) []spec {
 	dir := t.TempDir()
 	// Specs mostly wait, so more of them run at once than a small machine has cores.
-	args = append(args, "-parallel=4", "-ginkgo.no-color", "-ginkgo.json-report="+filepath.Join(dir, "report.json"))
+	args = append(args, "-parallel=4", "-nri-socket="+testnode.NRISocket, "-ginkgo.no-color", "-ginkgo.json-report="+filepath.Join(dir, "report.json"))
 	cmd := exec.CommandContext(t.Context(), "critest", args...)
 	cmd.Dir = dir
 	// Its status says only that some spec failed. The report says which.

@@ -31,7 +31,6 @@ func exceptions(t *testing.T) []exception {
 	return []exception{
 		{true, `(?i)benchmark`, 5, "", "benchmarks, which judge nothing"},
 		{true, `AppArmor`, 9, "", "AppArmor profiles would be loaded into the host's kernel; make test-vm runs these"},
-		{true, `NRI`, 13, "NRI socket not configured", "dockshim offers no NRI"},
 		{pause, `UserNamespaces`, 6, "no runtime handler found which supports user namespaces", "a pause container can't have a user namespace"},
 		{true, `public image with digest`, 1, "not found", "it pulls a fixed digest, which only the public registry has"},
 

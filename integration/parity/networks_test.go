@@ -140,7 +140,7 @@ func useNetwork(t *testing.T, byName map[string]string) {
 		}
 		testnode.WriteFile(t, filepath.Join(dir, name), text)
 	}
-	restartPeer(t)
+	peer.Restart(t)
 }
 
 // pluginCalls reads what the spy was told. Plugins decode keys whatever their case, and take a missing value for an empty one.

@@ -147,7 +147,7 @@ func (o *observation) containerStatus(prefix string) (pid int) {
 		return info.Pid
 	}
 	spec, privileged := info.RuntimeSpec, info.Config.Linux.SecurityContext.Privileged
-	if o.cri != peer && (info.Privileged == nil || *info.Privileged != privileged) {
+	if o.cri != peer.CRI && (info.Privileged == nil || *info.Privileged != privileged) {
 		o.Errorf("the verbose status gives privileged as both %v and %v", info.Privileged, privileged)
 	}
 	o.facts["info.privileged"], o.facts["info.sandboxID"], o.facts["info.cgroupsPath"] = fmt.Sprint(privileged), info.SandboxID, spec.Linux.CgroupsPath
@@ -179,7 +179,7 @@ type verboseInfo struct {
 }
 
 func (o *observation) info(texts map[string]string) verboseInfo {
-	if o.cri != peer && strings.Contains(fmt.Sprint(texts), secret) {
+	if o.cri != peer.CRI && strings.Contains(fmt.Sprint(texts), secret) {
 		o.Errorf("the verbose status holds the value of a variable: %v", texts)
 	}
 	info := verboseInfo{RuntimeSpec: specs.Spec{

@@ -15,46 +15,17 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-const (
-	// fixtures holds what the shapes mount and name.
-	fixtures = "/var/lib/parity"
-	// peerSocket is not the usual one, which dockerd would take for its own.
-	peerSocket = "/run/peer/containerd.sock"
-	// The peer's settings are its defaults, but for what a node without CAP_SYS_RESOURCE needs.
-	peerConfig = `version = 3
-root = "/var/lib/peer"
-state = "/run/peer"
-[grpc]
-address = "` + peerSocket + `"
-[plugins."io.containerd.cri.v1.runtime"]
-restrict_oom_score_adj = true
-[plugins."io.containerd.cri.v1.images".pinned_images]
-sandbox = "` + testnode.Pause + `"
-`
-)
+// fixtures holds what the shapes mount and name.
+const fixtures = "/var/lib/parity"
 
 var (
 	quick = flag.Bool("quick", false, "run only the shapes that are marked quick")
 
-	node = testnode.New(testnode.Config{Prepare: makeFixtures, Ready: startPeer})
-
-	peer        *testnode.CRI
-	peerProcess *testnode.Process
+	node = testnode.New(testnode.Config{Prepare: makeFixtures, Ready: func(t testnode.T) { peer = testnode.StartPeer(t) }})
+	peer *testnode.Peer
 )
 
 func TestMain(m *testing.M) { node.Main(m) }
-
-func startPeer(t testnode.T) {
-	testnode.WriteFile(t, "/etc/peer.toml", peerConfig)
-	peer = testnode.Connect(t, peerSocket)
-	restartPeer(t)
-}
-
-func restartPeer(t testnode.T) {
-	peerProcess.Stop(t)
-	peerProcess = testnode.StartProcess(t, "peer", testnode.Containerd.Command("containerd", "--config", "/etc/peer.toml"))
-	peerProcess.Await(t, peer.Ready)
-}
 
 func makeFixtures(t testnode.T) {
 	for name, text := range map[string]string{
@@ -85,7 +56,7 @@ func TestParity(t *testing.T) {
 		t.Fatalf("there are only %d shapes", count)
 	}
 	judge := newJudge(node.Dockerd.HasAPI(t, "1.48"))
-	for _, cri := range []*testnode.CRI{peer, node.CRI} {
+	for _, cri := range []*testnode.CRI{peer.CRI, node.CRI} {
 		cri.Pull(t, testnode.Pause)
 		cri.Pull(t, testnode.Busybox)
 	}
@@ -100,7 +71,7 @@ func TestParity(t *testing.T) {
 				useNetwork(t, s.cni)
 			}
 			r := s.requests(t)
-			theirs, ours := observe(t, peer, s, r), observe(t, node.CRI, s, r)
+			theirs, ours := observe(t, peer.CRI, s, r), observe(t, node.CRI, s, r)
 			// Two runtimes that fail alike, as on a typo in a shape, would agree on nothing worth knowing.
 			if got, fails := theirs[outcome], strings.HasSuffix(theirs[outcome], "fails"); fails != s.fails {
 				t.Errorf("on containerd the outcome is %q, which the shape doesn't expect", got)

@@ -15,6 +15,7 @@ import (
 	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/network"
+	"github.com/dockshim/dockshim/internal/nri"
 	"github.com/dockshim/dockshim/internal/translate"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
@@ -32,12 +33,15 @@ type Config struct {
 	PauseContainers string
 	// Hook, if set, gives a daemon's proof of the hook.
 	Hook func(context.Context) *pb.HookProof
+	// NRISocket is empty if NRI is off. NRIHealth, if set, asks a daemon.
+	NRISocket string
+	NRIHealth func() nri.Health
 }
 
 // Check looks at all that pods need under a config. It makes connections of its own, so it needs no daemon.
 func Check(ctx context.Context, config Config) []*pb.Finding {
 	return slices.Concat(checkDocker(ctx, config), []*pb.Finding{
-		checkCgroups(), checkCNI(ctx, config), checkForwarding(ctx), checkSwap(), checkCapabilities(),
+		checkCgroups(), checkCNI(ctx, config), checkNRI(config), checkForwarding(ctx), checkSwap(), checkCapabilities(),
 	})
 }
 

@@ -68,3 +68,24 @@ func Signal(wake chan<- struct{}) {
 	default:
 	}
 }
+
+// Unfinished marks the pods or containers that calls are still making. Such a one may not have its id yet,
+// so it is known by its owner and its creation time.
+type Unfinished struct{ marks sync.Map }
+
+type mark struct {
+	owner     string
+	createdAt int64
+}
+
+// Mark returns the function that takes the mark away.
+func (u *Unfinished) Mark(owner string, createdAt int64) (finish func()) {
+	u.marks.Store(mark{owner, createdAt}, nil)
+	return func() { u.marks.Delete(mark{owner, createdAt}) }
+}
+
+// Has reports whether there is such a mark.
+func (u *Unfinished) Has(owner string, createdAt int64) bool {
+	_, marked := u.marks.Load(mark{owner, createdAt})
+	return marked
+}

@@ -3,11 +3,13 @@ package cgroup
 import (
 	"context"
 	"fmt"
+	"path"
 	"strings"
 	"time"
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/cgroups/manager"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -49,6 +51,19 @@ func (e Enclosure) Enclose(pid int) error {
 		return fmt.Errorf("make cgroup %s: %w", e.Path(), err)
 	}
 	return nil
+}
+
+// FindParent asks the kernel where a holder's cgroup is, for when no record says. It returns "" if no holder runs.
+func (h *Host) FindParent(d Driver, id string) string {
+	processes, _ := procfs.AllProcs()
+	for _, process := range processes {
+		if cgroup, found := h.Locate(id, process.PID); found && d == Systemd {
+			return path.Base(path.Dir(cgroup))
+		} else if found {
+			return path.Dir(cgroup)
+		}
+	}
+	return ""
 }
 
 // Dissolve kills what is in a holder's cgroup, and removes it. One that is gone is no error.

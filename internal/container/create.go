@@ -11,7 +11,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
-	"github.com/dockshim/dockshim/internal/hook"
 	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -22,7 +21,8 @@ func (s *Store) Create(ctx context.Context, r *runtimeapi.CreateContainerRequest
 	// 1. Keep the pod from being stopped meanwhile.
 	err = s.Pods.With(ctx, r.GetPodSandboxId(), calls.Shared, func(p *pod.Pod) error {
 		// 2. Decide everything, so that a bad request has no effect.
-		spec, err := s.plan(ctx, p, r)
+		createdAt := s.creationTime(p, config.GetMetadata().GetName())
+		spec, err := s.plan(ctx, p, r, createdAt)
 		if err != nil {
 			return err
 		}
@@ -31,28 +31,42 @@ func (s *Store) Create(ctx context.Context, r *runtimeapi.CreateContainerRequest
 			if err := makeHostPaths(config.GetMounts()); err != nil {
 				return err
 			}
-			// 4. Create it, in the place of what that try may have left.
-			c, err := s.Docker.Create(ctx, spec, func(namesake *translate.Object) error { return s.makeRoom(ctx, namesake, p, config.GetMetadata()) })
-			if err != nil {
-				return err
-			}
-			done := false
-			defer calls.UndoUnless(ctx, &done, c.ID, s.Docker.Remove)
-			// 5. Label its volumes, now that Docker has chosen its SELinux level.
-			err = relabel(c, translate.VolumeLabel(config.GetLinux().GetSecurityContext(), c.MountLabel, p.Placement.GetMountLabel()))
-			// 6. Leave its edits for the hook, which finds them by its id.
-			if err == nil && spec.Edits != nil {
-				err = hook.Save(c.ID, spec.Edits)
-			}
-			id, done = c.ID, err == nil
+			// 4. Keep it out of the lists until it is whole.
+			defer s.unfinished.Mark(p.ID, createdAt)()
+			id, err = s.create(ctx, p, config, spec)
 			return err
 		})
 	})
 	return id, err
 }
 
+func (s *Store) create(ctx context.Context, p *pod.Pod, config *runtimeapi.ContainerConfig, spec translate.Spec) (string, error) {
+	var c *translate.Object
+	done := false
+	defer func() {
+		if c != nil {
+			calls.UndoUnless(ctx, &done, c.ID, func(ctx context.Context, _ string) error { return s.remove(ctx, c) })
+		}
+	}()
+	// 5. Create it, in the place of what an earlier try may have left. Then let plugins adjust it, and leave its edits for the hook.
+	err := s.createAdjusted(ctx, spec, func(spec translate.Spec) (_ *translate.Object, err error) {
+		c, err = s.Docker.Create(ctx, spec, func(namesake *translate.Object) error { return s.makeRoom(ctx, namesake, p, config.GetMetadata()) })
+		return c, err
+	})
+	if err != nil {
+		return "", err
+	}
+	// 6. Label its volumes, now that Docker has chosen its SELinux level.
+	if err := relabel(c, translate.VolumeLabel(config.GetLinux().GetSecurityContext(), c.MountLabel, p.Placement.GetMountLabel())); err != nil {
+		return "", err
+	}
+	s.Plugins.Created(ctx, c)
+	done = true
+	return c.ID, nil
+}
+
 // plan looks up all that translation needs.
-func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContainerRequest) (spec translate.Spec, err error) {
+func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContainerRequest, createdAt int64) (spec translate.Spec, err error) {
 	if err := p.RequireReady(); err != nil {
 		return spec, err
 	}
@@ -61,7 +75,7 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	in := translate.ContainerInput{
 		Config: config, SandboxConfig: r.GetSandboxConfig(),
 		PodID: p.ID, Sandbox: p.Sandbox, Placement: p.Placement, PodFiles: s.Pods.Files(p), PodShm: pod.ShmPath(p.ID),
-		LogOptions: s.LogOptions, CreatedAt: s.creationTime(p, config.GetMetadata().GetName()), Node: n.For(p.Placement.GetRuntime()),
+		LogOptions: s.LogOptions, CreatedAt: createdAt, Node: n.For(p.Placement.GetRuntime()), Plugins: s.Plugins.Connected(),
 	}
 	if err := n.Cgroups.CheckLimits(extraLimits(config.GetLinux().GetResources())); err != nil {
 		return spec, err
@@ -97,6 +111,7 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	if spec, err = translate.ContainerSpec(in); err != nil || spec.Edits == nil {
 		return spec, err
 	}
+	spec.Host.Runtime = n.HookName(spec.Host.Runtime)
 	spec.Edits.Limits, err = hookLimits(n, spec.Edits.Limits, config.GetLinux().GetResources())
 	return spec, cmp.Or(err, n.CompleteEdits(spec.Edits, p.Placement.GetRuntime(), p.Holder.Pid))
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/hook"
@@ -26,7 +27,7 @@ func (s *Store) startInDocker(ctx context.Context, p *pod.Pod, c *translate.Obje
 	if err != nil {
 		return nil, err
 	}
-	group, release := s.findShim(p)
+	group, release := s.findShim(p, c)
 	defer release()
 	if group != edits.ShimGroup {
 		edits.ShimGroup = group
@@ -42,12 +43,12 @@ func (s *Store) startInDocker(ctx context.Context, p *pod.Pod, c *translate.Obje
 }
 
 // findShim returns the group of a running container of the pod, if there is one, and keeps its shim alive until release.
-func (s *Store) findShim(p *pod.Pod) (group string, release func()) {
-	if p.Placement.GetHook().GetDockerRuntime() != hook.ShimRuntime || !translate.SharesShim(p.Sandbox, s.Node().For("")) {
+func (s *Store) findShim(p *pod.Pod, c *translate.Object) (group string, release func()) {
+	if c.Runtime != hook.ShimRuntime || !translate.SharesShim(p.Sandbox, s.Node().For("")) {
 		return "", func() {}
 	}
 	for _, sibling := range s.In(p.ID) {
-		if !sibling.Running() || sibling.Pid == 0 {
+		if !sibling.Running() || sibling.Pid == 0 || sibling.Runtime != hook.ShimRuntime {
 			continue
 		}
 		release, err := hook.KeepShim(sibling.ID)
@@ -69,7 +70,7 @@ func hookLimits(n *node.Node, small hook.Limits, r *runtimeapi.LinuxContainerRes
 }
 
 // withHookLimits runs an update with the new limits in a container's edits, and puts the old ones back if it fails.
-func withHookLimits(n *node.Node, c *translate.Object, after translate.Update, update func() error) error {
+func withHookLimits(n *node.Node, c *translate.Object, after translate.Update, other *specs.LinuxResources, update func() error) error {
 	if !c.Container.GetHooked() || c.Exited() {
 		return update()
 	}
@@ -78,6 +79,11 @@ func withHookLimits(n *node.Node, c *translate.Object, after translate.Update, u
 		return err
 	}
 	edits := *old
+	if other != nil {
+		if edits.Adjustment, err = old.Adjustment.With(&specs.Spec{Linux: &specs.Linux{Resources: other}}); err != nil {
+			return err
+		}
+	}
 	if edits.Limits, err = hookLimits(n, after.Hook, after.Merged); err != nil {
 		return err
 	} else if err := hook.Save(c.ID, &edits); err != nil {

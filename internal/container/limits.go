@@ -1,13 +1,17 @@
 package container
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 
+	"github.com/containerd/errdefs"
 	"github.com/opencontainers/runc/libcontainer/system"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
@@ -45,9 +49,21 @@ func (l *Limits) Update(ctx context.Context, prefix string, update *runtimeapi.L
 	if err != nil {
 		return err
 	}
-	return l.store.locks.With(ctx, c.ID, calls.Exclusive, func() error {
+	return l.store.Plugins.Updating(ctx, c, update, func(limits translate.Limits) error { return l.Apply(ctx, c.ID, limits) })
+}
+
+// Apply is Update without the plugins. It takes a full id, which may be that of a container that is being created.
+func (l *Limits) Apply(ctx context.Context, id string, limits translate.Limits) error {
+	return l.store.locks.With(ctx, id, calls.Exclusive, func() error {
+		c := l.store.Docker.Mirror.LastKnown().Object(id)
+		if c == nil || c.Container == nil {
+			return fmt.Errorf("container %q: %w", id, errdefs.ErrNotFound)
+		}
 		old, n := l.Of(c), l.store.Node()
-		after, err := translate.UpdateResources(old, update, n.For(c.Runtime), c.Container.GetHooked())
+		after, err := translate.UpdateResources(old, limits.Resources, n.For(c.Runtime), c.Container.GetHooked())
+		if err == nil && !c.Container.GetHooked() {
+			err = translate.AddOtherLimits(&after.Docker, limits.Other)
+		}
 		if err != nil {
 			return err
 		}
@@ -55,18 +71,25 @@ func (l *Limits) Update(ctx context.Context, prefix string, update *runtimeapi.L
 		if err := n.Cgroups.CheckLimits(extraLimits(merged)); err != nil {
 			return err
 		}
-		err = withHookLimits(n, c, after, func() error { return l.store.Docker.Engine.UpdateContainer(ctx, c.ID, after.Docker) })
+		err = withHookLimits(n, c, after, limits.Other, func() error { return l.store.Docker.Engine.UpdateContainer(ctx, c.ID, after.Docker) })
 		// Until Docker learns that a container has exited, it fails each update.
 		if err != nil && (!n.SharesPIDs || !hasEnded(c.Pid)) {
 			return err
 		}
-		if err := n.Cgroups.UpdateLimits(ctx, n.Driver, n.CgroupOf(c), extraLimits(old), extraLimits(merged)); err != nil {
+		if err := n.Cgroups.UpdateLimits(ctx, n.Driver, l.store.CgroupOf(c), extraLimits(old), extraLimits(merged)); err != nil {
 			return err
 		}
 		// The record comes last: until the status shows the new limits, the kubelet keeps asking for them.
-		l.Records.Keep(c.ID, &pb.ResourcesRecord{Resources: merged})
+		l.amend(c, func(record *pb.ResourcesRecord) { record.Resources = merged })
 		return nil
 	})
+}
+
+// amend gives edit a copy of a container's record, or a new one.
+func (l *Limits) amend(c *translate.Object, edit func(*pb.ResourcesRecord)) {
+	record := proto.CloneOf(cmp.Or(l.Records.Get(c.ID), &pb.ResourcesRecord{Resources: c.Container.GetResources()}))
+	edit(record)
+	l.Records.Keep(c.ID, record)
 }
 
 func hasEnded(pid int) bool {
@@ -86,7 +109,7 @@ func extraLimits(r *runtimeapi.LinuxContainerResources) cgroup.Limits {
 // apply needs the container's lock.
 func (l *Limits) apply(ctx context.Context, c *translate.Object) error {
 	n := l.store.Node()
-	return n.Cgroups.ApplyLimits(ctx, n.Driver, n.CgroupOf(c), extraLimits(l.Of(c)))
+	return n.Cgroups.ApplyLimits(ctx, n.Driver, l.store.CgroupOf(c), extraLimits(l.Of(c)))
 }
 
 // Doubt is for when a container may have started with no call there to write its extra limits.
@@ -106,7 +129,7 @@ func (l *Limits) Upkeep() (err error) {
 	if n := l.store.Node(); n.SystemdOwnsV2() {
 		for _, c := range l.running() {
 			if !l.store.locks.Wanted(c.ID) {
-				err = errors.Join(err, n.Cgroups.RestoreLimits(n.CgroupOf(c), l.Of(c).GetUnified()))
+				err = errors.Join(err, n.Cgroups.RestoreLimits(l.store.CgroupOf(c), l.Of(c).GetUnified()))
 			}
 		}
 	}

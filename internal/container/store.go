@@ -32,6 +32,7 @@ type Options struct {
 	LogOptions map[string]string // For Docker's log driver.
 	// DoubtHook is told of a start that failed before it reached the hook.
 	DoubtHook func()
+	Plugins   Plugins // Nil if NRI is off.
 }
 
 // Store is safe for concurrent use.
@@ -41,11 +42,16 @@ type Store struct {
 
 	locks  calls.Locks // By id.
 	naming calls.Locks // By Docker name, while a container is created.
+
+	unfinished calls.Unfinished // By pod id.
 }
 
 // Open needs no Docker yet.
 func Open(options Options) (s *Store, err error) {
 	s = &Store{Options: options}
+	if s.Plugins == nil {
+		s.Plugins = noPlugins{}
+	}
 	s.Limits, err = openLimits(s)
 	return s, err
 }
@@ -53,7 +59,14 @@ func Open(options Options) (s *Store, err error) {
 // WithPrefix lists the containers whose ids start with prefix. It fails while Docker is out of touch.
 func (s *Store) WithPrefix(prefix string) ([]*translate.Object, error) {
 	snapshot, err := s.Docker.Mirror.Snapshot()
-	return snapshot.WithPrefix(prefix).Where(func(o *translate.Object) bool { return o.Container != nil }), err
+	return s.Finished(snapshot.WithPrefix(prefix)), err
+}
+
+// Finished leaves out pause containers, and those that Create is still making.
+func (s *Store) Finished(snapshot mirror.Snapshot) []*translate.Object {
+	return snapshot.Where(func(o *translate.Object) bool {
+		return o.Container != nil && (!o.NeverStarted() || !s.unfinished.Has(o.Container.GetSandboxId(), o.CreatedAt()))
+	})
 }
 
 // Find takes an id or a prefix of one.
@@ -84,6 +97,14 @@ func (s *Store) Status(c *translate.Object) *runtimeapi.ContainerStatus {
 	return translate.ContainerStatus(c, s.Limits.Of(c))
 }
 
+// CgroupOf returns the path of a container's cgroup, which a plugin may have chosen.
+func (s *Store) CgroupOf(c *translate.Object) string {
+	if chosen := s.Limits.Records.Get(c.ID).GetCgroup(); chosen != "" {
+		return chosen
+	}
+	return s.Node().CgroupOf(c)
+}
+
 // Start succeeds for a container that already runs, as the reply to a start can be lost.
 func (s *Store) Start(ctx context.Context, prefix string) error {
 	c, err := s.Find(prefix)
@@ -106,10 +127,16 @@ func (s *Store) start(ctx context.Context, p *pod.Pod, c *translate.Object) erro
 	if !c.NeverStarted() && !c.Running() {
 		return fmt.Errorf("container %s has already run: %w", c.ID, errdefs.ErrFailedPrecondition)
 	}
-	if err := s.Logs.Follow(c); err != nil {
+	if err := s.requireAdjusted(c); err != nil {
+		return err
+	} else if err := s.Logs.Follow(c); err != nil {
 		return err
 	}
-	c, err := s.startInDocker(ctx, p, c)
+	wasRunning := c.Running()
+	err := s.startAnnounced(ctx, c, func() (err error) {
+		c, err = s.startInDocker(ctx, p, c)
+		return err
+	})
 	if err != nil {
 		s.Limits.Doubt() // It may be running all the same.
 		return err
@@ -117,7 +144,9 @@ func (s *Store) start(ctx context.Context, p *pod.Pod, c *translate.Object) erro
 	limited := false
 	defer calls.UndoUnless(ctx, &limited, c.ID, func(ctx context.Context, id string) error { return s.Docker.Stop(ctx, id, 0) })
 	err = s.Limits.apply(ctx, c)
-	limited = err == nil
+	if limited = err == nil; limited && !wasRunning {
+		s.Plugins.Started(ctx, c)
+	}
 	return err
 }
 
@@ -127,7 +156,18 @@ func (s *Store) Stop(ctx context.Context, prefix string, grace time.Duration) er
 	if err != nil {
 		return err
 	}
-	return s.Docker.Stop(ctx, c.ID, grace)
+	return s.stop(ctx, c, grace)
+}
+
+func (s *Store) stop(ctx context.Context, c *translate.Object, grace time.Duration) error {
+	if err := s.Docker.Stop(ctx, c.ID, grace); err != nil {
+		return err
+	}
+	// One that was never started stays as it is, and can still be.
+	if c = cmp.Or(s.Docker.Mirror.LastKnown().Object(c.ID), c); !c.NeverStarted() {
+		s.Plugins.Stopped(ctx, c)
+	}
+	return nil
 }
 
 // Remove leaves the log file, which is the kubelet's to delete.
@@ -135,12 +175,22 @@ func (s *Store) Remove(ctx context.Context, prefix string) error {
 	c, err := s.Find(prefix)
 	// Stopping it first gets its last lines copied while Docker still has them.
 	if err == nil && c.Running() {
-		err = s.Docker.Stop(ctx, c.ID, 0)
+		err = s.stop(ctx, c, 0)
 	}
 	if err != nil {
 		return err
 	}
-	return s.Docker.Remove(ctx, c.ID)
+	return s.remove(ctx, c)
+}
+
+func (s *Store) remove(ctx context.Context, c *translate.Object) error {
+	c = cmp.Or(s.Docker.Mirror.LastKnown().Object(c.ID), c)
+	s.Plugins.Prepare(ctx, c)
+	if err := s.Docker.Remove(ctx, c.ID); err != nil {
+		return err
+	}
+	s.Plugins.Removed(ctx, c)
+	return nil
 }
 
 // AnyIn implements pod.Containers.
@@ -148,12 +198,12 @@ func (s *Store) AnyIn(podID string) bool { return len(s.In(podID)) > 0 }
 
 // KillAllIn implements pod.Containers.
 func (s *Store) KillAllIn(ctx context.Context, podID string) error {
-	return calls.ForEach(s.In(podID), func(c *translate.Object) error { return s.Docker.Stop(ctx, c.ID, 0) })
+	return calls.ForEach(s.In(podID), func(c *translate.Object) error { return s.stop(ctx, c, 0) })
 }
 
 // RemoveAllIn implements pod.Containers.
 func (s *Store) RemoveAllIn(ctx context.Context, podID string) error {
-	return calls.ForEach(s.In(podID), func(c *translate.Object) error { return s.Docker.Remove(ctx, c.ID) })
+	return calls.ForEach(s.In(podID), func(c *translate.Object) error { return s.remove(ctx, c) })
 }
 
 // Settle does what must be done before a change to a container shows, whoever caused it.
@@ -170,5 +220,18 @@ func (s *Store) Changed(before, after *translate.Object) {
 	// A start by hand, or one that Docker finished after its caller gave up, has no extra limits yet.
 	if before != nil && after != nil && after.Running() && after.StartedAt != before.StartedAt && !s.locks.Wanted(after.ID) {
 		s.Limits.Doubt()
+	}
+	if before != nil && (after == nil || after.Exited() && !before.Exited()) {
+		go s.announceEnd(before, after)
+	}
+}
+
+// announceEnd tells the plugins of an exit or a removal that no call of ours may have caused.
+func (s *Store) announceEnd(before, after *translate.Object) {
+	_ = s.locks.Alone(before.ID, func() error { return nil }) // They must hear of its start first.
+	if after == nil {
+		s.Plugins.Removed(context.Background(), before)
+	} else {
+		s.Plugins.Stopped(context.Background(), after)
 	}
 }

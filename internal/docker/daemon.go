@@ -28,6 +28,7 @@ type Daemon struct {
 	Version    string // Never parsed: what it can do is asked.
 	APIVersion string // The one that we agreed on.
 	RootDir    string
+	CDIDirs    []string
 
 	StorageDriver   string
 	ContainerdStore bool // Images are in containerd, not in a graph driver.
@@ -97,6 +98,7 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		Version:          info.ServerVersion,
 		APIVersion:       api.ClientVersion(),
 		RootDir:          info.DockerRootDir,
+		CDIDirs:          info.CDISpecDirs,
 		StorageDriver:    info.Driver,
 		ContainerdStore:  slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}),
 		ContainerdCommit: info.ContainerdCommit.ID,

@@ -30,7 +30,18 @@ func (e *Edits) applyToSpec(spec object) error {
 		inside(spec, "process", e.applyToProcess),
 		inside(spec, "linux", e.applyToLinux),
 		change(spec, "mounts", e.applyToMounts),
+		e.Adjustment.applyToSpec(spec),
 	)
+}
+
+// applyToExec repeats the edits of the container's process, since Docker builds an exec from its own copy of the spec.
+func (e *Edits) applyToExec(process object) error {
+	return errors.Join(e.applyToProcess(process), e.Adjustment.applyToExec(process))
+}
+
+// applyToUpdate does the same for its limits.
+func (e *Edits) applyToUpdate(resources object) error {
+	return errors.Join(e.applyToResources(resources), e.Adjustment.applyToUpdate(resources))
 }
 
 func (e *Edits) applyToLinux(linux object) error {
@@ -51,7 +62,6 @@ func (e *Edits) applyToLinux(linux object) error {
 	return errors.Join(err, inside(linux, "resources", e.applyToResources))
 }
 
-// applyToProcess serves each exec too, since Docker builds those from its own copy of the spec.
 func (e *Edits) applyToProcess(process object) error {
 	if len(e.Ambient) == 0 {
 		return nil
@@ -65,7 +75,6 @@ func (e *Edits) applyToProcess(process object) error {
 	})
 }
 
-// applyToResources serves each update too.
 func (e *Edits) applyToResources(resources object) error {
 	var errs []error
 	if len(e.Limits.Unified) > 0 {

@@ -46,6 +46,8 @@ type Edits struct {
 	Mounts  map[string]Mount `json:"mounts,omitempty"` // By their path in the container.
 	Ambient []string         `json:"ambient,omitempty"`
 	Limits  Limits           `json:"limits,omitzero"`
+
+	Adjustment Adjustment `json:"adjustment,omitzero"`
 }
 
 // Users describes a pod's user namespace.

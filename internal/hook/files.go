@@ -24,7 +24,7 @@ const (
 	// containersDir is root's alone, and has a folder for each container.
 	containersDir = Dir + "/containers"
 	editsFile     = "edits.json"
-	calledFile    = "called"
+	calledFile    = "called" // It holds the path of the file in which runc leaves the container's pid.
 
 	// shimPatience bounds the wait for a container that is joining a shim. It is well under the time after
 	// which dockshim concludes that Docker has missed an exit.

@@ -45,6 +45,23 @@ func (o object) text(key string) (value string) {
 	return value
 }
 
+// child returns a copy of a field that is an object, or nil if it is missing.
+func (o object) child(key string) (inner object, err error) {
+	if raw, present := o[key]; present {
+		err = json.Unmarshal(raw, &inner)
+	}
+	return inner, err
+}
+
+// convert copies a value into another type, by way of JSON.
+func convert[From, To any](from From, to *To) error {
+	text, err := json.Marshal(from)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, to)
+}
+
 // edited returns a JSON document as edit leaves it.
 func edited(document []byte, edit func(object) error) ([]byte, error) {
 	o := object{}

@@ -48,7 +48,7 @@ type call struct {
 }
 
 // flagsWithValues are those that may come before the verb, and those that we read.
-var flagsWithValues = []string{"--root", "--log", "--log-format", "--criu", "--bundle", "--process", "--resources"}
+var flagsWithValues = []string{"--root", "--log", "--log-format", "--criu", "--bundle", "--pid-file", "--process", "--resources"}
 
 func parseCall(args []string) call {
 	c := call{flags: map[string]string{}}
@@ -78,14 +78,19 @@ func (c call) prepare(shim string) (*Edits, error) {
 		if err != nil {
 			return nil, err
 		}
-		_ = os.WriteFile(containerPath(c.id, calledFile), nil, 0o600)
+		_ = os.WriteFile(containerPath(c.id, calledFile), []byte(c.flags["--pid-file"]), 0o600)
 		stepAside(c.flags["--bundle"], shim)
 		return e, e.create(c.id, c.flags["--bundle"])
+	case "start":
+		if err != nil {
+			return nil, err
+		}
+		return e, passGate(c.id)
 	case "exec":
 		if err != nil {
 			return nil, err
 		}
-		return e, errors.Join(editFile(c.flags["--process"], e.applyToProcess), e.handOverPipes())
+		return e, errors.Join(editFile(c.flags["--process"], e.applyToExec), e.handOverPipes())
 	case "update":
 		if err != nil {
 			return nil, err
@@ -103,6 +108,8 @@ func (c call) prepare(shim string) (*Edits, error) {
 func (e *Edits) create(id, bundle string) error {
 	if !Holds(e.HolderPID, e.PodID) {
 		return fmt.Errorf("sandbox %s has ended, so its containers cannot start", e.PodID)
+	} else if err := e.checkRuntimeKnows(); err != nil {
+		return err
 	}
 	return editFile(filepath.Join(bundle, specFile), func(spec object) error {
 		if err := e.applyToSpec(spec); err != nil {
@@ -128,13 +135,13 @@ func Holds(pid int, podID string) bool {
 // update edits the new limits, which the shim sends on standard input.
 func (e *Edits) update(source string) error {
 	if source != "-" {
-		return editFile(source, e.applyToResources)
+		return editFile(source, e.applyToUpdate)
 	}
 	resources, err := io.ReadAll(os.Stdin)
 	if err != nil {
 		return err
 	}
-	if resources, err = edited(resources, e.applyToResources); err != nil {
+	if resources, err = edited(resources, e.applyToUpdate); err != nil {
 		return err
 	}
 	fd, err := unix.MemfdCreate("resources", unix.MFD_CLOEXEC)

@@ -82,9 +82,9 @@ func (i Importer) Retry(ctx context.Context) {
 func incomplete(p *pod.Pod) bool { return p.Unimported() || p.Record.GetIncomplete() }
 
 // ImportOrphans lists the sandboxes that left only a checkpoint or a damaged record, so that the kubelet
-// has their addresses freed. Call it once every holder has been observed.
-func (i Importer) ImportOrphans() {
-	ids := slices.Collect(maps.Keys(i.Pods.Records.Problems()))
+// has their addresses freed. Call it once every holder has been observed, with the ids of those whose records are damaged.
+func (i Importer) ImportOrphans(damagedHolders []string) {
+	ids := slices.AppendSeq(damagedHolders, maps.Keys(i.Pods.Records.Problems()))
 	checkpoints, _ := os.ReadDir(i.checkpointPath("")) // Most nodes have no such folder.
 	for _, file := range checkpoints {
 		ids = append(ids, file.Name())

@@ -2,6 +2,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -79,6 +80,18 @@ func (n *Node) IsHook(runtime string) bool {
 	return len(command) > 0 && command[0] == hook.Wrapper
 }
 
+// HookName returns the name under which Docker knows the hook now, given the one that a pod began with.
+// The pod may have outlived a change of Docker's version, or of its daemon.json.
+func (n *Node) HookName(first string) string {
+	switch named := n.IsHook(hook.NamedRuntime); {
+	case !named && n.FindsShims:
+		return hook.ShimRuntime
+	case named && !n.FindsShims:
+		return hook.NamedRuntime
+	}
+	return first
+}
+
 // CompleteEdits adds what the wrapper must know of this node, to run the runtime as Docker would have.
 func (n *Node) CompleteEdits(e *hook.Edits, runtime string, holderPID int) error {
 	e.Runtime, e.SystemdCgroup, e.HolderPID = n.Runtimes[runtime].Command, n.Driver == cgroup.Systemd, holderPID
@@ -115,6 +128,22 @@ func (n *Node) CgroupOf(o *translate.Object) string {
 		}
 	}
 	return cgroup.ContainerPath(n.Driver, o.CgroupParent, o.ID)
+}
+
+// CgroupInSpec spells the cgroup of a container or a holder, which is at that path, as an OCI spec does.
+func (n *Node) CgroupInSpec(o *translate.Object, path string) string {
+	if n.Driver == cgroup.Systemd {
+		return cmp.Or(o.CgroupParent, "system.slice") + ":docker:" + o.ID
+	}
+	return path
+}
+
+// KubeletsParent spells a pod's cgroup parent as the kubelet sent it.
+func (n *Node) KubeletsParent(dockerParent string) string {
+	if dockerParent == "" {
+		return ""
+	}
+	return cgroup.ParentPath(n.Driver, dockerParent)
 }
 
 var warnOfLabels = sync.OnceFunc(func() { klog.Warning("Docker runs without SELinux: pods' SELinux labels have no effect") })

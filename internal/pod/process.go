@@ -60,19 +60,21 @@ func (h *Processes) get(id string) *process {
 var records = sync.OnceValues(func() (*state.Store[*pb.HolderRecord], error) { return state.Open[*pb.HolderRecord](holdersDir) })
 
 // Resume finds the holders that an earlier dockshim started. Call it once, when Docker has first answered.
-func (h *Processes) Resume(ctx context.Context) error {
+// It returns the ids of those whose records are damaged.
+func (h *Processes) Resume(ctx context.Context) (damaged []string, _ error) {
 	if _, err := os.Stat(holdersDir); err != nil {
-		return nil
+		return nil, nil
 	}
 	store, err := records()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	ids, err := store.IDs()
 	for _, id := range ids {
 		record, loadErr := store.Load(id)
-		if loadErr != nil { // Its sandbox is NOTREADY, and is torn down by its own record.
+		if loadErr != nil { // Its sandbox is NOTREADY, and the kubelet has it torn down.
 			klog.ErrorS(loadErr, "Cannot read a holder's record", "id", id)
+			damaged = append(damaged, id)
 			continue
 		}
 		p := &process{record: record}
@@ -86,7 +88,7 @@ func (h *Processes) Resume(ctx context.Context) error {
 			err = errors.Join(err, h.remove(ctx, &Pod{ID: id})) // A trial was cut short.
 		}
 	}
-	return err
+	return damaged, err
 }
 
 func newID() string {
@@ -211,7 +213,7 @@ func (h *Processes) publish(id string, record *pb.HolderRecord, running bool) {
 	h.Observe(id, &Holder{Facts: facts, Cgroup: enclosure(id, record).Path(), Sandbox: sandbox, Placement: placement})
 }
 
-// stop goes by the pod's own record if the holder's is lost.
+// stop goes by the pod's own record if the holder's is lost, and by the kernel if both are.
 func (h *Processes) stop(ctx context.Context, p *Pod) error {
 	n := h.Node()
 	record := &pb.HolderRecord{Placement: p.Placement, CgroupDriver: string(n.Driver)}
@@ -224,6 +226,8 @@ func (h *Processes) stop(ctx context.Context, p *Pod) error {
 		case <-ctx.Done():
 			return fmt.Errorf("wait for the pod's holder to end: %w", context.Cause(ctx))
 		}
+	} else if p.Placement == nil {
+		record.Placement = &pb.Placement{CgroupParent: n.Cgroups.FindParent(n.Driver, p.ID)}
 	}
 	return errors.Join(n.Cgroups.Dissolve(ctx, enclosure(p.ID, record)), unmountShm(p.ID))
 }

@@ -3,6 +3,7 @@ package pod
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -26,8 +27,10 @@ func (s *Store) Run(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, con
 	}
 	// 2. Keep other calls off this pod.
 	err = s.locks.With(ctx, translate.SandboxName(config.GetMetadata()), calls.Exclusive, func() (err error) {
-		// 3. Create the holder, which gives the sandbox its id.
-		if id, err = s.createHolder(ctx, r, containers); err != nil {
+		// 3. Create the holder, which gives the sandbox its id. The sandbox is not listed until it is ready.
+		createdAt := s.creationTime(config.GetMetadata())
+		defer s.unfinished.Mark(config.GetMetadata().GetUid(), createdAt)()
+		if id, err = s.createHolder(ctx, r, createdAt, containers); err != nil {
 			return err
 		}
 		done := false
@@ -69,7 +72,11 @@ func (s *Store) bringUp(ctx context.Context, id string, record *pb.SandboxRecord
 	} else if !p.Holder.Running() {
 		return errExitedAtOnce(p.Holder.ExitCode)
 	}
-	// 8. Save the result, which is what makes the sandbox ready.
+	// 8. Tell NRI plugins, which may add to its network or refuse it.
+	if err := s.Plugins.PodRunning(ctx, p, ips); err != nil {
+		return err
+	}
+	// 9. Save the result, which is what makes the sandbox ready.
 	record = proto.CloneOf(record)
 	record.SetUp = &pb.SetUp{PauseStartedAt: p.Holder.StartedAt, Ips: ips}
 	return s.save(id, record)
@@ -93,12 +100,25 @@ func (s *Store) withHolder(id string) (*Pod, error) {
 	return nil, fmt.Errorf("sandbox %s was removed meanwhile: %w", id, errdefs.ErrAborted)
 }
 
+// creationTime is now, or later if the clock has stepped back: the kubelet takes the newest sandbox for the current one.
+func (s *Store) creationTime(metadata *runtimeapi.PodSandboxMetadata) int64 {
+	now := time.Now().UnixNano()
+	for _, earlier := range s.withUID(metadata.GetUid()) {
+		now = max(now, earlier.Sandbox.GetCreatedAt()+1)
+	}
+	return now
+}
+
+func (s *Store) withUID(uid string) []*Pod {
+	return slices.DeleteFunc(s.All(), func(p *Pod) bool { return p.Sandbox.GetMetadata().GetUid() != uid })
+}
+
 // createHolder deals with the pod's earlier sandboxes.
 //
 // A request may come again after its caller gave up on a call that then succeeded. Like containerd we refuse
 // it, and keep the sandbox: the kubelet finds that in its next list, and goes on with it.
-func (s *Store) createHolder(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, containers Containers) (string, error) {
-	metadata, createdAt := r.GetConfig().GetMetadata(), time.Now().UnixNano()
+func (s *Store) createHolder(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, createdAt int64, containers Containers) (string, error) {
+	metadata := r.GetConfig().GetMetadata()
 	makeRoom := func(id string) error {
 		switch p := s.Get(id); {
 		case p == nil || !proto.Equal(p.Sandbox.GetMetadata(), metadata):
@@ -110,12 +130,7 @@ func (s *Store) createHolder(ctx context.Context, r *runtimeapi.RunPodSandboxReq
 		}
 		return s.remove(ctx, id, containers)
 	}
-	for _, earlier := range s.All() {
-		if earlier.Sandbox.GetMetadata().GetUid() != metadata.GetUid() {
-			continue
-		}
-		// The kubelet takes the newest for the current one, so stay in order if the clock steps back.
-		createdAt = max(createdAt, earlier.Sandbox.GetCreatedAt()+1)
+	for _, earlier := range s.withUID(metadata.GetUid()) {
 		if err := makeRoom(earlier.ID); err != nil {
 			return "", err
 		}

@@ -32,6 +32,7 @@ type Options struct {
 	StateDir string
 	Holders  Holders
 	Network  Network
+	Plugins  Plugins // Nil if NRI is off.
 	// Changed is told of each change, in order for each pod. Before is nil for a new pod, and after for
 	// one that is gone. It must not block.
 	Changed func(before, after *Pod)
@@ -46,6 +47,8 @@ type Store struct {
 	locks    calls.Locks // By metadata, as Run must take one before there is an id.
 	changing calls.Locks // By id, and held only from a change to its publication.
 
+	unfinished calls.Unfinished // By uid.
+
 	mu   sync.RWMutex
 	pods map[string]*Pod
 }
@@ -57,6 +60,9 @@ func Open(options Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{Options: options, Records: records, pods: map[string]*Pod{}}
+	if s.Plugins == nil {
+		s.Plugins = noPlugins{}
+	}
 	for id := range records.All() {
 		s.pods[id] = s.compose(id, nil, nil)
 	}
@@ -75,6 +81,11 @@ func (s *Store) All() []*Pod {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return slices.AppendSeq(make([]*Pod, 0, len(s.pods)), maps.Values(s.pods))
+}
+
+// Unfinished reports whether Run is still making a pod. No caller may see it until then.
+func (s *Store) Unfinished(p *Pod) bool {
+	return !p.Ready() && s.unfinished.Has(p.Sandbox.GetMetadata().GetUid(), p.Sandbox.GetCreatedAt())
 }
 
 // Find takes an id or a prefix of one.
@@ -129,11 +140,12 @@ func (s *Store) Resize(ctx context.Context, r *runtimeapi.UpdatePodSandboxResour
 		if p.Record == nil { // One made here would keep the sandbox from being imported.
 			return fmt.Errorf("sandbox %s has no readable record: %w", p.ID, errdefs.ErrFailedPrecondition)
 		}
-		s.Amend(p.ID, func(record *pb.SandboxRecord) {
-			record.Overhead = translate.MergeResources(record.GetOverhead(), r.GetOverhead())
-			record.Resources = translate.MergeResources(record.GetResources(), r.GetResources())
+		return s.Plugins.PodResizing(ctx, p, r, func() {
+			s.Amend(p.ID, func(record *pb.SandboxRecord) {
+				record.Overhead = translate.MergeResources(record.GetOverhead(), r.GetOverhead())
+				record.Resources = translate.MergeResources(record.GetResources(), r.GetResources())
+			})
 		})
-		return nil
 	})
 }
 

@@ -37,6 +37,7 @@ func (s *Store) stop(ctx context.Context, id string, containers Containers) erro
 	if err := containers.KillAllIn(ctx, id); err != nil {
 		return err
 	}
+	s.Plugins.PodStopping(ctx, s.orBare(id))
 	// The namespace is pinned, so the network need not wait for the holder to end.
 	stopHolder := sync.OnceValue(func() error { return s.Holders.Stop(ctx, s.orBare(id)) })
 	go func() { _ = stopHolder() }()
@@ -77,7 +78,9 @@ func (s *Store) remove(ctx context.Context, id string, containers Containers) er
 	if err := containers.RemoveAllIn(ctx, id); err != nil {
 		return err
 	}
-	if err := s.Holders.Remove(ctx, s.orBare(id)); err != nil {
+	p := s.orBare(id)
+	s.Plugins.PodRemoved(ctx, p)
+	if err := s.Holders.Remove(ctx, p); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(s.filesDir(id)); err != nil {

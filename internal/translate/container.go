@@ -29,6 +29,7 @@ type ContainerInput struct {
 	LogOptions    map[string]string
 	CreatedAt     int64
 	Node          Node
+	Plugins       bool // NRI plugins are connected.
 }
 
 // ContainerSpec describes one of a pod's containers.
@@ -102,7 +103,9 @@ func containerRecord(in ContainerInput) *pb.Container {
 		Resources:   in.Config.GetLinux().GetResources(),
 		User:        in.User,
 		Hooked:      in.Placement.GetHook() != nil,
+		Seccomp:     SeccompProfile(in.Config.GetLinux().GetSecurityContext()),
 	}
+	record.AwaitsPlugins = in.Plugins && !record.Hooked
 	if record.Hooked {
 		_, record.JoinsHoldersPids = ownPID(in.Config.GetLinux().GetSecurityContext().GetNamespaceOptions(), in)
 	}

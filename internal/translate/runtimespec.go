@@ -30,7 +30,7 @@ func RuntimeSpec(o *Object, pod *pb.Sandbox, resources *runtimeapi.LinuxContaine
 			Terminal: o.TTY, Cwd: filepath.Join("/", o.WorkingDir), NoNewPrivileges: o.NoNewPrivileges, OOMScoreAdj: new(o.OOMScore),
 			User: specs.User{UID: uint32(user.GetUid()), GID: uint32(user.GetGid())},
 		},
-		Linux: &specs.Linux{CgroupsPath: cgroupsPath, Resources: runtimeResources(resources)},
+		Linux: &specs.Linux{CgroupsPath: cgroupsPath, Resources: RuntimeResources(resources)},
 	}
 	for _, gid := range user.GetSupplementalGroups() {
 		spec.Process.User.AdditionalGids = append(spec.Process.User.AdditionalGids, uint32(gid))
@@ -87,7 +87,8 @@ func runtimeAnnotations(o *Object, pod *pb.Sandbox) map[string]string {
 	return annotations
 }
 
-func runtimeResources(r *runtimeapi.LinuxContainerResources) *specs.LinuxResources {
+// RuntimeResources leaves out huge pages, and the limits that are not set.
+func RuntimeResources(r *runtimeapi.LinuxContainerResources) *specs.LinuxResources {
 	return &specs.LinuxResources{
 		Memory: &specs.LinuxMemory{Limit: ifSet(r.GetMemoryLimitInBytes())},
 		CPU: &specs.LinuxCPU{

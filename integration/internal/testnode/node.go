@@ -35,6 +35,7 @@ const (
 	Address      = "192.0.2.10"
 	Socket       = "/run/dockshim.sock"
 	DockerSocket = "/run/docker.sock"
+	NRISocket    = "/var/run/nri/nri.sock"
 	// Binary is the node's own copy of dockshim. It is on PATH, as are docker, crictl and the Config's tools.
 	Binary = "/var/lib/bin/dockshim"
 	// SmallProgram is the one that containerd runs for dockshim.

@@ -1,0 +1,41 @@
+//go:build linux
+
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/dockshim/dockshim/internal/nri"
+	"github.com/dockshim/dockshim/shim"
+)
+
+// nriOptions are the settings for NRI plugins.
+type nriOptions struct {
+	on bool
+	shim.NRIConfig
+}
+
+func (o *nriOptions) addFlags(command *cobra.Command) {
+	flags := command.PersistentFlags()
+	flags.BoolVar(&o.on, "nri", true, "Let NRI plugins see and adjust pods")
+	flags.StringVar(&o.Socket, "nri-socket", nri.Defaults.Socket, "The socket at which plugins connect, unless another runtime serves it")
+
+	flags = command.Flags()
+	flags.StringVar(&o.PluginDir, "nri-plugin-dir", nri.Defaults.PluginDir, "The folder of the plugins that dockshim starts itself")
+	flags.StringVar(&o.PluginConfigDir, "nri-plugin-config-dir", nri.Defaults.PluginConfigDir, "The folder of those plugins' config files")
+	flags.DurationVar(&o.RegistrationTimeout, "nri-registration-timeout", nri.Defaults.RegistrationTimeout, "The time that a new plugin has to register")
+	flags.DurationVar(&o.RequestTimeout, "nri-request-timeout", nri.Defaults.RequestTimeout, "The time that a plugin has to answer, before it is disconnected")
+	flags.BoolVar(&o.Validate, "nri-validator", false, "Turn on NRI's default validator, so that a pod's annotation can require plugins")
+	flags.StringSliceVar(&o.Reject, "nri-reject", nil,
+		"Have the validator refuse these adjustments: hooks, namespaces, sysctls, default-seccomp, custom-seccomp or unconfined-seccomp")
+	flags.StringSliceVar(&o.RequiredPlugins, "nri-required-plugins", nil, "Have the validator refuse each container while one of these plugins is not connected")
+	flags.StringVar(&o.ToleranceAnnotation, "nri-tolerance-annotation", "", "The pod annotation that lets a container do without the required plugins")
+}
+
+// config is nil if NRI is off.
+func (o *nriOptions) config() *shim.NRIConfig {
+	if !o.on {
+		return nil
+	}
+	return &o.NRIConfig
+}

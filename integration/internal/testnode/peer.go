@@ -1,0 +1,43 @@
+package testnode
+
+// Where the peer listens. Neither is the usual socket, which dockerd or dockshim would take for its own.
+const (
+	PeerSocket    = "/run/peer/containerd.sock"
+	PeerNRISocket = "/run/peer/nri.sock"
+)
+
+// The peer's other settings are its defaults, but for what a node without CAP_SYS_RESOURCE needs.
+const peerConfig = `version = 3
+root = "/var/lib/peer"
+state = "/run/peer"
+[grpc]
+address = "` + PeerSocket + `"
+[plugins."io.containerd.cri.v1.runtime"]
+restrict_oom_score_adj = true
+[plugins."io.containerd.cri.v1.images".pinned_images]
+sandbox = "` + Pause + `"
+[plugins."io.containerd.nri.v1.nri"]
+socket_path = "` + PeerNRISocket + `"
+plugin_path = "/opt/peer/plugins"
+`
+
+// Peer is containerd's own CRI, beside dockshim. It shows what the right result is.
+type Peer struct {
+	*CRI
+	process *Process
+}
+
+// StartPeer starts one, which shares nothing with Docker.
+func StartPeer(t T) *Peer {
+	WriteFile(t, "/etc/peer.toml", peerConfig)
+	p := &Peer{CRI: Connect(t, PeerSocket)}
+	p.Restart(t)
+	return p
+}
+
+// Restart stops the peer, if it is running, and starts it.
+func (p *Peer) Restart(t T) {
+	p.process.Stop(t)
+	p.process = StartProcess(t, "peer", Containerd.Command("containerd", "--config", "/etc/peer.toml"))
+	p.process.Await(t, p.Ready)
+}

@@ -1,0 +1,78 @@
+package container
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/containerd/errdefs"
+
+	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/hook"
+	"github.com/dockshim/dockshim/internal/translate"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// createAdjusted has Docker create a container, and then makes the plugins' changes: they need its id, which Docker chooses.
+//
+// Without the hook, Docker can change nothing but a container's limits. For more, the container is made a second
+// time with the changes in it. Plugins see the first one go, and must ask the same of the second.
+func (s *Store) createAdjusted(ctx context.Context, asked translate.Spec, create func(translate.Spec) (*translate.Object, error)) error {
+	var launch *translate.Launch // What plugins were shown of the first try.
+	for spec, again := asked, false; ; again = true {
+		c, err := create(spec)
+		if err != nil {
+			return err
+		}
+		wanted := asked
+		err = s.Plugins.Creating(ctx, c, launch, func(a translate.Adjustment) (err error) {
+			launch = a.Shown
+			if asked.Edits == nil && a.Spec != nil {
+				wanted, err = translate.AdjustDocker(asked, a, s.Node().For(c.Runtime))
+			}
+			if err != nil || !reflect.DeepEqual(wanted, spec) {
+				return err
+			}
+			return s.adjust(ctx, c, asked.Edits, a)
+		})
+		if err != nil || reflect.DeepEqual(wanted, spec) {
+			return err
+		} else if again {
+			return fmt.Errorf("NRI plugins adjusted the container differently each time, which only a pod without a pause container allows: %w",
+				errdefs.ErrFailedPrecondition)
+		}
+		if err := s.remove(ctx, c); err != nil {
+			return err
+		}
+		spec = wanted
+	}
+}
+
+// adjust makes a container ready to start.
+func (s *Store) adjust(ctx context.Context, c *translate.Object, edits *hook.Edits, a translate.Adjustment) (err error) {
+	if edits != nil {
+		// The hook finds the edits by the container's id.
+		if edits, err = translate.AdjustEdits(*edits, a); err == nil {
+			err = hook.Save(c.ID, edits)
+		}
+	}
+	if err == nil && a.Limits != (translate.Limits{}) {
+		err = s.Limits.Apply(ctx, c.ID, a.Limits)
+	}
+	var moved string
+	if a.Spec != nil && a.Spec.Linux.CgroupsPath != "" {
+		moved = cgroup.FromSpec(s.Node().Driver, a.Spec.Linux.CgroupsPath)
+	}
+	if err == nil && (moved != "" || c.Container.GetAwaitsPlugins()) {
+		s.Limits.amend(c, func(record *pb.ResourcesRecord) { record.Cgroup, record.Adjusted = moved, true })
+	}
+	return err
+}
+
+// requireAdjusted refuses a container whose creation was cut short before the plugins' changes were made.
+func (s *Store) requireAdjusted(c *translate.Object) error {
+	if c.Container.GetAwaitsPlugins() && c.NeverStarted() && !s.Limits.Records.Get(c.ID).GetAdjusted() {
+		return fmt.Errorf("container %s was never adjusted by NRI plugins, so it must be made again: %w", c.ID, errdefs.ErrFailedPrecondition)
+	}
+	return nil
+}
