@@ -35,7 +35,9 @@ func (s streamCalls) RunningContainer(id string) (stream.Target, error) {
 	if err != nil {
 		return stream.Target{}, err
 	}
-	return stream.Target{ID: c.ID, Cgroup: s.containers.CgroupOf(c), Pid: c.Pid, TTY: c.TTY, Stdin: c.Stdin, CDI: c.CDI}, nil
+	return stream.Target{
+		ID: c.ID, Cgroup: s.containers.CgroupOf(c), Pid: c.Pid, TTY: c.TTY, Stdin: c.Stdin, CDI: c.CDI, Hooked: c.Container.GetHooked(),
+	}, nil
 }
 
 // SandboxNetNS implements stream.Locator.

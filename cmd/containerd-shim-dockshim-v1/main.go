@@ -28,14 +28,20 @@ func main() {
 		err = holder.Hold()
 	case name == filepath.Base(hook.Wrapper):
 		err = hook.Wrap(args)
+	case name == hook.RunnerName:
+		var code int
+		if code, err = hook.RunCommand(); err == nil {
+			os.Exit(code)
+		}
 	case name == hook.TrialName:
 		time.Sleep(trialLifetime)
-		return
 	case len(args) > 0:
 		err = hook.Front(args)
 	default:
 		err = errors.New(stub.Program + " is a part of dockshim, which has containerd run it. It is not for use by hand")
 	}
-	_, _ = os.Stderr.WriteString(err.Error() + "\n")
-	os.Exit(2)
+	if err != nil {
+		_, _ = os.Stderr.WriteString(err.Error() + "\n")
+		os.Exit(2)
+	}
 }

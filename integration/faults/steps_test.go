@@ -230,9 +230,8 @@ func everyStep(t *testing.T, kind engine, everyMishap bool) {
 		for _, rpc := range slices.Sorted(maps.Keys(mutations)) {
 			// A timer's request may fall into one rehearsal, but hardly into both.
 			found := commonSteps(rpc, r.rehearse(t, prepare(t, rpc)), r.rehearse(t, prepare(t, rpc)))
-			if len(found) == 0 {
-				t.Errorf("%s made no outside call", rpc)
-			}
+			bypassesDocker := rpc == "ExecSync" && !testnode.UsesPause()
+			testnode.Equal(t, rpc+" makes no outside call", len(found) == 0, bypassesDocker)
 			steps = append(steps, found...)
 		}
 		// Each build of dockshim gets another sample, and the same build always the same one.

@@ -24,7 +24,7 @@ const (
 	// containersDir is root's alone, and has a folder for each container.
 	containersDir = Dir + "/containers"
 	editsFile     = "edits.json"
-	calledFile    = "called" // It holds the path of the file in which runc leaves the container's pid.
+	deletedFile   = "deleted"
 
 	// shimPatience bounds the wait for a container that is joining a shim. It is well under the time after
 	// which dockshim concludes that Docker has missed an exit.
@@ -94,12 +94,6 @@ func Prune(grace time.Duration, unwanted func(id string) bool) (err error) {
 		}
 	}
 	return err
-}
-
-// WasCalled reports whether a start of the container got as far as the wrapper.
-func WasCalled(id string) bool {
-	_, err := os.Stat(containerPath(id, calledFile))
-	return err == nil
 }
 
 // KeepShim keeps the shim of a running container alive until release is called, so that another can join it.

@@ -18,18 +18,28 @@ const (
 	pathPrefix = Dir + "/bin:"
 	// shimVariable tells the wrapper where the real shim is.
 	shimVariable = "DOCKSHIM_REAL_SHIM"
+	// killedReply is what the real shim answers to a clean-up: a DeleteResponse whose exit status is 137.
+	killedReply = "\x10\x89\x01"
 )
 
 // Front is the role of the program when containerd runs it as a shim. It becomes containerd's own
-// shim, with the wrapper in place of runc, and returns only if that fails.
+// shim, with the wrapper in place of runc, unless there is nothing for that to do.
 func Front(args []string) error {
+	// containerd runs it in the container's bundle, which is named by the id.
+	bundle, _ := os.Getwd()
+	id := filepath.Base(bundle)
+	// After each shim's end, containerd has its program clean up in case it crashed. Docker reports the exit only after that.
+	if args[len(args)-1] == "delete" && wasDeleted(id) {
+		_, err := os.Stdout.WriteString(killedReply)
+		return err
+	}
 	shim, err := findRealShim()
 	if err != nil {
 		return err
 	}
-	// containerd runs it in the container's bundle, which is named by the id. Without edits, the wrapper will refuse.
-	if bundle, err := os.Getwd(); err == nil && slices.Contains(args, "start") {
-		if e, err := Load(filepath.Base(bundle)); err == nil && e.ShimGroup != "" {
+	if slices.Contains(args, "start") {
+		// Without edits, the wrapper will refuse.
+		if e, err := Load(id); err == nil && e.ShimGroup != "" {
 			if err := editFile(specFile, e.applyShimGroup); err != nil {
 				return err
 			}

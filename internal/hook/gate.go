@@ -35,11 +35,11 @@ func passGate(id string) error {
 }
 
 func askAtGate(id string) (string, error) {
-	pidFile, err := os.ReadFile(containerPath(id, calledFile))
+	l, err := loadLaunch(id)
 	if err != nil {
 		return "", err
 	}
-	pid, err := os.ReadFile(string(pidFile))
+	pid, err := os.ReadFile(l.PIDFile)
 	if err != nil {
 		return "", err
 	}

@@ -18,7 +18,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const systemdFlag = "--systemd-cgroup"
+const (
+	systemdFlag = "--systemd-cgroup"
+	// An exec inherits its umask, and dockerd gives its own containerd 0.
+	execUmask = 0o022
+)
 
 // Wrap is the role of the program when a shim runs it as runc. It applies the container's edits and
 // becomes the real runtime. It returns only if that fails, and must run on a locked thread.
@@ -26,7 +30,7 @@ func Wrap(args []string) error {
 	shim := os.Getenv(shimVariable)
 	_ = os.Unsetenv(shimVariable)
 	_ = os.Setenv("PATH", strings.TrimPrefix(os.Getenv("PATH"), pathPrefix))
-	unix.Umask(0o022) // An exec inherits it, and dockerd gives its own containerd 0.
+	unix.Umask(execUmask)
 
 	c := parseCall(args)
 	e, err := c.prepare(shim)
@@ -78,7 +82,10 @@ func (c call) prepare(shim string) (*Edits, error) {
 		if err != nil {
 			return nil, err
 		}
-		_ = os.WriteFile(containerPath(c.id, calledFile), []byte(c.flags["--pid-file"]), 0o600)
+		_ = os.Remove(containerPath(c.id, deletedFile)) // Someone may have started it again by hand.
+		if err := c.saveLaunch(); err != nil {
+			return nil, err
+		}
 		stepAside(c.flags["--bundle"], shim)
 		return e, e.create(c.id, c.flags["--bundle"])
 	case "start":
@@ -98,6 +105,9 @@ func (c call) prepare(shim string) (*Edits, error) {
 		return e, e.update(c.flags["--resources"])
 	case "delete":
 		awaitJoiners(c.id)
+		if err == nil {
+			_ = os.WriteFile(containerPath(c.id, deletedFile), nil, 0o600)
+		}
 	}
 	if err != nil { // A container can always be looked at and ended.
 		e = &Edits{Runtime: []string{"runc"}}
@@ -144,14 +154,18 @@ func (e *Edits) update(source string) error {
 	if resources, err = edited(resources, e.applyToUpdate); err != nil {
 		return err
 	}
-	fd, err := unix.MemfdCreate("resources", unix.MFD_CLOEXEC)
+	fd, err := memoryFile(resources)
 	if err != nil {
 		return err
 	}
-	if _, err := unix.Pwrite(fd, resources, 0); err != nil {
-		return err
-	}
 	return unix.Dup3(fd, 0, 0)
+}
+
+func memoryFile(content []byte) (fd int, err error) {
+	if fd, err = unix.MemfdCreate("dockshim", unix.MFD_CLOEXEC); err == nil {
+		_, err = unix.Pwrite(fd, content, 0)
+	}
+	return fd, err
 }
 
 // handOverPipes gives a process's pipes to the root of its user namespace. Otherwise it could
@@ -168,14 +182,20 @@ func (e *Edits) handOverPipes() error {
 }
 
 func become(e *Edits, args []string) error {
-	path, err := exec.LookPath(e.Runtime[0])
+	command, err := e.runtimeCommand(args)
 	if err != nil {
 		return err
 	}
+	return fmt.Errorf("run %s: %w", command[0], syscall.Exec(command[0], command, os.Environ()))
+}
+
+// runtimeCommand returns the real runtime's path and arguments.
+func (e *Edits) runtimeCommand(args []string) ([]string, error) {
+	path, err := exec.LookPath(e.Runtime[0])
 	// Docker passes its options only to a runtime from daemon.json. Without this one, runc would
 	// make a cgroup outside the pod's, and report no error.
 	if e.SystemdCgroup && !slices.Contains(args, systemdFlag) {
 		args = append([]string{systemdFlag}, args...)
 	}
-	return fmt.Errorf("run %s: %w", path, syscall.Exec(path, slices.Concat([]string{path}, e.Runtime[1:], args), os.Environ()))
+	return slices.Concat([]string{path}, e.Runtime[1:], args), err
 }

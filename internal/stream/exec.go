@@ -2,9 +2,7 @@ package stream
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	"math"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -18,8 +16,6 @@ import (
 )
 
 const (
-	// maxSyncOutput is for stdout and stderr together. The kubelet refuses a reply over 16 MiB.
-	maxSyncOutput = 16<<20 - 1<<10
 	// firstSizeWait lets a command start in a terminal of the right size.
 	firstSizeWait = 100 * time.Millisecond
 	execPoll      = 20 * time.Millisecond
@@ -98,74 +94,6 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 		err = utilexec.CodeExitError{Code: state.ExitCode, Err: fmt.Errorf("exit code %d", state.ExitCode)}
 	}
 	return err
-}
-
-// ExecSync runs a command to its end. If its time runs out or the caller gives
-// up, the command is killed with all that it started.
-func (s *Server) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
-	target, err := s.commandTarget(r.GetContainerId(), r.GetCmd())
-	if err != nil {
-		return nil, err
-	}
-	if r.Timeout > 0 {
-		timeout := time.Duration(min(r.Timeout, math.MaxInt32)) * time.Second
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("command timed out after %v: %w", timeout, context.DeadlineExceeded))
-		defer cancel()
-	}
-
-	marker := markerName + "=" + rand.Text()
-	cmd := docker.Command{Args: r.Cmd, Env: append(deviceEnv(target), marker), Stdio: docker.Stdio{Stdout: true, Stderr: true}}
-	id, err := s.engine.Streams().CreateExec(ctx, target.ID, cmd)
-	if err != nil {
-		return nil, err
-	}
-	reply, err := s.collect(ctx, id)
-	if err != nil {
-		s.abort(ctx, target, id, marker)
-		if ctx.Err() != nil {
-			err = context.Cause(ctx)
-		}
-	}
-	return reply, err
-}
-
-func (s *Server) collect(ctx context.Context, id string) (*runtimeapi.ExecSyncResponse, error) {
-	conn, err := s.engine.Streams().StartExec(ctx, id, false)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, conn.Close)()
-
-	room := maxSyncOutput
-	stdout, stderr := cappedBuffer{room: &room}, cappedBuffer{room: &room}
-	if err := docker.Split(&stdout, &stderr, conn, false); err != nil {
-		return nil, fmt.Errorf("read the command's output: %w", err)
-	}
-	state, err := s.awaitExit(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	// Docker says on stdout why a command couldn't start. That must not become an
-	// error: the kubelet would ignore it, and the probe would never fail.
-	if state.Pid == 0 {
-		stdout, stderr = stderr, stdout
-	}
-	return &runtimeapi.ExecSyncResponse{Stdout: stdout.data, Stderr: stderr.data, ExitCode: int32(state.ExitCode)}, nil
-}
-
-// A cappedBuffer keeps what fits into the room that it shares, and discards the rest.
-type cappedBuffer struct {
-	data []byte
-	room *int
-}
-
-func (b *cappedBuffer) Write(p []byte) (int, error) {
-	kept := p[:min(len(p), *b.room)]
-	b.data = append(b.data, kept...)
-	*b.room -= len(kept)
-	return len(p), nil
 }
 
 func (s *Server) commandTarget(id string, args []string) (Target, error) {

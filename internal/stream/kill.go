@@ -21,13 +21,13 @@ const (
 )
 
 // abort kills an exec and all that it started, for which Docker has no call.
-// One that Docker is slow to start is killed when it appears.
-func (s *Server) abort(ctx context.Context, target Target, execID, marker string) {
+// One that is slow to start is killed when it appears.
+func (s *Server) abort(target Target, marker string, awaitPid func() int) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		s.killFamily(target, marker, 0) // needs nothing of Docker, which may be what hangs
-		s.killFamily(target, marker, s.awaitPid(context.WithoutCancel(ctx), execID))
+		s.killFamily(target, marker, awaitPid())
 	}()
 	select {
 	case <-done:
