@@ -55,6 +55,6 @@ func newCommand() *cobra.Command {
 	}
 	command.SetVersionTemplate("dockshim {{.Version}}\n")
 	o.addFlags(command)
-	command.AddCommand(newStatusCommand(&o), newDoctorCommand(&o))
+	command.AddCommand(newStatusCommand(&o), newDoctorCommand(&o), newResetCommand(&o, command))
 	return command
 }

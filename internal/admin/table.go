@@ -24,7 +24,7 @@ func StatusTable(status *pb.StatusResponse) string {
 			fmt.Fprintf(w, "Pod holder:\t%s: %s\n", h.GetKind(), oneLine(h.GetReason()))
 		}
 		if status.MirrorAgeSeconds != nil {
-			fmt.Fprintf(w, "Mirror age:\t%.1fs\n", status.GetMirrorAgeSeconds())
+			fmt.Fprintf(w, "Docker answered:\t%.1fs ago\n", status.GetMirrorAgeSeconds())
 		}
 		if c := status.GetCounts(); c != nil {
 			fmt.Fprintf(w, "Pods:\t%d, %d ready\n", c.GetPods(), c.GetReadyPods())

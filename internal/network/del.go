@@ -44,5 +44,5 @@ func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment)
 	if err != nil {
 		return err
 	}
-	return unpin(id)
+	return Unpin(id)
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -90,7 +91,17 @@ func shareNamespaceDir() error {
 	return share()
 }
 
-func unpin(id string) error {
+// Pinned returns the ids of the sandboxes whose namespaces are pinned.
+func Pinned() (ids []string) {
+	paths, _ := filepath.Glob(NamespacePath(strings.Repeat("[0-9a-f]", 64)))
+	for _, path := range paths {
+		ids = append(ids, strings.TrimPrefix(path, NamespacePath("")))
+	}
+	return ids
+}
+
+// Unpin lets go of a sandbox's namespace. Del does that too.
+func Unpin(id string) error {
 	path := NamespacePath(id)
 	for unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
 		continue // A pause that was restarted may have been pinned again.

@@ -29,8 +29,8 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// holdersDir is not in the state folder, so that losing one still leaves the other to tear a pod down by.
-const holdersDir = "/run/dockshim/holders"
+// HoldersDir is not in the state folder, so that losing one still leaves the other to tear a pod down by.
+const HoldersDir = "/run/dockshim/holders"
 
 // Processes are the holders that are processes of ours. They outlive dockshim and dockerd.
 // The pod's lock orders the calls about any one of them.
@@ -57,12 +57,12 @@ func (h *Processes) get(id string) *process {
 }
 
 // records is opened at its first use, so that a node with pause containers alone needs nothing in /run.
-var records = sync.OnceValues(func() (*state.Store[*pb.HolderRecord], error) { return state.Open[*pb.HolderRecord](holdersDir) })
+var records = sync.OnceValues(func() (*state.Store[*pb.HolderRecord], error) { return state.Open[*pb.HolderRecord](HoldersDir) })
 
 // Resume finds the holders that an earlier dockshim started. Call it once, when Docker has first answered.
 // It returns the ids of those whose records are damaged.
 func (h *Processes) Resume(ctx context.Context) (damaged []string, _ error) {
-	if _, err := os.Stat(holdersDir); err != nil {
+	if _, err := os.Stat(HoldersDir); err != nil {
 		return nil, nil
 	}
 	store, err := records()

@@ -47,6 +47,16 @@ func Open[T proto.Message](dir string) (*Store[T], error) {
 	return &Store[T]{dir: dir, unwanted: map[string]bool{}}, nil
 }
 
+// Peek reads a folder's records, and changes nothing. One that can't be read is there as nil.
+func Peek[T proto.Message](dir string) map[string]T {
+	s, records := &Store[T]{dir: dir}, map[string]T{}
+	ids, _ := s.IDs()
+	for _, id := range ids {
+		records[id], _ = s.Load(id)
+	}
+	return records
+}
+
 // IDs lists the records, readable or not.
 func (s *Store[T]) IDs() ([]string, error) {
 	entries, err := os.ReadDir(s.dir)

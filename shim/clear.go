@@ -1,0 +1,29 @@
+package shim
+
+import (
+	"context"
+	"errors"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/pod"
+)
+
+// RemovePods removes every pod and container, running or not, as the kubelet would. Run must be under way.
+func (s *Shim) RemovePods(ctx context.Context) error {
+	select {
+	case <-s.Started():
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	err := calls.ForEach(s.parts.pods.All(), func(p *pod.Pod) error {
+		_, err := podCalls{s.parts}.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: p.ID})
+		return err
+	})
+	orphans, listErr := s.parts.containers.WithPrefix("")
+	for _, c := range orphans {
+		err = errors.Join(err, calls.GoneIsDone(s.parts.containers.Remove(ctx, c.ID)))
+	}
+	return errors.Join(err, listErr)
+}
