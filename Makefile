@@ -22,7 +22,7 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 in_node = DOCKSHIM_DOCKER=$(1) DOCKSHIM_HOLDER=$(or $(3),$(HOLDER)) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards bench demo
+.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards bench demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -60,6 +60,7 @@ test: lint unit
 	$(call in_node,distro$(comma)containerd,./integration)
 	$(call in_node,distro$(comma)containerd,./integration/upgrade/... ./integration/nri)
 	$(call in_node,distro$(comma)containerd,./integration/parity) -quick
+	$(call in_node,$(DOCKER),./integration/nri,pause)
 	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
 	$(call in_node,$(DOCKER),./integration/faults,pause)
 	$(call in_node,$(DOCKER),./integration/faults,process)
@@ -84,6 +85,9 @@ e2e:
 # The benchmark prints the kubelet's scrape times, on dockshim and on containerd.
 dashboards:
 	$(call in_node,$(DOCKER),./integration/dashboards) -v -bench '$(RUN)' -benchtime 1x
+
+nri-samples:
+	$(call in_node,$(DOCKER),./integration/nri/samples,process) -v
 
 takeover:
 	@test -x '$(CRI_DOCKERD)' || { echo "set CRI_DOCKERD to the absolute path of a cri-dockerd binary" >&2; exit 1; }

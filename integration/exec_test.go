@@ -141,3 +141,18 @@ func TestMemoryIsReturnedAfterLargeOutputs(t *testing.T) {
 		t.Logf("%s: RSS went from %d MiB to %d, and was %d after %.0f s", test.name, before, after, residentMiB(), time.Since(start).Seconds())
 	}
 }
+
+// A pod with a pause container has no hook, so its probes go through Docker.
+func TestProbesBypassDocker(t *testing.T) {
+	t.Parallel()
+	c := node.NewPod(t).Run(t, "app", testnode.Idle)
+	began := fmt.Sprint(time.Now().Add(-time.Second).Unix())
+	reply, err := node.Runtime.ExecSync(t.Context(), &runtimeapi.ExecSyncRequest{
+		ContainerId: c.ID, Cmd: []string{"sh", "-c", "ls /proc/$$/fd; echo err >&2; sleep 1000 & kill -USR1 $$"},
+	})
+	testnode.Must(t, err)
+	testnode.Equal(t, "its descriptors, its error output and its code", fmt.Sprintf("%s|%s|%d", reply.GetStdout(), reply.GetStderr(), reply.GetExitCode()),
+		"0\n1\n2\n|err\n|138")
+	events := testnode.Docker(t, "events", "--since", began, "--until", fmt.Sprint(time.Now().Add(time.Second).Unix()), "--filter", "container="+c.ID)
+	testnode.Equal(t, "Docker ran it", strings.Contains(events, "exec_start"), testnode.UsesPause())
+}

@@ -192,7 +192,8 @@ func (all results) report() string {
 		cells = append(cells, strings.ReplaceAll(round(all.median(r, listContainerStats)/all.median(r, kernelFloor)), "NaN", "-"))
 	}
 	m.row(cells...)
-	all.compare(&m, "A pod start on an empty node", columns[1:2], withRecords, withoutRecords)
+	all.compare(&m, "A pod start on an empty node", []run{columns[1], {tuned, ""}},
+		withRecords, withoutRecords, withNRI, withoutNRI, withPlugin, withoutPlugin)
 
 	onDocker, onFake := all[run{dockshim, testnode.Containerd}], all[run{fake, ""}]
 	m.table("Growth", "",

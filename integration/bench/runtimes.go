@@ -37,7 +37,7 @@ type section struct {
 
 // emptySections run before there are standing pods.
 var emptySections = []section{
-	{"records", (*bench).records, dockshim},
+	{"extras", (*bench).extras, ""},
 	{"empty", func(b *bench) { b.lifecycle(onEmptyNode) }, ""},
 	{"memory", (*bench).memory, ""},
 }

@@ -62,7 +62,10 @@ var changes = []change{
 	{name: "a device", adjust: func(a *adjustment) {
 		a.AddDevice(&api.LinuxDevice{Path: "/dev/added", Type: "c", Major: 1, Minor: 11})
 	}, script: "stat -c %t:%T /dev/added && (: >/dev/added)", want: "1:b"},
-	{name: "a removed device", adjust: func(a *adjustment) { a.RemoveDevice("/dev/asked") }, script: "ls /dev/asked 2>/dev/null || echo gone", want: "gone"},
+	{name: "a replaced device", adjust: func(a *adjustment) {
+		a.RemoveDevice("/dev/asked")
+		a.AddDevice(&api.LinuxDevice{Path: "/dev/asked", Type: "c", Major: 1, Minor: 7})
+	}, script: "stat -c %t:%T /dev/asked", want: "1:7"},
 	{name: "a CDI device", adjust: func(a *adjustment) {
 		a.AddCDIDevice(&api.CDIDevice{Name: "example.com/gadget=first"})
 	}, script: "echo $GADGET $(head -c 3 /dev/gadget | wc -c)", want: "first 3", notInExec: testnode.UsesPause()},

@@ -1,9 +1,10 @@
 package testnode
 
-// Where the peer listens. Neither is the usual socket, which dockerd or dockshim would take for its own.
+// The peer's paths. None is the usual one, which dockerd or dockshim would take for its own.
 const (
 	PeerSocket    = "/run/peer/containerd.sock"
 	PeerNRISocket = "/run/peer/nri.sock"
+	PeerPluginDir = "/opt/peer/plugins"
 )
 
 // The peer's other settings are its defaults, but for what a node without CAP_SYS_RESOURCE needs.
@@ -18,7 +19,7 @@ restrict_oom_score_adj = true
 sandbox = "` + Pause + `"
 [plugins."io.containerd.nri.v1.nri"]
 socket_path = "` + PeerNRISocket + `"
-plugin_path = "/opt/peer/plugins"
+plugin_path = "` + PeerPluginDir + `"
 `
 
 // Peer is containerd's own CRI, beside dockshim. It shows what the right result is.

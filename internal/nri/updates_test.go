@@ -1,0 +1,38 @@
+package nri
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+)
+
+func TestTurnsRunInTheOrderThatTheyWereTaken(t *testing.T) {
+	var all turns
+	var taken []turn
+	for range 20 {
+		taken = append(taken, all.take("app"))
+	}
+	other := all.take("other")
+	if err := other(t.Context(), func() error { return nil }); err != nil {
+		t.Fatalf("another container's turn: %v", err)
+	}
+	givenUp, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := taken[5](givenUp, func() error { return nil }); !errors.Is(err, context.Canceled) {
+		t.Fatalf("a turn that was given up returned %v", err)
+	}
+
+	var order []int
+	var users sync.WaitGroup
+	for i, use := range slices.Backward(taken) {
+		if i != 5 {
+			users.Go(func() { _ = use(t.Context(), func() error { order = append(order, i); return nil }) })
+		}
+	}
+	users.Wait()
+	if len(order) != 19 || !slices.IsSorted(order) || len(all.last) > 0 {
+		t.Errorf("the order was %v, and %d containers are remembered", order, len(all.last))
+	}
+}
