@@ -144,7 +144,10 @@ func (h *Processes) start(ctx context.Context, id string, attach func(pid int) e
 	go func() { confined <- h.confine(ctx, id, record, child, created.spec) }()
 	// Only now may the child be reaped: until attach returns, its pid must not come to mean another process.
 	defer func() {
-		if err = cmp.Or(<-confined, err); err != nil {
+		if err = cmp.Or(<-confined, err); err == nil && !hook.Holds(child.PID, id) {
+			err = errors.New("the pod's holder ended while its network was set up")
+		}
+		if err != nil {
 			child.Kill()
 		}
 		h.follow(id, &process{record: record, handle: child.Process})
