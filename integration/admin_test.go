@@ -90,7 +90,7 @@ func TestAdminDoctor(t *testing.T) {
 	wantDoctor(t, "dockshim", "--docker-endpoint=unix:///run/none.sock", "docker", proto.Finding_FAIL, "none.sock")
 	wantDoctor(t, "setpriv --bounding-set=-sys_admin --inh-caps=-sys_admin dockshim", "", "capabilities", proto.Finding_FAIL, "CAP_SYS_ADMIN")
 	wantDoctor(t, `unshare --net sh -c 'iptables -P FORWARD DROP && exec dockshim "$@"' -`, "", "forwarding", proto.Finding_WARN, "DROP")
-	if table := testnode.Command(t, testnode.Binary, "doctor"); !strings.Contains(table, "to mend: ") {
+	if table := testnode.Command(t, testnode.Binary, "doctor"); !strings.Contains(table, "to fix: ") {
 		t.Errorf("the table is\n%s", table)
 	}
 	if _, err := testnode.Output(exec.Command(testnode.Binary, "status")); err == nil || !strings.Contains(err.Error(), testnode.Socket) {

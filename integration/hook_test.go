@@ -62,7 +62,7 @@ func TestWithoutTheHookPodsGetPauseContainers(t *testing.T) {
 		testnode.Contains(t, "the doctor's report", report, "trial failed", "on containerd's PATH")
 		install()
 	} else {
-		_, entry, _ := strings.Cut(report, "to mend: add ")
+		_, entry, _ := strings.Cut(report, "to fix: add ")
 		entry, _, _ = strings.Cut(entry, " to /etc/docker/daemon.json")
 		testnode.WriteFile(t, "/etc/docker/daemon.json", "{"+entry+", "+testnode.ReadFile(t, "/etc/docker/daemon.json")[1:])
 	}

@@ -45,8 +45,8 @@ func newStatusCommand(o *options) *cobra.Command {
 func newDoctorCommand(o *options) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check that this node can run pods, and say how to mend it",
-		Long: "Check that this node can run pods, and say how to mend it. The exit status is 1 if it cannot.\n\n" +
+		Short: "Check that this node can run pods, and say how to fix it",
+		Long: "Check that this node can run pods, and say how to fix it. The exit status is 1 if it cannot.\n\n" +
 			"A running daemon makes the checks, with its own flags. If there is none, or flags for Docker,\n" +
 			"CNI or pause containers are given here, this command makes them.",
 		Args: cobra.NoArgs,

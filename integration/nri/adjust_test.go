@@ -47,9 +47,9 @@ var changes = []change{
 		a.SetArgs([]string{"sh", "-c", "echo replaced >/tmp/seen; " + testnode.Idle})
 	}, script: "echo asked", want: "replaced", notInExec: true},
 	{name: "rlimits", adjust: func(a *adjustment) {
-		a.AddRlimit("RLIMIT_NOFILE", 777, 555)
-		a.AddRlimit("RLIMIT_CORE", 0, 0)
-	}, script: "echo $(ulimit -Sn) $(ulimit -Hn) $(ulimit -Hc)", want: "555 777 0"},
+		a.AddRlimit("RLIMIT_NOFILE", 777, 777) // An old runc raises an exec's soft limit on files to the hard one.
+		a.AddRlimit("RLIMIT_MSGQUEUE", 2000, 1000)
+	}, script: "echo $(ulimit -n) $(ulimit -Sq) $(ulimit -Hq)", want: "777 1000 2000"},
 	{name: "added mounts", adjust: func(a *adjustment) {
 		a.AddMount(bind("/added", "/added", "ro"))
 		a.AddMount(&api.Mount{Source: "tmpfs", Destination: "/scratch", Type: "tmpfs", Options: []string{"size=1m"}})

@@ -174,7 +174,7 @@ func checkCNI(ctx context.Context, config Config) *pb.Finding {
 	pods := network.New(network.Options{ConfDir: config.CNIConfDir, BinDirs: config.CNIBinDirs})
 	status := pods.Health(ctx)
 	if !status.Ready() {
-		return c.fail(status.Problem.Error(), fmt.Sprintf("install a network add-on, or mend or remove the first config in %s and put its plugins in %s; "+
+		return c.fail(status.Problem.Error(), fmt.Sprintf("install a network add-on, or fix or remove the first config in %s and put its plugins in %s; "+
 			"until then only host-network pods run", config.CNIConfDir, strings.Join(config.CNIBinDirs, " or ")))
 	}
 	if missing := pods.MissingIPAM(status); len(missing) > 0 {

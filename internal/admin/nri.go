@@ -19,7 +19,7 @@ func checkNRI(config Config) *pb.Finding {
 	}
 	switch {
 	case health.Failure != nil:
-		return c.fail("no pod or container can be made: "+health.Failure.Error(), "mend that and restart dockshim, or set --nri=false")
+		return c.fail("no pod or container can be made: "+health.Failure.Error(), "fix that and restart dockshim, or set --nri=false")
 	case health.Socket != nil:
 		return c.warn("plugins cannot connect to dockshim: "+health.Socket.Error(),
 			"turn NRI off in any other runtime on this node, or give dockshim and its plugins another --nri-socket; then restart dockshim")

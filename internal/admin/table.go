@@ -66,7 +66,7 @@ func DoctorTable(findings []*pb.Finding) string {
 		for _, f := range findings {
 			fmt.Fprintf(w, "%s\t%s\t%s\n", f.GetLevel(), f.GetCheck(), oneLine(f.GetDetail()))
 			if f.GetRemedy() != "" {
-				fmt.Fprintf(w, "\t\tto mend: %s\n", f.GetRemedy())
+				fmt.Fprintf(w, "\t\tto fix: %s\n", f.GetRemedy())
 			}
 		}
 	})

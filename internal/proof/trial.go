@@ -75,17 +75,20 @@ func ways(n *node.Node) (names []string) {
 func (p *Prover) try(ctx context.Context, n *node.Node, runtime string) *pb.HookProof {
 	failed := &pb.HookProof{}
 	for _, way := range ways(n) {
-		a := attempt{Prover: p, node: n, runtime: runtime, proof: &pb.HookProof{DockerRuntime: way, UserNamespaces: true}}
-		err := a.run(ctx)
-		if err != nil {
-			a.proof.UserNamespaces, a.proof.UserNamespacesProblem = false, text(err)
-			err = a.run(ctx)
-		}
+		full := attempt{Prover: p, node: n, runtime: runtime, proof: &pb.HookProof{DockerRuntime: way, UserNamespaces: true}}
+		err := full.run(ctx)
 		if err == nil {
-			return a.proof
+			return full.proof
+		}
+		plain := attempt{Prover: p, node: n, runtime: runtime, proof: &pb.HookProof{DockerRuntime: way, UserNamespacesProblem: text(err)}}
+		if err = plain.run(ctx); err == nil {
+			if full.run(ctx) == nil { // One mishap must not cost the node its user namespaces.
+				return full.proof
+			}
+			return plain.proof
 		}
 		failed.Problem, failed.Remedy = "the hook's trial failed: "+text(err), ""
-		if a.unreached {
+		if plain.unreached {
 			failed.Remedy = "install " + stub.Program + " in a folder on containerd's PATH, such as /usr/local/bin"
 		}
 	}
