@@ -9,11 +9,13 @@ type Release struct {
 	Commit string
 	// CanGoBack says that the release can also take over the pods that today's dockshim starts.
 	CanGoBack bool
+	// GoingBackNeeds has the flags with which today's dockshim must have started those pods.
+	GoingBackNeeds []string
 }
 
 // Releases has a row for each release, oldest first. A row is never removed.
 var Releases = []Release{
-	{Commit: "8f345a0", CanGoBack: true},
+	{Commit: "8f345a0", CanGoBack: true, GoingBackNeeds: []string{"--pod-holder=pause"}},
 }
 
 // Tool is the name under which integration/tools/install provides the release, in the folders bin and src.

@@ -30,14 +30,14 @@ func TestUpgrade(t *testing.T) {
 func TestGoingBack(t *testing.T) {
 	for _, release := range Releases {
 		if release.CanGoBack {
-			t.Run(release.Commit, func(t *testing.T) { testSwap(t, today, release.programs()) })
+			t.Run(release.Commit, func(t *testing.T) { testSwap(t, today, release.programs(), release.GoingBackNeeds...) })
 		}
 	}
 }
 
-// testSwap starts pods on one dockshim, and has another take them over.
-func testSwap(t *testing.T, from, to string) {
-	startAfresh(t, from)
+// testSwap starts pods on one dockshim, which gets the flags, and has another take them over.
+func testSwap(t *testing.T, from, to string, flags ...string) {
+	startAfresh(t, from, flags...)
 	w := startWorkload(t)
 	wantPage(t, webHostPort)
 	usageBefore := w.awaitUsage(t)
