@@ -35,7 +35,7 @@ func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment)
 			}
 		}
 	default:
-		// A config that fails ADD often fails DEL too. Once it is mended, the pod must be able to go.
+		// A config that fails ADD often fails DEL too. Once it is fixed, the pod must be able to go.
 		if err = del(stored, &pluginRunner{}); err != nil && ctx.Err() == nil && now != nil && !bytes.Equal(now.Bytes, stored.Bytes) {
 			klog.ErrorS(err, "CNI DEL failed with the config that added the pod; trying today's", "id", id)
 			err = del(now, &pluginRunner{})

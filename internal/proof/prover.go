@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	// retryAfter is when a failed trial of the default runtime is made again, as its cause may have been mended.
+	// retryAfter is when a failed trial of the default runtime is made again, as its cause may have been fixed.
 	retryAfter = time.Minute
 	// firstPatience is how long a report waits for the first trial since the node booted.
 	firstPatience = 10 * time.Second
