@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -88,7 +89,7 @@ func (h *Host) Run(ctx context.Context, containers *container.Store) error {
 
 func (h *Host) start() (err error) {
 	nrilog.Set(logger{})
-	options := append(h.options, adaptation.WithMetrics(counter{&h.connected}))
+	options := append(slices.Clone(h.options), adaptation.WithMetrics(counter{&h.connected}))
 	if h.socket = claimSocket(h.config.Socket); h.socket.refusal != nil {
 		klog.ErrorS(h.socket.refusal, "NRI plugins cannot connect to dockshim")
 		options = append(options, adaptation.WithDisabledExternalConnections())

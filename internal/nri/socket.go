@@ -40,11 +40,12 @@ func claimSocket(path string) socket {
 // Obstacle says what keeps a new runtime from serving the socket. It changes nothing.
 func Obstacle(path string) error {
 	file, err := os.Lstat(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else if file.Mode().Type() != fs.ModeSocket {
+	case file.Mode().Type() != fs.ModeSocket:
 		return fmt.Errorf("%s is not a socket", path)
 	}
 	conn, err := net.DialTimeout("unix", path, time.Second)
