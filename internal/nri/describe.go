@@ -46,7 +46,11 @@ func (h *Host) fetchInto(ctx context.Context, c *translate.Object, known *announ
 	if err != nil {
 		return err
 	}
-	fetched := &details{launch: translate.LaunchFromInspect(inspected)}
+	var hostname string
+	if p := h.containers.Pods.Get(c.Container.GetSandboxId()); p != nil {
+		hostname = p.Placement.GetHostname()
+	}
+	fetched := &details{launch: translate.LaunchFromInspect(inspected, hostname)}
 	if edits, err := hook.Load(c.ID); err == nil { // It has none without the hook, or before it is adjusted.
 		fetched.adjustment = edits.Adjustment
 	}

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -17,15 +18,15 @@ type Launch struct {
 	CDIDevices []string
 }
 
-// LaunchFromInspect describes a container as Docker will start it.
-func LaunchFromInspect(details container.InspectResponse) *Launch {
+// LaunchFromInspect describes a container as Docker will start it. Until then, Docker may not have the pod's host name for it.
+func LaunchFromInspect(details container.InspectResponse, hostname string) *Launch {
 	l := &Launch{Devices: map[string]string{}}
 	if details.ContainerJSONBase == nil || details.Config == nil || details.HostConfig == nil {
 		return l
 	}
 	l.Args, l.Env = append([]string{details.Path}, details.Args...), details.Config.Env
 	if !slices.ContainsFunc(l.Env, func(variable string) bool { return strings.HasPrefix(variable, "HOSTNAME=") }) {
-		l.Env = append(l.Env, "HOSTNAME="+details.Config.Hostname)
+		l.Env = append(l.Env, "HOSTNAME="+cmp.Or(hostname, details.Config.Hostname))
 	}
 	for _, limit := range details.HostConfig.Ulimits {
 		l.Rlimits = append(l.Rlimits, specs.POSIXRlimit{Type: "RLIMIT_" + strings.ToUpper(limit.Name), Soft: uint64(limit.Soft), Hard: uint64(limit.Hard)})
