@@ -79,12 +79,14 @@ func testSwap(t *testing.T, from, to string, flags ...string) {
 			testnode.Within(t, settling, testnode.RecordsMatchDocker)
 			return
 		}
-		// The kubelet would wait for the task of each record whose spec it can read.
-		records, _, err := testnode.ListRecords()
-		testnode.Must(t, errors.Join(err, testnode.Is("there are records", len(records) > 0, true)))
-		for _, record := range records {
-			testnode.Contains(t, "a record's spec", string(record.GetSpec().GetValue()), "dockshim is not running")
-		}
+		// The kubelet would wait for the task of each record whose spec it can read. The caretaker marks them after a while.
+		testnode.Within(t, settling, func() error {
+			records, _, err := testnode.ListRecords()
+			for _, record := range records {
+				err = errors.Join(err, testnode.Is("a record is marked", strings.Contains(string(record.GetSpec().GetValue()), "dockshim is not running"), true))
+			}
+			return errors.Join(err, testnode.Is("there are records", len(records) > 0, true))
+		})
 	})
 	t.Run("nothing restarted", func(t *testing.T) {
 		testnode.Equal(t, "Docker's containers", runs(t, w.quitter.ID), runsBefore)
