@@ -725,7 +725,7 @@ type Finding struct {
 	Check  string                 `protobuf:"bytes,1,opt,name=check,proto3" json:"check,omitempty"`
 	Level  Finding_Level          `protobuf:"varint,2,opt,name=level,proto3,enum=dockshim.v1.Finding_Level" json:"level,omitempty"`
 	Detail string                 `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
-	// How to mend it; empty when the level is OK.
+	// How to fix it; empty when the level is OK.
 	Remedy        string `protobuf:"bytes,4,opt,name=remedy,proto3" json:"remedy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -606,7 +606,7 @@ type HookProof struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name under which Docker knows the hook. It is empty if the hook doesn't work.
 	DockerRuntime string `protobuf:"bytes,1,opt,name=docker_runtime,json=dockerRuntime,proto3" json:"docker_runtime,omitempty"`
-	// Why it doesn't work, and how to mend that, if there is a way.
+	// Why it doesn't work, and how to fix that, if there is a way.
 	Problem               string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
 	Remedy                string `protobuf:"bytes,3,opt,name=remedy,proto3" json:"remedy,omitempty"`
 	RecursiveReadOnly     bool   `protobuf:"varint,4,opt,name=recursive_read_only,json=recursiveReadOnly,proto3" json:"recursive_read_only,omitempty"`
