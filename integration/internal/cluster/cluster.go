@@ -100,6 +100,12 @@ for s in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_o
 done
 exec "$@"`
 
+// StartKubelet starts a kubelet that leaves the host's sysctls alone.
+func StartKubelet(t testnode.T, flags ...string) *testnode.Process {
+	args := append([]string{"--mount", "--propagation=unchanged", "bash", "-ec", maskSysctls, "-", "kubelet"}, flags...)
+	return testnode.StartProcess(t, "kubelet", exec.Command("unshare", args...))
+}
+
 // RestartKubelet stops the kubelet, if it runs, starts it, and waits until the node is ready.
 func (c *Cluster) RestartKubelet(t testnode.T, options KubeletOptions) {
 	t.Helper()
@@ -135,9 +141,8 @@ containerLogMonitorInterval: 3s
 		strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
 
 	c.Kubelet.Stop(t)
-	c.Kubelet = testnode.StartProcess(t, "kubelet", exec.Command("unshare", "--mount", "--propagation=unchanged", "bash", "-ec", maskSysctls, "-",
-		"kubelet", "--config="+clusterDir+"/kubelet.yaml", "--kubeconfig="+os.Getenv("KUBECONFIG"), "--node-ip="+testnode.Address,
-		"--hostname-override=node", "--runtime-cgroups="+options.RuntimeCgroup))
+	c.Kubelet = StartKubelet(t, "--config="+clusterDir+"/kubelet.yaml", "--kubeconfig="+os.Getenv("KUBECONFIG"), "--node-ip="+testnode.Address,
+		"--hostname-override=node", "--runtime-cgroups="+options.RuntimeCgroup)
 	c.Kubelet.Await(t, func() error {
 		return errors.Join(testnode.Dial("tcp", testnode.Address+":10250"), testnode.Dial("tcp", KubeletAddress))
 	})
