@@ -18,7 +18,10 @@ import (
 // A Command plays the process of an exec and returns its exit code. ctx ends when it is killed.
 type Command func(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int
 
-// Builtin knows true, false, echo, cat and sleep. For the rest it answers as Docker does for a missing binary.
+// notFound is the exit code by which a Command says that there is no such program.
+const notFound = 127
+
+// Builtin knows true, false, echo, cat and sleep.
 func Builtin(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.Writer) int {
 	switch args[0] {
 	case "true":
@@ -39,8 +42,7 @@ func Builtin(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.W
 			return exitKilled
 		}
 	default:
-		_, _ = fmt.Fprintf(stdout, "exec: %q: executable file not found in $PATH\r\n", args[0])
-		return 127
+		return notFound
 	}
 	return 0
 }
@@ -129,20 +131,26 @@ func (e *Engine) startExec(w http.ResponseWriter, r *http.Request) error {
 	}
 	_, _ = io.WriteString(conn, "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
 	code := e.options.Exec(ctx, x.options.Cmd, stdin, stdout, stderr)
+	e.endExec(x, code)
+	if code == notFound { // Docker says so only once the exec shows as ended.
+		_, _ = fmt.Fprintf(stdout, "exec: %q: executable file not found in $PATH\r\n", x.options.Cmd[0])
+	}
+	return nil
+}
 
+func (e *Engine) endExec(x *execution, code int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	// Docker keeps the PID of an exec that has ended, but here another process could come to own it,
 	// so it becomes one that Linux never gives out. A missing binary never had one.
 	x.status.Running, x.status.ExitCode, x.status.Pid = false, &code, 1<<23
-	if code == 127 {
+	if code == notFound {
 		x.status.Pid = 0
 		if versions.LessThanOrEqualTo(e.api.max, "1.41") {
 			code = 126 // as on Docker 20.10
 		}
 	}
 	e.announce(x.container, events.ActionExecDie, "execID", x.status.ID, "exitCode", fmt.Sprint(code))
-	return nil
 }
 
 // launchExec marks x as running, and calls kill when its process or its container ends.
