@@ -88,6 +88,7 @@ func (k *Keeper) Remove(id string) { k.remove(id, Created) }
 
 func (k *Keeper) remove(id string, reached Phase) {
 	if k.entries.remove(id, reached) {
+		k.tasks.served.Delete(id)
 		k.syncSoon(id)
 	}
 }

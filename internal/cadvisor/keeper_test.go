@@ -104,3 +104,19 @@ func TestOnlyWhatMayHaveACgroupIsKept(t *testing.T) {
 		}
 	})
 }
+
+func TestADeletedTaskIsNotTakenForALiveOne(t *testing.T) {
+	k := New("stub", "")
+	k.Set(Entry{ID: "app", Phase: Running, PID: 7})
+	served := func(when string, want bool) {
+		t.Helper()
+		if _, err := k.tasks.state(t.Context(), &taskapi.StateRequest{ID: "app"}); err != nil || k.tasks.serves("app") != want {
+			t.Errorf("%s: served is %v, want %v (%v)", when, !want, want, err)
+		}
+	}
+	served("when handed over", true)
+	_, _ = k.tasks.delete(t.Context(), &taskapi.DeleteRequest{ID: "app"})
+	served("when deleted", false)
+	_, _ = k.tasks.create(t.Context(), &taskapi.CreateTaskRequest{ID: "app", Bundle: t.TempDir()})
+	served("when made again", true)
+}

@@ -83,11 +83,11 @@ func (k *Keeper) ensureTask(ctx context.Context, s *session, id string) error {
 	case codes.OK:
 		k.tasksFail.Store(false)
 	case codes.AlreadyExists:
-		// If it isn't connected to us, it is an earlier daemon's, which containerd is about to drop.
-		if _, ours := k.tasks.served.Load(id); !ours {
+		// If it isn't connected to us, it is deleted or an earlier daemon's, and containerd is about to drop it.
+		if !k.tasks.serves(id) {
 			s.pingTask(ctx, id)
 		}
-		if _, ours := k.tasks.served.Load(id); ours {
+		if k.tasks.serves(id) {
 			return nil
 		}
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled:

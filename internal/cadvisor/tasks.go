@@ -23,7 +23,13 @@ type taskServer struct {
 	entries *entries
 	// deleted is told of each task that is deleted, by us or by anyone.
 	deleted func(id string)
-	served  sync.Map // The ids of the tasks that are connected to this process.
+	// served is true for the id of a task that is connected to this process, and false once that task is deleted.
+	served sync.Map
+}
+
+func (s *taskServer) serves(id string) bool {
+	served, _ := s.served.Load(id)
+	return served == true
 }
 
 // methods are those that containerd needs of a shim, by their names in ttrpc.
@@ -50,7 +56,11 @@ func (s *taskServer) create(_ context.Context, r *taskapi.CreateTaskRequest) (*t
 }
 
 func (s *taskServer) delete(_ context.Context, r *taskapi.DeleteRequest) (*taskapi.DeleteResponse, error) {
-	s.served.Delete(r.GetID())
+	// containerd can still ask for its state for a moment, which must not pass for a sign of life.
+	s.served.Store(r.GetID(), false)
+	if _, known := s.entries.get(r.GetID()); !known {
+		s.served.Delete(r.GetID())
+	}
 	s.deleted(r.GetID())
 	return &taskapi.DeleteResponse{}, nil
 }
@@ -60,7 +70,7 @@ func (s *taskServer) delete(_ context.Context, r *taskapi.DeleteRequest) (*taska
 func (s *taskServer) state(ctx context.Context, r *taskapi.StateRequest) (*taskapi.StateResponse, error) {
 	e, known := s.entries.get(r.GetID())
 	if known {
-		s.served.Store(r.GetID(), true) // An earlier daemon may have made the task, and handed it over.
+		s.served.LoadOrStore(r.GetID(), true) // An earlier daemon may have made the task, and handed it over.
 	}
 	if e.starting && e.started.wait(ctx, pidPatience) {
 		e, known = s.entries.get(r.GetID())
