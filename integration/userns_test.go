@@ -35,7 +35,7 @@ func TestAPodWithItsOwnUsers(t *testing.T) {
 
 	pod := node.RunPod(t, testnode.WithOwnUsers(testnode.PodConfig(t), podRoot))
 	config := inPod(pod, "app", "echo direct; echo reopened >/dev/stdout; "+testnode.Idle)
-	config.Image.Image = testnode.BuildImage(t, "with-owners", "RUN mkdir /data /owned && touch /data/seed && chown 33:34 /owned", "VOLUME /data")
+	config.Image.Image = testnode.BuildImage(t, "with-owners", "RUN mkdir /data /owned /spare && touch /data/seed && chown 33:34 /owned", "VOLUME /data")
 	config.WorkingDir = "/made/by/docker"
 	config.Linux.SecurityContext.Seccomp = &runtimeapi.SecurityProfile{}
 	config.Linux.SecurityContext.Capabilities = &runtimeapi.Capability{AddCapabilities: []string{"NET_ADMIN", "SYS_TIME"}}
@@ -52,7 +52,7 @@ func TestAPodWithItsOwnUsers(t *testing.T) {
 	for script, want := range map[string]string{
 		"echo $(id -u) $(cat /proc/self/uid_map /proc/self/gid_map)":                                                        fmt.Sprint("0 0 ", podRoot, " 65536 0 ", podRoot, " 65536"),
 		"echo $(stat -c %u:%g / /bin/sh /owned . /data/seed /etc/resolv.conf /dev/shm /disk /secrets/token /foreign/roots)": "0:0 0:0 33:34 0:0 0:0 0:0 0:0 0:0 0:0 65534:65534",
-		"touch /new new /bin/sh /data/new /dev/shm/new /disk/new && chown 7 /disk/new && rmdir /owned && echo done":         "done",
+		"touch /new new /bin/sh /data/new /dev/shm/new /disk/new && chown 7 /disk/new && rmdir /spare && echo done":         "done",
 		"cat /secrets/token /etc/token; touch /secrets/new 2>&1 | grep -c Read-only":                                        "secretsecret1",
 		"cat /foreign/roots 2>&1 | grep -c denied; ls /image/etc/nginx":                                                     "1\nnginx.conf",
 		"echo from-exec >/dev/stdout":                        "from-exec",
