@@ -88,7 +88,7 @@ func TestListenReplacesOnlyAStaleSocket(t *testing.T) {
 	if socket, ok := first.(*net.UnixListener); ok {
 		socket.SetUnlinkOnClose(false) // As after a kill.
 	}
-	_ = first.Close()
+	time.AfterFunc(50*time.Millisecond, func() { _ = first.Close() }) // A child held it for a moment.
 	second, err := Listen(t.Context(), path)
 	if err != nil {
 		t.Fatalf("a stale socket: %v", err)

@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/activation"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // Listen opens an endpoint: unix:///path, a bare path, or fd:// for the socket that systemd passed.
@@ -68,9 +70,13 @@ func removeStale(ctx context.Context, path string) error {
 	case info.Mode().Type() != fs.ModeSocket:
 		return errors.New("the path exists and is not a socket")
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
-	if err == nil {
-		_ = conn.Close()
+	if calls.Outwait(func() bool {
+		var conn net.Conn
+		if conn, err = new(net.Dialer).DialContext(ctx, "unix", path); err == nil {
+			_ = conn.Close()
+		}
+		return err == nil
+	}) {
 		return errors.New("another runtime is already running on it")
 	}
 	if !errors.Is(err, syscall.ECONNREFUSED) {

@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // Lock holds a folder until the file is closed or the process ends.
@@ -16,7 +18,10 @@ func Lock(dir string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+	if calls.Outwait(func() bool {
+		err = unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		return errors.Is(err, unix.EWOULDBLOCK)
+	}) {
 		err = errors.New("another dockshim is already running on it")
 	}
 	if err != nil {
