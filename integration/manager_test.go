@@ -134,18 +134,20 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 		}
 	}
 
-	status := adminStatus(t).GetRuntime()
+	slices.Sort(runtime)
+	runtime = slices.Compact(runtime) // The workload may share its sandbox's shim.
+	var status *proto.RuntimeInfo
+	testnode.Eventually(t, func() error { // The trial of the hook has a shim for a moment.
+		status = adminStatus(t).GetRuntime()
+		var listed []int
+		for _, process := range status.GetProcesses() {
+			listed = append(listed, int(process.GetPid()))
+		}
+		slices.Sort(listed)
+		return testnode.Is("the runtime's processes", fmt.Sprint(listed), fmt.Sprint(runtime))
+	})
 	if usage := status.GetUsage(); status.GetCgroup() != cgroup || usage.GetCpuSeconds() == 0 || usage.GetMemoryLimitBytes() != 1<<30 {
 		t.Errorf("the runtime is %v", status)
-	}
-	var listed []int
-	for _, process := range status.GetProcesses() {
-		listed = append(listed, int(process.GetPid()))
-	}
-	slices.Sort(listed)
-	slices.Sort(runtime)
-	if !slices.Equal(listed, slices.Compact(runtime)) { // the workload may share its sandbox's shim
-		t.Fatalf("got %v, want %v", status.GetProcesses(), runtime)
 	}
 	mayLower := exec.Command("sh", "-c", "echo -999 >/proc/self/oom_score_adj").Run() == nil
 	for _, daemon := range status.GetProcesses()[:2] {
