@@ -41,6 +41,16 @@ var differences = []difference{
 		excuses: []excuse{{"mount-shared", `mount\./(dev|etc|proc|sys).*`, ".* shared.*", ""}, {"", "mount./(var/www|tmp)?", `\w+ r[ow],relatime`, `\w+ r[ow],relatime master`}},
 	},
 	{
+		what: "`/dev/shm`, and a mounted part of `/proc`", containerd: "Lose `nosuid`, `nodev` and `noexec`", dockshim: "Keep them",
+		why:     "Docker binds them without a remount. To run code from `/dev/shm`, mount an `emptyDir` there",
+		excuses: []excuse{{"", "mount./dev/shm|mount./host/net", `\w+ rw,relatime.*`, `\w+ rw,nosuid,nodev,noexec,relatime.*`}},
+	},
+	{
+		what: "The root mount with `hostUsers: false`", containerd: "Its layers are id-mapped", dockshim: "The mount itself is, where the kernel can",
+		why: "Docker has already mounted the layers. Files have the same owners either way", noPause: true,
+		excuses: []excuse{{"own-users.*", "mount./", `overlay r[ow],relatime`, `overlay r[ow],relatime,idmapped( master)?`}},
+	},
+	{
 		what: "`/dev/console` in the device cgroup", containerd: "Not allowed", dockshim: "Allowed", why: "Docker allows it to every container",
 		excuses: []excuse{{"", "cgroup.devices.c 5:1", "-", "rwm"}},
 	},
@@ -115,11 +125,6 @@ var pauseDifferences = []difference{
 		what: "The host name", containerd: "One UTS namespace for the pod", dockshim: "One for each container, with the same names",
 		why:     "Docker can't share it. It shows only if a container changes the name",
 		excuses: []excuse{{"", "namespace.uts", "pod", "own"}},
-	},
-	{
-		what: "`/dev/shm`, and a mounted part of `/proc`", containerd: "Lose `nosuid`, `nodev` and `noexec`", dockshim: "Keep them",
-		why:     "Docker binds them without a remount. To run code from `/dev/shm`, mount an `emptyDir` there",
-		excuses: []excuse{{"", "mount./dev/shm|mount./host/net", `\w+ rw,relatime.*`, `\w+ rw,nosuid,nodev,noexec,relatime.*`}},
 	},
 	{
 		what: "An exec's umask, where dockerd starts its own containerd", containerd: "`0022`", dockshim: "`0000` on Docker 29",

@@ -17,6 +17,7 @@ import (
 type difference struct {
 	what, containerd, dockshim, why string
 	oldDocker, newDocker            bool // Only a Docker before 28 differs; only a later one does.
+	noPause                         bool // Only pods with a holder process differ.
 	excuses                         []excuse
 }
 
@@ -44,7 +45,9 @@ func newJudge(newDocker bool) *judge {
 	if testnode.UsesPause() {
 		rows = append(rows, pauseDifferences...)
 	}
-	rows = slices.DeleteFunc(rows, func(d difference) bool { return d.oldDocker && newDocker || d.newDocker && !newDocker })
+	rows = slices.DeleteFunc(rows, func(d difference) bool {
+		return d.oldDocker && newDocker || d.newDocker && !newDocker || d.noPause && testnode.UsesPause()
+	})
 	return &judge{rows: rows, used: map[excuse]bool{}}
 }
 
