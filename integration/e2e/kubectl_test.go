@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dockshim/dockshim/integration/internal/cluster"
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
@@ -108,7 +109,11 @@ func (p pod) restart(t *testing.T) {
 // resize changes the limits of the container named app in place, and waits until the status says so.
 func (p pod) resize(t *testing.T, cpu, memory string) {
 	t.Helper()
-	kubectl(t, "patch", p.object(), "--subresource=resize", "--patch",
+	subresource := "resize"
+	if cluster.Minor(t) < 32 {
+		subresource = ""
+	}
+	kubectl(t, "patch", p.object(), "--subresource="+subresource, "--patch",
 		`{"spec": {"containers": [{"name": "app", "resources": {"limits": {"cpu": "`+cpu+`", "memory": "`+memory+`"}}}]}}`)
 	p.await(t, ".status.containerStatuses[0].resources.limits.memory", memory)
 	p.await(t, ".status.containerStatuses[0].resources.limits.cpu", cpu)

@@ -124,6 +124,9 @@ containers: [{name: web, image: $NGINX, ports: [{containerPort: 80, hostPort: 80
 }
 
 func TestImageVolume(t *testing.T) {
+	if cluster.Minor(t) < 33 {
+		t.Skip("Kubernetes mounts parts of images from 1.33")
+	}
 	t.Parallel()
 	p := createPod(t, "image-volume", `
 volumes: [{name: nginx, image: {reference: $NGINX}}]

@@ -56,7 +56,7 @@ current-context: test
 	}
 
 	start("etcd", "--data-dir", clusterDir+"/etcd")
-	start("kube-apiserver", "--feature-gates=ImageVolume=true", "--etcd-servers=http://127.0.0.1:2379",
+	start("kube-apiserver", featureGates(t), "--etcd-servers=http://127.0.0.1:2379",
 		"--advertise-address="+testnode.Address, "--service-cluster-ip-range=10.96.0.0/24",
 		"--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile,
 		"--token-auth-file="+clusterDir+"/tokens.csv", "--authorization-mode=RBAC", "--service-account-issuer=https://localhost",
@@ -120,7 +120,7 @@ kind: KubeletConfiguration
 containerRuntimeEndpoint: unix://%s
 cgroupDriver: %s
 runtimeRequestTimeout: %v
-featureGates: {ImageVolume: true, PodAndContainerStatsFromCRI: %t}
+featureGates: {PodAndContainerStatsFromCRI: %t}
 # Nothing outside the node can connect.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
@@ -142,7 +142,7 @@ containerLogMonitorInterval: 3s
 
 	c.Kubelet.Stop(t)
 	c.Kubelet = StartKubelet(t, "--config="+clusterDir+"/kubelet.yaml", "--kubeconfig="+os.Getenv("KUBECONFIG"), "--node-ip="+testnode.Address,
-		"--hostname-override=node", "--runtime-cgroups="+options.RuntimeCgroup)
+		"--hostname-override=node", featureGates(t), "--runtime-cgroups="+options.RuntimeCgroup)
 	c.Kubelet.Await(t, func() error {
 		return errors.Join(testnode.Dial("tcp", testnode.Address+":10250"), testnode.Dial("tcp", KubeletAddress))
 	})
