@@ -21,7 +21,7 @@ func exceptions(t *testing.T) ginkgo.Exceptions {
 	pause := testnode.UsesPause()
 	return ginkgo.Exceptions{
 		{Applies: true, Pattern: `(?i)benchmark`, Count: 5, Cause: "benchmarks, which judge nothing"},
-		{Applies: true, Pattern: `AppArmor`, Count: 9, Cause: "AppArmor profiles would be loaded into the host's kernel; make test-vm runs these"},
+		{Applies: !testnode.GuestIsNode(), Pattern: `AppArmor`, Count: 9, Cause: "AppArmor profiles would be loaded into the host's kernel; make test-vm-critest runs these"},
 		{
 			Applies: true, Pattern: `public image with digest`, Count: 1,
 			Says: "not found", Cause: "it pulls a fixed digest, which only the public registry has",

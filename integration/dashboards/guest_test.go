@@ -5,7 +5,6 @@ package dashboards
 import (
 	"flag"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,11 +18,9 @@ var guest = flag.Bool("guest", false, "reconfigure the guest that this runs in, 
 
 // mainInGuest runs the tests on the guest's own Docker and systemd, and exits.
 func mainInGuest(m *testing.M) {
-	testnode.Patience, jobsAtOnce, scrapePause = 10*time.Minute, 4, 10*time.Second
+	jobsAtOnce, scrapePause = 4, 10*time.Second
 	testnode.RunProgram(func(t testnode.T) {
-		if source, _ := testnode.Output(exec.Command("findmnt", "-no", "FSTYPE,SOURCE", "/run/job")); strings.Join(strings.Fields(source), " ") != "9p job" {
-			t.Fatalf("-guest reconfigures the machine that it runs on: use make test-vm-dashboards")
-		}
+		testnode.NeedGuest(t)
 		// A run is long, so the logs go to the shared folder as they are written.
 		sh(t, "tail -F /var/log/kubelet.log &>kubelet.log & journalctl -f -o short-precise -t dockshim -t dockerd -t containerd &>daemons.log &")
 		prepareGuest(t)

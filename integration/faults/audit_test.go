@@ -365,9 +365,13 @@ type process struct {
 	name, command, cgroups string
 }
 
-// isFixture picks what makes the node a test bed: its init, the test and the registry.
+// elders ran before the node had any daemon: its init and the test.
+var elders = processes()
+
+// isFixture picks what makes the node a test bed. In a guest, that includes the kernel's threads and systemd's services.
 func (p process) isFixture() bool {
-	return p.pid == 1 || p.pid == os.Getpid() || p.name == "docker-registry"
+	ofTheGuest := testnode.GuestIsNode() && !strings.Contains(p.cgroups, "/job.service") && !idPattern.MatchString(p.cgroups)
+	return ofTheGuest || p.name == "docker-registry" || slices.ContainsFunc(elders, func(e process) bool { return e.pid == p.pid && e.name == p.name })
 }
 
 // holderAmong returns the pid of a sandbox's holder, or 0 if none runs.

@@ -16,7 +16,7 @@ import (
 // podUnderKubelet has a cgroup parent, so its holder is not where one would look by default.
 func podUnderKubelet(t *testing.T) *pod {
 	p := newPod(t, testnode.Idle)
-	p.sandbox.Linux.CgroupParent = "/kubepods/pod" + p.sandbox.GetMetadata().GetUid()
+	p.sandbox.Linux.CgroupParent = testnode.CgroupParent(p.sandbox.GetMetadata().GetUid())
 	return p
 }
 

@@ -142,7 +142,7 @@ func (r *rig) start() {
 // awaitTrial waits until this run of dockshim has proved the hook.
 func awaitTrial(t *testing.T) {
 	t.Helper()
-	testnode.Within(t, 30*time.Second, func() error {
+	testnode.Within(t, testnode.Patience/4, func() error {
 		return testnode.Is("whether the hook is proved", strings.Contains(node.Shim.Log(), "Pods need no pause container"), true)
 	})
 }
@@ -158,7 +158,7 @@ func (r *rig) crash() {
 func (r *rig) clear(t *testing.T) {
 	t.Helper()
 	retry(t, func(ctx context.Context) error { return removePods(ctx, nil) })
-	testnode.Within(t, 30*time.Second, func() error {
+	testnode.Within(t, testnode.Patience/4, func() error {
 		sandboxes, containers, err := list(context.Background(), nil)
 		if err == nil && len(sandboxes)+len(containers) > 0 {
 			// As the kubelet's next round of garbage collection would.
@@ -171,7 +171,7 @@ func (r *rig) clear(t *testing.T) {
 // check waits until the audit of the node finds nothing wrong.
 func (r *rig) check(t *testing.T) {
 	t.Helper()
-	testnode.Within(t, 30*time.Second, r.audit)
+	testnode.Within(t, testnode.Patience/4, r.audit)
 }
 
 // retry repeats a step of the kubelet's until it succeeds.
@@ -179,13 +179,17 @@ func retry(t *testing.T, step func(context.Context) error) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), testnode.Patience)
 	defer cancel()
-	testnode.Within(t, time.Minute, func() error { return step(ctx) })
+	testnode.Within(t, testnode.Patience/2, func() error { return step(ctx) })
 }
 
 // within waits for something that is promised within a limit, and logs how long it took.
 func within(t *testing.T, promised time.Duration, what string, check func() error) {
 	t.Helper()
 	began := time.Now()
+	if testnode.GuestIsNode() { // Emulation says nothing of speed.
+		testnode.Eventually(t, check)
+		return
+	}
 	testnode.Within(t, slack*promised, check)
 	t.Logf("%s after %v (promised: %v)", what, time.Since(began).Round(time.Millisecond), promised)
 }

@@ -27,21 +27,25 @@ var (
 	quick = flag.Bool("quick", false, "test only pods and their limits, on a dockshim that is installed without the deb")
 	// A kubelet changes the machine's cgroups and sysctls, and removes other tests' pods, so it gets a boot of its own.
 	withKubelet = flag.Bool("kubelet", false, "test only the kubelet's metrics")
+	lifetime    = flag.Bool("lifetime", false, "test only an upgrade, a reboot and the removal, all under pods")
 )
 
 // TestGuest holds every test, since they share one installation.
 func TestGuest(t *testing.T) {
-	if source, _ := testnode.Output(exec.Command("findmnt", "-no", "FSTYPE,SOURCE", "/run/job")); strings.Join(strings.Fields(source), " ") != "9p job" {
-		t.Fatal("this test reconfigures the machine that it runs on: use make test-vm")
-	}
+	testnode.NeedGuest(t)
 	sh(t, "[ -d "+tools+" ] || { mkdir "+tools+"; tar -C "+tools+" -xf tools.tar; }")
 	t.Setenv("DOCKSHIM_TOOLS", tools)
-	t.Setenv("PATH", os.Getenv("PATH")+":"+tools+"/support/bin:"+tools+"/crictl/bin:"+tools+"/critest/bin")
+	t.Setenv("PATH", os.Getenv("PATH")+":"+tools+"/support/bin:"+tools+"/crictl/bin")
 	t.Log(sh(t, `echo Linux $(uname -r), $(systemctl --version | head -n 1), $(dockerd --version)`))
 
 	registry := testnode.StartRegistry(t)
 	t.Cleanup(func() { registry.Stop(t) })
 	testnode.WriteFile(t, testnode.CNIConfigFile, testnode.CNIConfig)
+	cri = testnode.Connect(t, testnode.Socket)
+	if *lifetime {
+		testLifetime(t)
+		return
+	}
 	addGPURuntime(t)
 	if *quick {
 		sh(t, "cp -r installed/usr / && systemctl daemon-reload")
@@ -49,7 +53,6 @@ func TestGuest(t *testing.T) {
 		sh(t, "dpkg --install dockshim_*_amd64.deb")
 	}
 	sh(t, "systemctl start dockshim.socket")
-	cri = testnode.Connect(t, testnode.Socket)
 
 	run := func(name string, test func(*testing.T)) {
 		t.Run(name, func(t *testing.T) {
@@ -87,7 +90,6 @@ func TestGuest(t *testing.T) {
 		t.Run("Pods", testPods)
 		t.Run("Devices", testDevices)
 	})
-	run("AppArmor", testAppArmor)
 	run("ManagerOff", testManagerOff)
 	run("ManagerJoinsUnit", testManagerJoinsUnit)
 	run("ManagerMakesCgroup", testManagerMakesCgroup)
@@ -189,15 +191,6 @@ func testSwap(t *testing.T) {
 		t.Errorf("--fail-swap-on: %v", err)
 	}
 	sh(t, "dockshim doctor | grep 'WARN.*/swap'")
-}
-
-func testAppArmor(t *testing.T) {
-	// critest loads its profiles through sudo even as root, and the guest has none.
-	testnode.Must(t, os.WriteFile(tools+"/critest/bin/sudo", []byte("#!/bin/sh\nexec \"$@\"\n"), 0o755))
-	out, err := exec.Command("critest", "-runtime-endpoint=unix://"+testnode.Socket, "-ginkgo.no-color", "-ginkgo.focus=AppArmor").CombinedOutput()
-	if err != nil || !strings.Contains(string(out), "9 Passed | 0 Failed") {
-		t.Errorf("critest: %v\n%s", err, out)
-	}
 }
 
 // testNode is a newcomer's first steps, on the kind of host that they have. It also covers the cgroupfs driver on v2.

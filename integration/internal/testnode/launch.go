@@ -28,6 +28,9 @@ var sealScript string
 // launch is the part that runs on the host: it gathers what a node needs, then runs this program again in
 // one node after another.
 func launch(t T, config Config) {
+	if GuestIsNode() {
+		NeedGuest(t)
+	}
 	setups := chosenSetups(t, cmp.Or(config.Setup, Containerd))
 	tools := append([]string{"support", "images", "crictl"}, config.Tools...)
 	toolDir := os.Getenv(envTools)
@@ -68,6 +71,11 @@ func launch(t T, config Config) {
 	}
 }
 
+// EnvOutside is the environment with which this program, run again from inside a node, makes another node within it.
+func EnvOutside() []string {
+	return slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, envInside+"=") })
+}
+
 // runSealed runs this program in a new node and reports whether it succeeded. The node is gone when it returns.
 func runSealed(t T, env []string) bool {
 	self, err := os.Executable()
@@ -79,7 +87,11 @@ func runSealed(t T, env []string) bool {
 	Must(t, err)
 	Must(t, script.Close())
 
-	argv := slices.Concat([]string{"env", "-i"}, env, []string{"bash", script.Name(), self}, os.Args[1:])
+	seal := []string{"bash", script.Name()}
+	if GuestIsNode() {
+		seal = nil
+	}
+	argv := slices.Concat([]string{"env", "-i"}, env, seal, []string{self}, os.Args[1:])
 	if os.Geteuid() != 0 {
 		argv = append([]string{"sudo"}, argv...)
 	}

@@ -16,6 +16,7 @@
 //	DOCKSHIM_BIN      a dockshim binary, to use with the program beside it instead of building them
 //	DOCKSHIM_TOOLS    a copy of bin/tools, to use instead of installing any
 //	DOCKSHIM_LOGS     a folder that receives the node's /var/log at the end
+//	DOCKSHIM_GUEST    set by integration/vm/suite, where the whole guest is the node
 //
 // Given DOCKSHIM_BIN and DOCKSHIM_TOOLS, a test binary needs neither Go nor the checkout. Of the rest of
 // the environment, only DOCKSHIM_*, CRI_DOCKERD and GO* reach the node.
@@ -99,6 +100,11 @@ func (n *Node) Run(main func(T)) {
 }
 
 func (n *Node) boot(t T, setup Setup) {
+	if GuestIsNode() {
+		clearGuest(t)
+		// dockerd gives a containerd of its own too little time to start under emulation.
+		n.config.Dockerd.SeparateContainerd = true
+	}
 	if dir := os.Getenv(envLogs); dir != "" {
 		t.Cleanup(func() { Command(t, "cp", "-rT", "/var/log", filepath.Join(dir, string(setup))) })
 	}

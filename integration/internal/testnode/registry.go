@@ -23,6 +23,9 @@ const (
 	Pause = "registry.k8s.io/pause:3.10.1"
 )
 
+// RegistryStore is the folder that the node's registry serves from.
+const RegistryStore = "/var/lib/registry"
+
 // StartRegistry serves the node's own copy of the images on its loopback, under the names of the public
 // registries that they stand in for. Tests may push to it.
 func StartRegistry(t T) *Process {
@@ -35,10 +38,10 @@ func StartRegistry(t T) *Process {
 	WriteFile(t, "/run/registry/config.yml", `
 version: 0.1
 log: {level: error, accesslog: {disabled: true}}
-storage: {filesystem: {rootdirectory: /var/lib/registry}}
+storage: {filesystem: {rootdirectory: `+RegistryStore+`}}
 http: {addr: "127.0.0.1:443", tls: {certificate: /run/registry/tls.crt, key: /run/registry/tls.key}}
 `)
-	Command(t, "cp", "-r", Tool("images", "registry"), "/var/lib/registry")
+	Command(t, "cp", "-r", Tool("images", "registry"), RegistryStore)
 	registry := StartProcess(t, "registry", exec.Command("docker-registry", "serve", "/run/registry/config.yml"))
 	registry.Await(t, func() error { return Dial("tcp", "127.0.0.1:443") })
 	return registry
