@@ -9,6 +9,8 @@ HOLDER ?= process
 RUN ?= .
 PKG ?= ./integration
 TESTFLAGS ?=
+# For e2e and dashboards: 1.28 or 1.37, in place of the usual Kubernetes.
+KUBERNETES ?=
 
 # For build, install and package.
 VERSION ?= $(shell packaging/version)
@@ -19,10 +21,10 @@ ARCHES ?= amd64 arm64
 STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 
 # $(call in_node,SET-UPS,PACKAGES[,HOLDER])
-in_node = DOCKSHIM_DOCKER=$(1) DOCKSHIM_HOLDER=$(or $(3),$(HOLDER)) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
+in_node = DOCKSHIM_KUBERNETES=$(KUBERNETES) DOCKSHIM_DOCKER=$(1) DOCKSHIM_HOLDER=$(or $(3),$(HOLDER)) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance e2e dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards bench demo
+.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance node-conformance e2e cluster cluster-up dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards test-vm-critest test-vm-faults test-vm-lifetime test-arm64 bench demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -82,6 +84,18 @@ conformance:
 e2e:
 	$(call in_node,$(DOCKER),./integration/e2e) -v -parallel 8
 
+# The last run is the control, on containerd.
+node-conformance:
+	$(call in_node,$(DOCKER),./integration/nodeconformance,process) -v -timeout 3h
+	$(call in_node,$(DOCKER),./integration/nodeconformance,pause) -v -timeout 3h
+	$(call in_node,$(DOCKER),./integration/nodeconformance) -v -timeout 3h -control
+
+cluster:
+	$(call in_node,$(DOCKER),./integration/kubeadm) -v
+
+cluster-up:
+	$(call in_node,$(DOCKER),./integration/kubeadm) -v -timeout 0 -stay
+
 # The benchmark prints the kubelet's scrape times, on dockshim and on containerd.
 dashboards:
 	$(call in_node,$(DOCKER),./integration/dashboards) -v -bench '$(RUN)' -benchtime 1x
@@ -107,6 +121,21 @@ test-vm-kubelet:
 
 test-vm-dashboards:
 	integration/vm/dashboards -test.v -test.run '$(RUN)' $(TESTFLAGS)
+
+test-vm-critest:
+	DOCKSHIM_HOLDER=$(HOLDER) integration/vm/suite conformance -test.v -test.run '^TestCritest$$' $(TESTFLAGS)
+
+# The fault tests that kill something, and need few pods.
+QUICK_FAULTS = KillsDuringChurn|KilledHolder|KillsWhileAHolder|KillsDuringTheTrial|DamagedRecordsOfAHolder|DockerdOutage|TestReset
+test-vm-faults:
+	DOCKSHIM_HOLDER=$(HOLDER) integration/vm/suite faults -test.v -test.run '$(if $(filter .,$(RUN)),$(QUICK_FAULTS),$(RUN))' $(TESTFLAGS)
+
+test-vm-lifetime:
+	integration/vm/run -lifetime -test.v
+
+test-arm64:
+	GOARCH=arm64 go build -o bin/arm64/ ./cmd/...
+	DOCKSHIM_ARM64_BIN=$(CURDIR)/bin/arm64/dockshim $(call in_node,$(DOCKER),./integration/arm64) -v
 
 # BENCHFLAGS=-help lists the ways to measure less. CRI_DOCKERD=/path/to/cri-dockerd adds that peer.
 bench:
