@@ -250,15 +250,15 @@ func (s *parts) outage() error {
 	return err
 }
 
-// findPod takes an id or a prefix. It waits for the import of a pod that has no record, and returns
-// both the pod and an error if that fails.
+// findPod takes an id or a prefix. It waits for the import of a pod that has no record.
+// It returns both the pod and an error if that fails, or if the pod is still being made: either can still be stopped.
 func (s *parts) findPod(ctx context.Context, prefix string) (*pod.Pod, error) {
 	if err := s.outage(); err != nil {
 		return nil, err
 	}
 	p, err := s.pods.Find(prefix)
 	if err == nil && s.pods.Unfinished(p) {
-		return nil, fmt.Errorf("sandbox %q is still being made: %w", prefix, errdefs.ErrNotFound)
+		return p, fmt.Errorf("sandbox %q is still being made: %w", prefix, errdefs.ErrNotFound)
 	} else if err != nil || !p.Unimported() {
 		return p, err
 	}
