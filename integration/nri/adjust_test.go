@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/containerd/nri/pkg/api"
@@ -138,6 +139,21 @@ func TestAdjustments(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnAdjustmentThatIsNeverTheSame(t *testing.T) {
+	onBoth(t, func(t *testing.T, r runtime) {
+		var asked atomic.Int32
+		app, err := adjusted(t, r, "true", func(a *adjustment) { a.AddEnv("TRY", fmt.Sprint(asked.Add(1))) })
+		if r.withoutHook() {
+			testnode.Contains(t, "the refusal", fmt.Sprint(err), "differently each time")
+			testnode.Equal(t, "Docker's containers of that name", testnode.Docker(t, "ps", "--all", "--quiet", "--filter=name=k8s_app_"), "")
+			return
+		}
+		testnode.Must(t, err)
+		testnode.Must(t, app.TryStart(t))
+		testnode.Equal(t, "the variable", app.Exec(t, "echo $TRY"), "1")
+	})
 }
 
 // An OCI hook learns of the pod, and of what its plugin wants it to know, from the annotations in its input.

@@ -17,9 +17,11 @@ import (
 //
 // Without the hook, Docker can change nothing but a container's limits. For more, the container is made a second
 // time with the changes in it. Plugins see the first one go, and must ask the same of the second.
+// A third try allows for a plugin that came or went in between.
 func (s *Store) createAdjusted(ctx context.Context, asked translate.Spec, create func(translate.Spec) (*translate.Object, error)) error {
+	const mostTries = 3
 	var launch *translate.Launch // What plugins were shown of the first try.
-	for spec, again := asked, false; ; again = true {
+	for spec, try := asked, 1; ; try++ {
 		c, err := create(spec)
 		if err != nil {
 			return err
@@ -37,7 +39,7 @@ func (s *Store) createAdjusted(ctx context.Context, asked translate.Spec, create
 		})
 		if err != nil || reflect.DeepEqual(wanted, spec) {
 			return err
-		} else if again {
+		} else if try == mostTries {
 			return fmt.Errorf("NRI plugins adjusted the container differently each time, which only a pod without a pause container allows: %w",
 				errdefs.ErrFailedPrecondition)
 		}
