@@ -25,10 +25,7 @@ func timeout() string { return fmt.Sprint("--timeout=", 8*testnode.Patience) }
 // containerCgroup finds the id in the cgroup of a sandbox or a container, under either driver.
 var containerCgroup = regexp.MustCompile(`^/kubepods.*[/-]([0-9a-f]{64})(\.scope)?$`)
 
-func kubectl(t testnode.T, args ...string) string {
-	t.Helper()
-	return testnode.Command(t, "kubectl", args...)
-}
+var kubectl = testnode.Kubectl
 
 // create creates objects, and removes them with their pods when the test ends.
 func create(t testnode.T, manifests ...string) {

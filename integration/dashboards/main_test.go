@@ -35,10 +35,7 @@ func TestMain(m *testing.M) {
 	node.Main(m)
 }
 
-func sh(t testnode.T, script string) string {
-	t.Helper()
-	return testnode.Command(t, "bash", "-eo", "pipefail", "-c", script)
-}
+var sh = testnode.Shell
 
 // restart restarts dockshim, docker or containerd, or starts one that has ended.
 func restart(t testnode.T, daemon string) {

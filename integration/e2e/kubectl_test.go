@@ -19,10 +19,7 @@ import (
 
 const timeout = "--timeout=3m"
 
-func kubectl(t *testing.T, args ...string) string {
-	t.Helper()
-	return testnode.Command(t, "kubectl", args...)
-}
+var kubectl = testnode.Kubectl
 
 func tryKubectl(args ...string) (string, error) {
 	return testnode.Output(exec.Command("kubectl", args...))

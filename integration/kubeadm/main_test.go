@@ -55,12 +55,7 @@ func stayUp(t testnode.T) {
 	time.Sleep(math.MaxInt64)
 }
 
-func kubectl(t testnode.T, args ...string) string {
-	t.Helper()
-	return testnode.Command(t, "kubectl", args...)
-}
-
-func sh(t testnode.T, script string) string {
-	t.Helper()
-	return testnode.Command(t, "bash", "-eo", "pipefail", "-c", script)
-}
+var (
+	kubectl = testnode.Kubectl
+	sh      = testnode.Shell
+)

@@ -49,10 +49,6 @@ func testLifetime(t *testing.T) {
 	}
 }
 
-func pageOf(t *testing.T, ip string) string {
-	return sh(t, "curl -sS --retry 5 --retry-connrefused "+ip)
-}
-
 func reboot(t *testing.T) {
 	testnode.WriteFile(t, rebootMark, "")
 	// The guest would otherwise power off as soon as the shutdown ends this program.

@@ -100,10 +100,7 @@ func TestGuest(t *testing.T) {
 	run("Removal", testRemoval)
 }
 
-func sh(t *testing.T, script string) string {
-	t.Helper()
-	return testnode.Command(t, "bash", "-eo", "pipefail", "-c", script)
-}
+var sh = testnode.Shell
 
 func want(t *testing.T, what, got, want string) {
 	t.Helper()
@@ -115,6 +112,10 @@ func want(t *testing.T, what, got, want string) {
 func read(t *testing.T, path ...string) string {
 	t.Helper()
 	return strings.TrimSpace(testnode.ReadFile(t, filepath.Join(path...)))
+}
+
+func pageOf(t *testing.T, ip string) string {
+	return sh(t, "curl -sS --retry 5 --retry-connrefused "+ip)
 }
 
 func cgroupOf(pid string) string {
@@ -165,7 +166,7 @@ func testPackage(t *testing.T) {
 		})
 	}
 	want(t, "the container's process", c.PID(t), before)
-	want(t, "the pod's page", sh(t, "curl -sS --retry 5 --retry-connrefused "+pod.IP(t)), "hello")
+	want(t, "the pod's page", pageOf(t, pod.IP(t)), "hello")
 	want(t, "the log", sh(t, "crictl -r unix://"+testnode.Socket+" -t 2m logs "+c.ID), "started")
 }
 

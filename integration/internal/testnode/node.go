@@ -168,6 +168,18 @@ func Output(cmd *exec.Cmd) (string, error) {
 	return strings.TrimSpace(stdout.String()), err
 }
 
+// Shell runs a bash script, every command of which must succeed.
+func Shell(t T, script string) string {
+	t.Helper()
+	return Command(t, "bash", "-eo", "pipefail", "-c", script)
+}
+
+// Kubectl runs kubectl, which must succeed.
+func Kubectl(t T, args ...string) string {
+	t.Helper()
+	return Command(t, "kubectl", args...)
+}
+
 // Docker runs the docker command, which must succeed.
 func Docker(t T, args ...string) string {
 	t.Helper()
