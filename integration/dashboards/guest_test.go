@@ -18,7 +18,7 @@ var guest = flag.Bool("guest", false, "reconfigure the guest that this runs in, 
 
 // mainInGuest runs the tests on the guest's own Docker and systemd, and exits.
 func mainInGuest(m *testing.M) {
-	jobsAtOnce, scrapePause = 4, 10*time.Second
+	testnode.Patience, jobsAtOnce, scrapePause = testnode.GuestPatience, 4, 10*time.Second
 	testnode.RunProgram(func(t testnode.T) {
 		testnode.NeedGuest(t)
 		// A run is long, so the logs go to the shared folder as they are written.

@@ -10,6 +10,9 @@ import (
 // envGuest makes the guest of integration/vm the node, so that Docker and dockshim get their cgroups from its systemd.
 const envGuest = "DOCKSHIM_GUEST"
 
+// GuestPatience is the Patience of suites that were written for a native node, when they run under emulation.
+const GuestPatience = 10 * time.Minute
+
 // GuestIsNode reports whether the node is a whole guest, with no seal around it.
 func GuestIsNode() bool { return os.Getenv(envGuest) != "" }
 
@@ -19,7 +22,6 @@ func NeedGuest(t T) {
 	if source, _ := Output(exec.Command("findmnt", "-no", "FSTYPE,SOURCE", "/run/job")); strings.Join(strings.Fields(source), " ") != "9p job" {
 		t.Fatalf("this reconfigures the machine that it runs on: use one of the make test-vm targets")
 	}
-	Patience = 10 * time.Minute
 }
 
 // clearGuest stops the guest's own Docker, since a node starts and kills its daemons itself.
