@@ -1,6 +1,6 @@
 //go:build integration
 
-// Package vm tests what needs systemd, cgroup v2, AppArmor or swap. `make test-vm` runs it in a guest, where
+// Package vm tests what needs systemd, cgroup v2 or swap. `make test-vm` runs it in a guest, where
 // it installs the deb and uses the system's Docker. Emulation makes each container and restart dear.
 package vm
 
