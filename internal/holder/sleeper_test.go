@@ -3,6 +3,7 @@
 package holder
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,6 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 )
+
+var emulator = flag.String("emulator", "", "the program that runs the sleeper, in a build for another machine")
 
 func TestTheSleeperWaitsForItsSignals(t *testing.T) {
 	file, err := sleeperFile()
@@ -29,13 +32,16 @@ func TestTheSleeperWaitsForItsSignals(t *testing.T) {
 	}
 	for _, signal := range []syscall.Signal{unix.SIGTERM, unix.SIGINT} {
 		cmd := exec.CommandContext(t.Context(), path)
+		if *emulator != "" {
+			cmd = exec.CommandContext(t.Context(), *emulator, path)
+		}
 		if err := cmd.Start(); err != nil {
 			t.Fatal(err)
 		}
 		awaitState := func(want string) {
 			for began := time.Now(); ; time.Sleep(time.Millisecond) {
 				stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", cmd.Process.Pid))
-				if strings.Contains(string(stat), "(pause) "+want) {
+				if strings.Contains(string(stat), ") "+want) {
 					return
 				} else if time.Since(began) > 20*time.Second {
 					t.Fatalf("want the state %s, got %.30s", want, stat)
