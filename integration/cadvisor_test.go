@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -47,18 +45,6 @@ func awaitCounts(t *testing.T, wantRecords, wantTasks int) {
 	testnode.Eventually(t, func() error {
 		records, tasks, err := testnode.ListRecords()
 		return errors.Join(err, testnode.Is("records", len(records), wantRecords), testnode.Is("tasks", len(tasks), wantTasks))
-	})
-}
-
-// awaitParked waits until there is no task, each id has a record, and every record says that dockshim is not running.
-func awaitParked(t *testing.T, ids ...string) {
-	t.Helper()
-	testnode.Eventually(t, func() error {
-		records, tasks, err := testnode.ListRecords()
-		for _, id := range slices.Concat(ids, slices.Collect(maps.Keys(records))) {
-			err = errors.Join(err, testnode.Is("the spec of "+id, string(records[id].GetSpec().GetValue()), `{"process":"dockshim is not running"}`))
-		}
-		return errors.Join(err, testnode.Is("tasks", len(tasks), 0))
 	})
 }
 
@@ -104,7 +90,7 @@ func TestRecordsAreMadeWholeAgain(t *testing.T) {
 			gone := pod.Run(t, "gone", testnode.Idle)
 			testnode.Eventually(t, testnode.RecordsMatchDocker)
 			node.Shim.Stop(t)
-			awaitParked(t, pod.ID, c.ID, gone.ID)
+			testnode.AwaitParkedRecords(t, pod.ID, c.ID, gone.ID)
 			testnode.Docker(t, "rm", "--force", gone.ID)
 			node.Shim.Start(t)
 		}},
@@ -163,7 +149,7 @@ func TestRecordsAreMadeWholeAgain(t *testing.T) {
 			})
 			node.Shim.Stop(t)
 			// The stop may fall into a new try for the withdrawn record, which is then parked too.
-			awaitParked(t, pod.ID, c.ID)
+			testnode.AwaitParkedRecords(t, pod.ID, c.ID)
 			node.Shim.Start(t)
 			wantDoctor(t, "dockshim", "", "kubelet metrics", proto.Finding_WARN, "containerd-shim-dockshim-v1 is missing")
 			testnode.Eventually(t, testnode.RecordsMatchDocker)

@@ -154,10 +154,7 @@ func TestGoingBackAndUpgrading(t *testing.T) {
 	awaitLabelled(t, 1)
 
 	swap(testnode.Tool(release, "bin", "dockshim"))
-	testnode.Eventually(t, func() error { // The tasks go once the records are marked.
-		_, tasks, err := testnode.ListRecords()
-		return errors.Join(err, testnode.Is("tasks", len(tasks), 0))
-	})
+	testnode.AwaitParkedRecords(t, sh(t, "docker ps --quiet --no-trunc --filter name=k8s_app_new_"))
 	kubernetes.RestartKubelet(t, cluster.KubeletOptions{})
 	runPods(t, pod("old", testnode.Idle, ""))
 	testnode.Eventually(t, namelessCount(2))

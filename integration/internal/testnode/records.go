@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 
 	containersapi "github.com/containerd/containerd/api/services/containers/v1"
@@ -96,4 +98,16 @@ func RecordsMatchDocker() error {
 		pids[id], err = pid, errors.Join(err, scanErr)
 	}
 	return errors.Join(err, RecordsMatch(pids))
+}
+
+// AwaitParkedRecords waits until there is no task, each id has a record, and every record says that dockshim is not running.
+func AwaitParkedRecords(t T, ids ...string) {
+	t.Helper()
+	Eventually(t, func() error {
+		records, tasks, err := ListRecords()
+		for _, id := range slices.AppendSeq(ids, maps.Keys(records)) {
+			err = errors.Join(err, Is("the spec of "+id, string(records[id].GetSpec().GetValue()), `{"process":"dockshim is not running"}`))
+		}
+		return errors.Join(err, Is("tasks", len(tasks), 0))
+	})
 }
