@@ -57,6 +57,9 @@ unit:
 integration:
 	$(call in_node,$(DOCKER),$(PKG)) -v
 
+# These fault tests are slow, and differ little between the kinds of holder. make soak runs them with either.
+SLOW_AND_ALIKE = TestAnExitThatDockerMisses|TestAResizeNeedsNoRoom|TestSpoiltLogDisk|TestSwapOfDocker
+
 # Parallel tests run without -v, which would scatter a failure's message among the others' lines.
 test: lint unit
 	$(call in_node,distro$(comma)containerd,./integration)
@@ -64,7 +67,7 @@ test: lint unit
 	$(call in_node,distro$(comma)containerd,./integration/parity) -quick
 	$(call in_node,$(DOCKER),./integration/nri,pause)
 	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
-	$(call in_node,$(DOCKER),./integration/faults,pause)
+	$(call in_node,$(DOCKER),./integration/faults,pause) -skip '$(SLOW_AND_ALIKE)'
 	$(call in_node,$(DOCKER),./integration/faults,process)
 
 parity:
