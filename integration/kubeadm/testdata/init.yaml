@@ -14,7 +14,7 @@ kind: ClusterConfiguration
 # Without a version, kubeadm asks the internet for one.
 kubernetesVersion: $VERSION
 etcd: {local: {imageTag: 3.4.16}}
-dns: {imageRepository: registry.k8s.io, imageTag: tested}
+dns: {imageTag: tested}
 networking: {podSubnet: 10.244.0.0/16}
 # The default folders of volume plugins are under /usr, which is the host's.
 controllerManager:
