@@ -60,6 +60,8 @@ func startCluster(t testnode.T) {
 func prepare(t testnode.T, address, name string) {
 	testnode.Command(t, "cp", "-rT", testnode.Tool("cluster-images", "registry"), testnode.RegistryStore)
 	testnode.Must(t, os.Remove(testnode.CNIConfigFile))
+	// A node's /etc lies over that of the machine around it, which may have a cluster too.
+	sh(t, "mkdir -p /etc/kubernetes; mount -t tmpfs tmpfs /etc/kubernetes")
 	sh(t, "hostname "+name+"; echo "+address+" "+name+" >>/etc/hosts; ip addr add "+address+"/24 dev "+link+"; ip link set "+link+" up")
 }
 
