@@ -50,7 +50,7 @@ func stayUp(t testnode.T) {
 	testnode.Must(t, err)
 	testnode.WriteFile(t, "/run/shell.env", fmt.Sprintf("export PATH=%q KUBECONFIG=%q HOME=%q\n", os.Getenv("PATH"), kubeconfig, os.Getenv("HOME")))
 	t.Logf("%s\n\nThe cluster is up, until you press Ctrl-C. For a shell on its first node, with kubectl, crictl and docker:\n\n"+
-		"  sudo nsenter --all --target $(sudo lsns --noheadings --output PID %s) bash --rcfile /run/shell.env\n",
+		"  sudo nsenter --all --target $(sudo lsns --noheadings --output PID %s | head -1) bash --rcfile /run/shell.env\n",
 		kubectl(t, "get", "nodes", "--output=wide"), strings.Trim(self, "pid:[]"))
 	time.Sleep(math.MaxInt64)
 }
