@@ -147,3 +147,6 @@ func (c *Client) finish(ctx context.Context, operation string, start time.Time, 
 	c.observe(operation, time.Since(start), err)
 	return err
 }
+
+// Timeout is the time limit of a call.
+func (c *Client) Timeout() time.Duration { return c.timeout }

@@ -428,3 +428,16 @@ func TestStaleAnswerNeverWins(t *testing.T) {
 	stale.Lift()
 	m.converge()
 }
+
+func TestAStartOutlastsAnInspectThatTimesOut(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, 0)
+	id := m.create()
+	m.converge()
+	m.engine.DropEvents(true) // The start's own inspect is then the only one.
+	m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, Nth: 1, Do: dockertest.Hang})
+	started, err := mirror.Writer{Engine: m.mirror.Engine, Mirror: m.mirror}.Start(t.Context(), id)
+	if err != nil || !started.Running() {
+		t.Errorf("the start gave %+v, %v", started, err)
+	}
+}

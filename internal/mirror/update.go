@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -23,8 +24,13 @@ const (
 // Refresh returns once the mirror shows an id as it was at some moment after the call, and
 // returns that, or nil if it is gone. The refresh goes on even if ctx ends.
 func (m *Mirror) Refresh(ctx context.Context, id string) (*translate.Object, error) {
-	err := m.queue.mark(id, nil).wait(ctx)
-	return m.LastKnown().Object(id), err
+	// A busy Docker can be slower than one inspect waits. That must not fail a write that has succeeded.
+	for deadline := time.Now().Add(m.Engine.Timeout()); ; {
+		err := m.queue.mark(id, nil).wait(ctx)
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil || time.Now().After(deadline) {
+			return m.LastKnown().Object(id), err
+		}
+	}
 }
 
 // update brings one id up to date. Only the queue calls it.
