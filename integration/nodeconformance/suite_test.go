@@ -1,10 +1,8 @@
 //go:build integration
 
-// Package nodeconformance runs Kubernetes' own end-to-end tests of a node, unmodified, on a one-node cluster.
 package nodeconformance
 
 import (
-	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,60 +10,49 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/dockshim/dockshim/integration/internal/cluster"
 	"github.com/dockshim/dockshim/integration/internal/ginkgo"
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-var (
-	node = testnode.New(testnode.Config{
-		Tools: []string{"kubernetes", "kubernetes-tests", "e2e-images"}, Dockerd: testnode.DockerdOptions{SeparateContainerd: true},
-		Ready: startCluster,
-	})
-	control = flag.Bool("control", false, "run the specs on containerd, to tell the test node's failures from dockshim's")
-	focus   = flag.String("focus", "", "run and judge only the specs that also match this regular expression")
-)
-
-func TestMain(m *testing.M) {
-	flag.Parse()
-	node.Main(m)
+// A suite is one of Kubernetes' test programs, with the flags that point it at this cluster.
+type suite struct {
+	program string
+	flags   []string
 }
 
-func startCluster(t testnode.T) {
-	testnode.Command(t, "cp", "-rT", testnode.Tool("e2e-images", "registry"), testnode.RegistryStore)
-	var options cluster.KubeletOptions
-	if *control {
-		testnode.StartPeer(t)
-		options.Socket = testnode.PeerSocket
+func clusterSuite() suite {
+	return suite{testnode.Tool("kubernetes-tests", "bin", "e2e.test"), []string{"--provider=skeleton", "--kubeconfig=" + os.Getenv("KUBECONFIG")}}
+}
+
+// nodeSuite has the specs that only a node can run. Left to itself, it would start a cluster of its own.
+func nodeSuite(t *testing.T) suite {
+	// It first checks the machine against a list of needs.
+	needs := filepath.Join(t.TempDir(), "needs.yaml")
+	testnode.WriteFile(t, needs, "os: Linux\n")
+	configured := func(path string) string {
+		return testnode.Kubectl(t, "config", "view", "--raw", "--output=jsonpath={"+path+"}")
 	}
-	cluster.Start(t, options)
+	return suite{testnode.Tool("node-tests", "bin", "e2e_node.test"), []string{
+		"--start-services=false", "--prepull-images=false", "--system-spec-file=" + needs, "--feature-gates=ImageVolume=true",
+		"--host=" + configured(".clusters[0].cluster.server"), "--bearer-token=" + configured(".users[0].user.token"),
+		"--node-name=node", "--container-runtime-endpoint=unix://" + runtimeSocket(),
+	}}
 }
 
-func TestNodeConformance(t *testing.T) {
-	runSpecs(t, `\[NodeConformance\]`, 166, ginkgo.Exceptions{{
-		Applies: !kernelHasDummyLinks(), Pattern: `PrivilegedPod.*should enable privileged commands`, Count: 1,
-		Says: "ip link add dummy1", Cause: "it adds a dummy link, which this kernel lacks",
-	}})
-}
-
-func kernelHasDummyLinks() bool {
-	return exec.Command("unshare", "--net", "ip", "link", "add", "trial", "type", "dummy").Run() == nil
-}
-
-// runSpecs runs the specs whose names match a pattern, of which there must be that many.
-func runSpecs(t *testing.T, pattern string, count int, exceptions ginkgo.Exceptions) {
+// run runs the specs whose names match a pattern, of which there must be that many.
+func (s suite) run(t *testing.T, pattern string, count int, exceptions ginkgo.Exceptions) {
 	report := filepath.Join(t.TempDir(), "report.json")
 	chosen := pattern
 	if *focus != "" {
 		chosen = "(?:" + pattern + ").*(?:" + *focus + ")|(?:" + *focus + ").*(?:" + pattern + ")"
 	}
 	// Specs mostly wait, so more of them run at once than a small machine has cores.
-	suite := exec.CommandContext(t.Context(), "ginkgo", slices.Concat(
+	command := exec.CommandContext(t.Context(), "ginkgo", slices.Concat(
 		[]string{"--no-color", "--procs=6", "--timeout=2h", "--focus=" + chosen, "--json-report=" + report}, exceptions.SkipFlags("--skip"),
-		[]string{testnode.Tool("kubernetes-tests", "bin", "e2e.test"), "--", "--provider=skeleton", "--kubeconfig=" + os.Getenv("KUBECONFIG")})...)
-	suite.Dir = filepath.Dir(report)
+		[]string{s.program, "--"}, s.flags)...)
+	command.Dir = filepath.Dir(report)
 	matches := regexp.MustCompile(pattern).MatchString
-	specs := slices.DeleteFunc(ginkgo.Run(t, suite, report), func(s ginkgo.Spec) bool { return !matches(s.Name()) })
+	specs := slices.DeleteFunc(ginkgo.Run(t, command, report), func(spec ginkgo.Spec) bool { return !matches(spec.Name()) })
 	testnode.Equal(t, "the number of specs", len(specs), count)
 	exceptions.Judge(t, specs, *focus)
 }
