@@ -20,6 +20,9 @@ import (
 // How many jobs run at a time, and the time between two scrapes meanwhile.
 var jobsAtOnce, scrapePause = 10, 500 * time.Millisecond
 
+// podsAtOnce is how many of a Deployment's pods start together. A rolling update replaces half as many.
+var podsAtOnce = 50
+
 // runJobs runs short pods, and calls meanwhile over and over until all have succeeded.
 func runJobs(t testnode.T, count int, meanwhile func()) {
 	create(t, fmt.Sprintf("apiVersion: batch/v1\nkind: Job\nmetadata: {name: short}\nspec: {completions: %d, parallelism: %d, backoffLimit: 0, template: {spec: %s}}",
@@ -85,8 +88,15 @@ func TestPodsStayLabelled(t *testing.T) {
 		}
 	}
 	create(t, fmt.Sprintf("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\n"+
-		"spec: {replicas: %d, progressDeadlineSeconds: 86400, selector: {matchLabels: {app: web}}, template: {metadata: {labels: {app: web}}, spec: %s}}", count, podSpec(testnode.Idle, "Always", "")))
-	step("started at once", func(*testing.T) {})
+		"spec: {replicas: 0, progressDeadlineSeconds: 86400, strategy: {rollingUpdate: {maxSurge: %d, maxUnavailable: 0}},\n"+
+		"  selector: {matchLabels: {app: web}}, template: {metadata: {labels: {app: web}}, spec: %s}}", podsAtOnce/2, podSpec(testnode.Idle, "Always", "")))
+	step(fmt.Sprintf("started %d at once", podsAtOnce), func(t *testing.T) {
+		for started := 0; started < count; {
+			started = min(started+podsAtOnce, count)
+			kubectl(t, "scale", "deployment/web", fmt.Sprint("--replicas=", started))
+			kubectl(t, "rollout", "status", "deployment/web", timeout())
+		}
+	})
 	step("rolling update", func(t *testing.T) { kubectl(t, "rollout", "restart", "deployment/web") })
 	for _, daemon := range []string{"dockshim", "docker", "containerd"} {
 		step("a restart of "+daemon+", and one more pod", func(t *testing.T) {

@@ -18,7 +18,8 @@ var guest = flag.Bool("guest", false, "reconfigure the guest that this runs in, 
 
 // mainInGuest runs the tests on the guest's own Docker and systemd, and exits.
 func mainInGuest(m *testing.M) {
-	testnode.Patience, jobsAtOnce, scrapePause = testnode.GuestPatience, 4, 10*time.Second
+	// Under emulation, Docker needs over ten minutes for each of fifty starts that come at once.
+	testnode.Patience, jobsAtOnce, podsAtOnce, scrapePause = testnode.GuestPatience, 4, 5, 10*time.Second
 	testnode.RunProgram(func(t testnode.T) {
 		testnode.NeedGuest(t)
 		// A run is long, so the logs go to the shared folder as they are written.
