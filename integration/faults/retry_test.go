@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
@@ -76,4 +78,35 @@ func postdate(t *testing.T, c *dockertest.Container, by time.Duration) {
 	testnode.Must(t, err)
 	c.Created, c.Config.Labels = c.Created.Add(by), maps.Clone(c.Config.Labels)
 	c.Config.Labels[label] = version + base64.StdEncoding.EncodeToString(encoded)
+}
+
+// The kubelet makes a new attempt when a start times out, and then never looks at the earlier one again.
+func TestALateStartNeverRunsBesideTheNextAttempt(t *testing.T) {
+	for name, lateOneComesFirst := range map[string]bool{"before the next is made": true, "after the next has started": false} {
+		t.Run(name, func(t *testing.T) {
+			r, p := newRig(t, proxied), newPod(t, testnode.Idle)
+			sandboxID, _, err := p.syncSandbox(t.Context())
+			testnode.Must(t, err)
+			first, err := p.create(t.Context(), sandboxID, 0)
+			testnode.Must(t, err)
+			late := r.Inject(dockertest.Fault{Route: dockertest.ContainerStart, Nth: 1, Do: dockertest.Late})
+			ctx, giveUp := context.WithCancel(t.Context())
+			go func() {
+				<-late.Hit()
+				giveUp()
+			}()
+			testnode.WantCode(t, startContainer(ctx, first), codes.Canceled)
+			if lateOneComesFirst {
+				late.Lift()
+				within(t, time.Second, "the late one runs", containerIs(first, running))
+			}
+
+			next, err := p.create(t.Context(), sandboxID, 1)
+			testnode.Must(t, err)
+			testnode.Must(t, startContainer(t.Context(), next))
+			late.Lift()
+			within(t, 2*time.Second, "the late one has ended", containerIs(first, exited))
+			testnode.Must(t, containerIs(next, running)())
+		})
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -43,7 +44,8 @@ type Store struct {
 	locks  calls.Locks // By id.
 	naming calls.Locks // By Docker name, while a container is created.
 
-	unfinished calls.Unfinished // By pod id.
+	unfinished   calls.Unfinished // By pod id.
+	failedStarts sync.Map         // The ids of containers whose last start failed, as far as its caller knows.
 }
 
 // Open needs no Docker yet.
@@ -133,9 +135,11 @@ func (s *Store) start(ctx context.Context, p *pod.Pod, c *translate.Object) erro
 		return err
 	}
 	wasRunning := c.Running()
-	err := s.startAnnounced(ctx, c, func() (err error) {
-		c, err = s.startInDocker(ctx, p, c)
-		return err
+	err := s.startAlone(ctx, c, func() error {
+		return s.startAnnounced(ctx, c, func() (err error) {
+			c, err = s.startInDocker(ctx, p, c)
+			return err
+		})
 	})
 	if err != nil {
 		s.Limits.Doubt() // It may be running all the same.
@@ -210,6 +214,7 @@ func (s *Store) RemoveAllIn(ctx context.Context, podID string) error {
 // Before is nil for a container that is new to us, and after for one that is gone.
 func (s *Store) Settle(before, after *translate.Object) error {
 	if after == nil {
+		s.failedStarts.Delete(before.ID)
 		return cmp.Or(s.Logs.Settle(before, nil), s.Limits.Records.Remove(before.ID), removeEdits(before))
 	}
 	return s.Logs.Settle(before, after)
@@ -220,6 +225,9 @@ func (s *Store) Changed(before, after *translate.Object) {
 	// A start by hand, or one that Docker finished after its caller gave up, has no extra limits yet.
 	if before != nil && after != nil && after.Running() && after.StartedAt != before.StartedAt && !s.locks.Wanted(after.ID) {
 		s.Limits.Doubt()
+	}
+	if after != nil && after.Running() && s.startFailed(after.ID) {
+		go s.stopIfSuperseded(after)
 	}
 	if before != nil && (after == nil || after.Exited() && !before.Exited()) {
 		go s.announceEnd(before, after)
