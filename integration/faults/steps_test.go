@@ -18,6 +18,7 @@ import (
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 	"github.com/dockshim/dockshim/internal/dockertest"
+	"github.com/dockshim/dockshim/internal/translate"
 )
 
 // A mishap is something that befalls one outside call of an RPC.
@@ -60,7 +61,8 @@ func (p *pod) sibling() *pod {
 // inContainer is a mutation of a container beside the host's, which is first brought to a state.
 func inContainer(from, to runtimeapi.ContainerState, call func(context.Context, string) error) mutation {
 	return func(t *testing.T, _ *rig, host *pod, sandboxID string) trial {
-		id, err := host.sibling().create(t.Context(), sandboxID, 0)
+		sibling := host.sibling()
+		id, err := sibling.create(t.Context(), sandboxID, 0)
 		testnode.Must(t, err)
 		if from != created {
 			testnode.Must(t, startContainer(t.Context(), id))
@@ -75,10 +77,18 @@ func inContainer(from, to runtimeapi.ContainerState, call func(context.Context, 
 				if from != to && containerIs(id, to)() == nil {
 					return nil
 				}
+				// A real Docker may give up a start when its caller does. The kubelet then makes the next attempt.
+				if from == created && containerStatus(t, id).GetReason() == translate.ReasonCannotRun {
+					next, err := sibling.create(ctx, sandboxID, 1)
+					if err != nil {
+						return err
+					}
+					id = next
+				}
 				return call(ctx, id)
 			},
-			done: containerIs(id, to),
-			tidy: func(ctx context.Context) error { return removeContainer(ctx, id) },
+			done: func() error { return containerIs(id, to)() },
+			tidy: func(ctx context.Context) error { return removePods(ctx, sibling.container.GetLabels()) },
 		}
 	}
 }
