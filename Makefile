@@ -104,7 +104,8 @@ dashboards:
 	$(call in_node,$(DOCKER),./integration/dashboards) -v -bench '$(RUN)' -benchtime 1x
 
 nri-samples:
-	$(call in_node,$(DOCKER),./integration/nri/samples,process) -v
+	GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -o bin/plugin.wasm ./integration/nri/samples/wasm
+	DOCKSHIM_WASM_PLUGIN=$(CURDIR)/bin/plugin.wasm $(call in_node,$(DOCKER),./integration/nri/samples,process) -v
 
 takeover:
 	@test -x '$(CRI_DOCKERD)' || { echo "set CRI_DOCKERD to the absolute path of a cri-dockerd binary" >&2; exit 1; }

@@ -1,6 +1,7 @@
 //go:build integration
 
 // Package samples runs NRI's own sample plugins, unmodified, under a real kubelet on dockshim and on containerd.
+// A plugin in WebAssembly runs beside them.
 package samples
 
 import (
@@ -16,6 +17,8 @@ import (
 
 const (
 	hookLog = "/var/lib/samples/hooks"
+	// envWasm names the build of the wasm folder. It is made outside the node, which has no Go.
+	envWasm = "DOCKSHIM_WASM_PLUGIN"
 
 	manifest = `
 apiVersion: v1
@@ -33,18 +36,19 @@ spec:
   - {name: other, image: ` + testnode.Busybox + `, command: [sh, -c, "` + testnode.Idle + `"]}
 `
 	look = `stat -c '%A %g %t:%T' /dev/injected; head -c 4 /dev/injected | wc -c; cat /injected/file; touch /injected/file 2>&1
-		echo $(ulimit -Sn) $(ulimit -Hn) $(grep 'open files' /proc/1/limits)`
-	want = "crw-r----- 33 1:5\n4\nfrom the node\ntouch: /injected/file: Read-only file system\n2222 3333 Max open files 2222 3333 files"
+		echo $(ulimit -Sn) $(ulimit -Hn) $(grep 'open files' /proc/1/limits) $FROM_WASM`
+	want = "crw-r----- 33 1:5\n4\nfrom the node\ntouch: /injected/file: Read-only file system\n2222 3333 Max open files 2222 3333 files yes"
 )
 
-var node = testnode.New(testnode.Config{Tools: []string{"kubernetes", "nri-samples"}, Prepare: installHookInjector})
+var node = testnode.New(testnode.Config{Tools: []string{"kubernetes", "nri-samples"}, Prepare: installPlugins})
 
 func TestMain(m *testing.M) { node.Main(m) }
 
-// installHookInjector has each runtime start that plugin from its folder. The other two connect at the socket.
-func installHookInjector(t testnode.T) {
+// installPlugins has each runtime start two plugins from its folder. The other two connect at the socket.
+func installPlugins(t testnode.T) {
 	for _, folder := range []string{"/opt/nri/plugins", testnode.PeerPluginDir} {
 		testnode.Command(t, "install", "-D", testnode.Tool("nri-samples", "bin", "hook-injector"), folder+"/10-hook-injector")
+		testnode.Command(t, "install", os.Getenv(envWasm), folder+"/30-wasm")
 	}
 	testnode.WriteFile(t, "/var/lib/samples/file", "from the node\n")
 	testnode.WriteFile(t, "/etc/containers/oci/hooks.d/log.json", `{"version": "1.0.0", "stages": ["prestart", "poststop"], "when": {"always": true},
