@@ -15,6 +15,7 @@ import (
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/cluster"
 	"github.com/dockshim/dockshim/integration/internal/testnode"
@@ -37,7 +38,14 @@ func create(t testnode.T, manifests ...string) {
 	t.Cleanup(func() {
 		kubectl(t, "delete", "deployments,jobs", "--all")
 		kubectl(t, "delete", "pods", "--all", "--wait=false")
-		testnode.Within(t, 5*testnode.Patience, func() error { return testnode.Is("the pods left", kubectl(t, "get", "pods", "--output=name"), "") })
+		testnode.Within(t, 5*testnode.Patience, func() error {
+			// A pod with no grace period leaves the API at once, while the node may be busy with it for much longer.
+			ready, err := node.Runtime.ListPodSandbox(context.Background(), &runtimeapi.ListPodSandboxRequest{
+				Filter: &runtimeapi.PodSandboxFilter{State: &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}},
+			})
+			return errors.Join(err,
+				testnode.Is("the pods left", kubectl(t, "get", "pods", "--output=name"), ""), testnode.Is("the ready sandboxes", len(ready.GetItems()), 0))
+		})
 	})
 }
 

@@ -48,14 +48,14 @@ type containerd struct {
 	tasks   tasksapi.TasksClient
 }
 
-func dial(socket string) (*containerd, error) {
-	conn, err := grpc.NewClient("unix:"+socket,
+func dial(socket string, options ...grpc.DialOption) (*containerd, error) {
+	conn, err := grpc.NewClient("unix:"+socket, append(options,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0),
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, MaxDelay: patience / 2},
 			MinConnectTimeout: callTimeout,
-		}))
+		}))...)
 	if err != nil {
 		return nil, err
 	}
@@ -165,6 +165,12 @@ func (c *containerd) clearBundle(id string) bool {
 		}
 	}
 	return false
+}
+
+// unanswered reports whether a call ended without a reply from containerd.
+func unanswered(err error) bool {
+	code := status.Code(err)
+	return code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled
 }
 
 // unless drops an error that has the code.

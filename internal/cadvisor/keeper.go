@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc"
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/calls"
@@ -24,8 +25,8 @@ import (
 )
 
 const (
-	// A start waits for its record until containerd has been silent for patience. If it is only busy
-	// with other records, as when many pods start at once, the wait goes on up to busyPatience.
+	// A start waits for its record until containerd has been silent for patience. If it is only busy,
+	// as when many pods start or end at once, the wait goes on up to busyPatience.
 	patience, busyPatience = time.Second, 5 * time.Second
 	// linger is how long a record outlasts its process. A busy cAdvisor may only then get to its cgroup.
 	linger = 30 * time.Second
@@ -43,7 +44,7 @@ type Keeper struct {
 	session atomic.Pointer[session]
 	// stalled spares starts their wait until containerd answers again.
 	stalled atomic.Bool
-	// answers counts the records that containerd has made or confirmed.
+	// answers counts containerd's replies, which tell a busy one from a hung one.
 	answers atomic.Uint64
 	// tasksFail has starts wait for their task too, so that cAdvisor meets no record that is about to be withdrawn.
 	tasksFail atomic.Bool
@@ -116,6 +117,15 @@ func (k *Keeper) awaitRecord(ctx context.Context, e slot) bool {
 	return false
 }
 
+// countAnswer makes a call to containerd. A refusal counts as a reply too.
+func (k *Keeper) countAnswer(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	err := call(ctx, method, request, reply, conn, options...)
+	if !unanswered(err) {
+		k.answers.Add(1)
+	}
+	return err
+}
+
 // Connected says that Set has been told of all that exists, and names the socket of Docker's containerd. It never blocks.
 func (k *Keeper) Connected(socket string) {
 	k.socket.Store(&socket)
@@ -151,7 +161,7 @@ func (k *Keeper) serve(ctx context.Context) error {
 		return fmt.Errorf("%s: %w", stub.Dir, err)
 	}
 	defer lock.Close()
-	daemon, err := dial(*k.socket.Load())
+	daemon, err := dial(*k.socket.Load(), grpc.WithUnaryInterceptor(k.countAnswer))
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,9 @@ import (
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v2"
 	"github.com/containerd/containerd/api/types/task"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 // These tests run on a fake clock, and their Keeper has no containerd: it is as if that hung.
@@ -48,16 +51,23 @@ func TestAStartWaitsForItsRecordButOnlyOnceInVain(t *testing.T) {
 }
 
 func TestAStartWaitsLongerForABusyContainerd(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		k := New("stub", "")
-		k.Set(Entry{ID: "last"})
-		for at := patience / 2; at < 2*busyPatience; at += patience {
-			time.AfterFunc(at, func() { k.answers.Add(1) })
-		}
-		if got := timeStart(t, k, "last"); got != busyPatience {
-			t.Errorf("the start waited %v, want %v", got, busyPatience)
-		}
-	})
+	for code, want := range map[codes.Code]time.Duration{
+		codes.OK: busyPatience, codes.NotFound: busyPatience, codes.Unavailable: patience, codes.DeadlineExceeded: patience,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			k := New("stub", "")
+			k.Set(Entry{ID: "last"})
+			call := func(context.Context, string, any, any, *grpc.ClientConn, ...grpc.CallOption) error {
+				return status.Error(code, "")
+			}
+			for at := patience / 2; at < 2*busyPatience; at += patience {
+				time.AfterFunc(at, func() { _ = k.countAnswer(t.Context(), "", nil, nil, nil, call) })
+			}
+			if got := timeStart(t, k, "last"); got != want {
+				t.Errorf("while other calls ended with %v, the start waited %v, want %v", code, got, want)
+			}
+		})
+	}
 }
 
 func TestStateOverALife(t *testing.T) {

@@ -67,7 +67,6 @@ func (k *Keeper) sync(s *session, id string) error {
 		if err != nil {
 			return err
 		}
-		k.answers.Add(1)
 		k.stalled.Store(false)
 		if !k.tasksFail.Load() {
 			e.recorded.set()
@@ -79,10 +78,10 @@ func (k *Keeper) sync(s *session, id string) error {
 // ensureTask withdraws the record if containerd refuses it a task.
 func (k *Keeper) ensureTask(ctx context.Context, s *session, id string) error {
 	err := s.createTask(ctx, id)
-	switch status.Code(err) {
-	case codes.OK:
+	switch {
+	case err == nil:
 		k.tasksFail.Store(false)
-	case codes.AlreadyExists:
+	case status.Code(err) == codes.AlreadyExists:
 		// If it isn't connected to us, it is deleted or an earlier daemon's, and containerd is about to drop it.
 		if !k.tasks.serves(id) {
 			s.pingTask(ctx, id)
@@ -90,8 +89,7 @@ func (k *Keeper) ensureTask(ctx context.Context, s *session, id string) error {
 		if k.tasks.serves(id) {
 			return nil
 		}
-	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled:
-	default:
+	case !unanswered(err):
 		k.tasksFail.Store(true)
 		return errors.Join(err, s.remove(ctx, id))
 	}
