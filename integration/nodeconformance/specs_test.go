@@ -5,6 +5,7 @@ package nodeconformance
 
 import (
 	"flag"
+	"fmt"
 	"os/exec"
 	"testing"
 
@@ -29,6 +30,11 @@ func TestMain(m *testing.M) {
 
 func startCluster(t testnode.T) {
 	testnode.Command(t, "cp", "-rT", testnode.Tool("e2e-images", "registry"), testnode.RegistryStore)
+	// One spec of user namespaces wants a kubelet with a range of ids of its own. This one is for 110 pods.
+	testnode.WriteFile(t, "/etc/passwd", testnode.ReadFile(t, "/etc/passwd")+"kubelet:x:900:900::/:/bin/false\n")
+	for _, file := range []string{"/etc/subuid", "/etc/subgid"} {
+		testnode.WriteFile(t, file, fmt.Sprintf("kubelet:%d:%d\n", 100<<16, 110<<16))
+	}
 	if *control {
 		testnode.StartPeer(t)
 	}

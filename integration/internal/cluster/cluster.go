@@ -56,7 +56,7 @@ current-context: test
 	}
 
 	start("etcd", "--data-dir", clusterDir+"/etcd")
-	start("kube-apiserver", featureGates(t), "--etcd-servers=http://127.0.0.1:2379",
+	start("kube-apiserver", featureGates(t), "--etcd-servers=http://127.0.0.1:2379", "--allow-privileged",
 		"--advertise-address="+testnode.Address, "--service-cluster-ip-range=10.96.0.0/24",
 		"--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile,
 		"--token-auth-file="+clusterDir+"/tokens.csv", "--authorization-mode=RBAC", "--service-account-issuer=https://localhost",
