@@ -67,7 +67,14 @@ func TestUserNamespaces(t *testing.T) {
 }
 
 func TestResizeInPlace(t *testing.T) {
-	clusterSuite().run(t, `Pod InPlace Resize Container`, 56, nil)
+	clusterSuite().run(t, `Pod InPlace Resize Container`, 56, ginkgo.Exceptions{{
+		Applies: !canLowerOOMScores(), Pattern: `Guaranteed QoS pod, one container - increase CPU \(NotRequired\) & memory \(RestartContainer\)`, Count: 1,
+		Says: "oom_score_adj value 0 not equal to expected -997", Cause: "it wants a lower OOM score, and this machine lacks CAP_SYS_RESOURCE",
+	}})
+}
+
+func canLowerOOMScores() bool {
+	return exec.Command("sh", "-c", "echo -997 >/proc/self/oom_score_adj").Run() == nil
 }
 
 func TestSidecars(t *testing.T) {
