@@ -24,8 +24,8 @@ import (
 const (
 	writesSandbox = `/sandboxes/\.`
 	writesHolder  = `/holders/\.`
-	joinsCgroup   = `[0-9a-f]{64}/cgroup\.procs$`
-	limitsCgroup  = `[0-9a-f]{64}/cpu\.(shares|weight)$`
+	joinsCgroup   = `[0-9a-f]{64}(\.scope)?/cgroup\.procs$`
+	limitsCgroup  = `[0-9a-f]{64}(\.scope)?/cpu\.(shares|weight)$`
 )
 
 // A holderStep is a trap, and what a holder has when dockshim is in it. The second shows that the step was hit.

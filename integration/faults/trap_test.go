@@ -57,7 +57,9 @@ func atOpen(nth int, pattern string) func(*testing.T, *rig) trap {
 		pid, wanted, seen := node.Shim.PID(), regexp.MustCompile(pattern), 0
 		answering.Go(func() {
 			answerOpens(events, func(opener int, path string) bool {
-				if opener != pid || !wanted.MatchString(path) {
+				// Under systemd, dockshim waits while systemd moves the holder for it.
+				onItsBehalf := testnode.GuestIsNode() && opener == 1 && strings.HasSuffix(path, "/cgroup.procs")
+				if (opener != pid && !onItsBehalf) || !wanted.MatchString(path) {
 					return true
 				}
 				if seen++; seen == nth {
