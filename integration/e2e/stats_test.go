@@ -131,10 +131,14 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 	writer.awaitReady(t)
 	burner.awaitReady(t)
 
-	checkStats := func(t *testing.T) {
+	oldKubelet := cluster.Minor(t) == 28
+	checkStats := func(t *testing.T, fromCRI bool) {
 		holder.awaitUsage(t, func(whole podUsage, c usage) error {
-			return errors.Join(between("working set", c.Memory.WorkingSetBytes, 100*mib, 110*mib),
-				between("RSS", c.Memory.RSSBytes, 99*mib, 110*mib),
+			rss := between("RSS", c.Memory.RSSBytes, 99*mib, 110*mib)
+			if oldKubelet && fromCRI { // It drops the RSS that the runtime sends.
+				rss = testnode.Is("RSS", c.Memory.RSSBytes, 0)
+			}
+			return errors.Join(between("working set", c.Memory.WorkingSetBytes, 100*mib, 110*mib), rss,
 				between("the pod's working set", whole.Memory.WorkingSetBytes, 100*mib, 115*mib))
 		})
 		burner.awaitUsage(t, func(whole podUsage, c usage) error {
@@ -157,8 +161,13 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 		sink.awaitUsage(t, func(whole podUsage, _ usage) error {
 			return between("bytes received", whole.Network.RxBytes, 10e6, 11e6)
 		})
-		// sh, dd and sleep, and the pause process if that is counted.
-		holder.awaitUsage(t, func(whole podUsage, _ usage) error { return between("processes", whole.ProcessStats.Count, 3, 4) })
+		holder.awaitUsage(t, func(whole podUsage, _ usage) error {
+			if oldKubelet && !fromCRI { // It leaves the pod's containers out of the count.
+				return between("processes", whole.ProcessStats.Count, 0, 1)
+			}
+			// sh, dd and sleep, and the pause process if that is counted.
+			return between("processes", whole.ProcessStats.Count, 3, 4)
+		})
 
 		testnode.Eventually(t, func() error {
 			cadvisor := scrape(t, "/metrics/cadvisor")
@@ -170,13 +179,13 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 		})
 	}
 	t.Run("by default", func(t *testing.T) {
-		checkStats(t)
+		checkStats(t, false)
 		testnode.Must(t, oneBetween("/metrics/resource",
 			samples(t, scrape(t, "/metrics/resource"), "container_memory_working_set_bytes", `pod="holder"`), 100*mib, 110*mib))
 	})
 	t.Run("with PodAndContainerStatsFromCRI", func(t *testing.T) {
 		useKubelet(t, cluster.KubeletOptions{StatsFromCRI: true})
-		checkStats(t)
+		checkStats(t, true)
 
 		// In this mode the kubelet takes only each pod's totals for /metrics/resource, though the summary shows
 		// that it was sent the containers too. docs/monitoring.md warns of it, for as long as this holds.

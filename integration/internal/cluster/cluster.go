@@ -141,6 +141,8 @@ containerLogMonitorInterval: 3s
 		strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
 
 	c.Kubelet.Stop(t)
+	// With in-place resize on, kubelet 1.28 finds this file of its own corrupt, and panics.
+	testnode.Must(t, os.RemoveAll("/var/lib/kubelet/pod_status_manager_state"))
 	c.Kubelet = StartKubelet(t, "--config="+clusterDir+"/kubelet.yaml", "--kubeconfig="+os.Getenv("KUBECONFIG"), "--node-ip="+testnode.Address,
 		"--hostname-override=node", featureGates(t), "--runtime-cgroups="+options.RuntimeCgroup)
 	c.Kubelet.Await(t, func() error {
