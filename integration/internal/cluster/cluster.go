@@ -62,7 +62,7 @@ current-context: test
 		"--token-auth-file="+clusterDir+"/tokens.csv", "--authorization-mode=RBAC", "--service-account-issuer=https://localhost",
 		"--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
 	).Await(t, succeeds("get", "--raw", "/readyz"))
-	start("kube-scheduler", "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0")
+	start("kube-scheduler", featureGates(t), "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0")
 	start("kube-controller-manager", append(flags, "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0",
 		"--root-ca-file="+certFile, "--flex-volume-plugin-dir="+clusterDir+"/volume-plugins")...,
 	).Await(t, succeeds("get", "serviceaccount/default", "configmap/kube-root-ca.crt"))
