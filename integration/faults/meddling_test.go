@@ -21,13 +21,11 @@ import (
 	"github.com/dockshim/dockshim/internal/dockertest"
 )
 
-func imageIsUnlisted(id string) func() error {
+func imageIsListed(id string, want bool) func() error {
 	return func() error {
 		reply, err := node.Images.ListImages(context.Background(), &runtimeapi.ListImagesRequest{})
-		if slices.ContainsFunc(reply.GetImages(), func(i *runtimeapi.Image) bool { return i.GetId() == id }) {
-			return fmt.Errorf("image %s is still listed", id)
-		}
-		return err
+		listed := slices.ContainsFunc(reply.GetImages(), func(i *runtimeapi.Image) bool { return i.GetId() == id })
+		return errors.Join(err, testnode.Is("image "+id+" is listed", listed, want))
 	}
 }
 
@@ -115,14 +113,14 @@ func TestMeddling(t *testing.T) {
 	meddle("rmi", func(t *testing.T, _ instance) {
 		id := node.Pull(t, testnode.Nginx)
 		testnode.Docker(t, "rmi", testnode.Nginx)
-		shows(t, imageIsUnlisted(id))
+		shows(t, imageIsListed(id, false))
 	})
 	meddle("system prune", func(t *testing.T, in instance) {
 		busybox, pause := node.Pull(t, testnode.Busybox), node.Pull(t, testnode.Pause)
 		toAll(t, in, "kill")
 		testnode.Docker(t, "system", "prune", "--all", "--force")
 		shows(t, func() error {
-			return errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, bereft)(), imageIsUnlisted(busybox)(), imageIsUnlisted(pause)())
+			return errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, bereft)(), imageIsListed(busybox, false)(), imageIsListed(pause, false)())
 		})
 		// The kubelet pulls a container's image. The pause image is for dockshim to fetch again.
 		node.Pull(t, testnode.Busybox)
@@ -165,7 +163,7 @@ func TestLostEventsHeal(t *testing.T) {
 		testnode.Must(t, errors.Join(r.fake.Exit(killed.containerID, 3), r.fake.Remove(removed.sandboxID), r.fake.RemoveImage(image)))
 		then()
 		within(t, promised, "healed", func() error {
-			return errors.Join(containerIs(killed.containerID, exited)(), sandboxIs(removed.sandboxID, unready)(), imageIsUnlisted(image)())
+			return errors.Join(containerIs(killed.containerID, exited)(), sandboxIs(removed.sandboxID, unready)(), imageIsListed(image, false)())
 		})
 	}
 	t.Run("the stream ends", func(t *testing.T) { lose(t, time.Second, r.CutEvents) })

@@ -101,11 +101,7 @@ func createContainerTrial(t *testing.T, r *rig, host *pod, sandboxID string) tri
 	} else {
 		image.Image = testnode.BuildImage(t, "unseen", "VOLUME /"+sibling.container.GetMetadata().GetName())
 		// Until dockshim has heard of the build, a create asks Docker for the image, so its steps would vary.
-		testnode.Eventually(t, func() error {
-			reply, err := node.Images.ListImages(t.Context(), &runtimeapi.ListImagesRequest{})
-			listed := slices.ContainsFunc(reply.GetImages(), func(i *runtimeapi.Image) bool { return i.GetId() == image.GetImage() })
-			return errors.Join(err, testnode.Is("the new image is listed", listed, true))
-		})
+		testnode.Eventually(t, imageIsListed(image.GetImage(), true))
 	}
 	var id string
 	return trial{
