@@ -6,6 +6,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"flag"
 	"testing"
 
 	"github.com/dockshim/dockshim/integration/internal/cluster"
@@ -22,9 +23,14 @@ var (
 	kubernetes *cluster.Cluster
 	// kubeletRuntimeCgroup is what dockshim status says to give the kubelet.
 	kubeletRuntimeCgroup string
+
+	control = flag.Bool("control", false, "run on containerd, to tell a kubelet's faults from dockshim's; tests that ask Docker then fail")
 )
 
-func TestMain(m *testing.M) { node.Main(m) }
+func TestMain(m *testing.M) {
+	flag.Parse()
+	node.Main(m)
+}
 
 func startCluster(t testnode.T) {
 	var status struct {
@@ -34,13 +40,24 @@ func startCluster(t testnode.T) {
 	}
 	testnode.Must(t, json.Unmarshal([]byte(testnode.Command(t, "dockshim", "status", "-o", "json")), &status))
 	kubeletRuntimeCgroup = status.Runtime.Cgroup
-	kubernetes = cluster.Start(t, cluster.KubeletOptions{RuntimeCgroup: kubeletRuntimeCgroup})
+	if *control {
+		testnode.StartPeer(t)
+		testnode.UseCrictlOn(t, testnode.PeerSocket)
+	}
+	kubernetes = cluster.Start(t, onThisRuntime(cluster.KubeletOptions{}))
+}
+
+func onThisRuntime(options cluster.KubeletOptions) cluster.KubeletOptions {
+	options.RuntimeCgroup = kubeletRuntimeCgroup
+	if *control {
+		options.Socket = testnode.PeerSocket
+	}
+	return options
 }
 
 func restartKubelet(t testnode.T, options cluster.KubeletOptions) {
 	t.Helper()
-	options.RuntimeCgroup = kubeletRuntimeCgroup
-	kubernetes.RestartKubelet(t, options)
+	kubernetes.RestartKubelet(t, onThisRuntime(options))
 }
 
 // useKubelet restarts the kubelet with options, and without them when the test ends.

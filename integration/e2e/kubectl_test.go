@@ -118,13 +118,14 @@ func (p pod) resize(t *testing.T, cpu, memory string) {
 
 func (p pod) containerID(t *testing.T) string {
 	t.Helper()
-	return strings.TrimPrefix(p.get(t, ".status.containerStatuses[0].containerID"), "docker://")
+	_, id, _ := strings.Cut(p.get(t, ".status.containerStatuses[0].containerID"), "://")
+	return id
 }
 
 // pid returns the id of the first process of the pod's first container.
 func (p pod) pid(t *testing.T) int {
 	t.Helper()
-	pid, err := strconv.Atoi(testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", p.containerID(t)))
+	pid, err := strconv.Atoi(testnode.Crictl(t, "inspect", "--output=go-template", "--template={{.info.pid}}", p.containerID(t)))
 	testnode.Must(t, err)
 	return pid
 }

@@ -117,7 +117,7 @@ func (n *Node) boot(t T, setup Setup) {
 	Command(t, "mkdir", "-p", filepath.Dir(CNIBinDir))
 	Command(t, "cp", "-rs", Tool("support", "cni")+"/", CNIBinDir)
 	WriteFile(t, CNIConfigFile, CNIConfig)
-	WriteFile(t, "/etc/crictl.yaml", "runtime-endpoint: unix://"+Socket+"\nimage-endpoint: unix://"+Socket+"\ntimeout: 120\n")
+	UseCrictlOn(t, Socket)
 	if n.config.Prepare != nil {
 		n.config.Prepare(t)
 	}
@@ -191,6 +191,11 @@ func Docker(t T, args ...string) string {
 func Crictl(t T, args ...string) string {
 	t.Helper()
 	return Command(t, "crictl", args...)
+}
+
+// UseCrictlOn points crictl at a runtime's socket.
+func UseCrictlOn(t T, socket string) {
+	WriteFile(t, "/etc/crictl.yaml", "runtime-endpoint: unix://"+socket+"\nimage-endpoint: unix://"+socket+"\ntimeout: 120\n")
 }
 
 // WriteFile writes a file, and makes its folder if need be.
