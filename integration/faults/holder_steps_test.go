@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -172,12 +173,26 @@ func TestKillsWhileAHolderIsTornDown(t *testing.T) {
 			in := p.run(t)
 			t.Cleanup(func() { retry(t, p.remove) })
 			testnode.Must(t, stopContainer(t.Context(), in.containerID))
+			stray := startInCgroupOf(t, in.sandboxID)
 			held, _, _ := s.reach(t, r, bystander.sandboxID, func(ctx context.Context) error { return removeSandbox(ctx, in.sandboxID) })
 			r.crashIn(t, held)
 			testnode.Must(t, sandboxIs(in.sandboxID, unready)())
 			testnode.Must(t, errors.Join(p.remove(t.Context()), isFree(in.ip)))
+			testnode.Equal(t, "the exit code of the other process in the holder's cgroup", stray.Wait(t), -1)
 		})
 	}
+}
+
+// startInCgroupOf starts a process beside a holder. Without one, systemd removes the cgroup as soon as the holder ends.
+func startInCgroupOf(t *testing.T, sandboxID string) *testnode.Process {
+	stray := testnode.StartProcess(t, "stray", exec.Command("sleep", "86400"))
+	t.Cleanup(func() { stray.Kill(t) })
+	for _, dir := range cgroupsWithIDs() {
+		if strings.Contains(dir, sandboxID) {
+			testnode.WriteFile(t, dir+"/cgroup.procs", fmt.Sprint(stray.PID()))
+		}
+	}
+	return stray
 }
 
 func TestKillsWhileEditsAreWritten(t *testing.T) {
