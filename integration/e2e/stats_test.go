@@ -129,16 +129,19 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 	_, err := conn.Write(make([]byte, 10e6))
 	testnode.Must(t, err)
 	writer.awaitReady(t)
+	write := func(t *testing.T) { writer.exec(t, "dd if=/dev/zero of=/big bs=1M count=200 conv=fsync") }
+	write(t)
 	burner.awaitReady(t)
 
 	oldKubelet := cluster.Minor(t) == 28
 	checkStats := func(t *testing.T, fromCRI bool) {
+		detailBetween := between
+		if oldKubelet && fromCRI { // Of a container's memory figures, it passes on only the working set.
+			detailBetween = func(what string, got, _, _ float64) error { return testnode.Is(what, got, 0) }
+		}
 		holder.awaitUsage(t, func(whole podUsage, c usage) error {
-			rss := between("RSS", c.Memory.RSSBytes, 99*mib, 110*mib)
-			if oldKubelet && fromCRI { // It drops the RSS that the runtime sends.
-				rss = testnode.Is("RSS", c.Memory.RSSBytes, 0)
-			}
-			return errors.Join(between("working set", c.Memory.WorkingSetBytes, 100*mib, 110*mib), rss,
+			return errors.Join(between("working set", c.Memory.WorkingSetBytes, 100*mib, 110*mib),
+				detailBetween("RSS", c.Memory.RSSBytes, 99*mib, 110*mib),
 				between("the pod's working set", whole.Memory.WorkingSetBytes, 100*mib, 115*mib))
 		})
 		burner.awaitUsage(t, func(whole podUsage, c usage) error {
@@ -151,12 +154,12 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 		})
 		writer.awaitUsage(t, func(_ podUsage, c usage) error {
 			// Not once and for all: a host that reclaims memory drops clean pages, and marks dirty ones active.
-			if c.Memory.UsageBytes < 200*mib || c.Memory.WorkingSetBytes > 20*mib {
-				writer.exec(t, "dd if=/dev/zero of=/big bs=1M count=200 conv=fsync")
+			memory := errors.Join(detailBetween("usage, with the file's cache", c.Memory.UsageBytes, 200*mib, 230*mib),
+				between("working set", c.Memory.WorkingSetBytes, 1, 20*mib))
+			if memory != nil {
+				write(t)
 			}
-			return errors.Join(between("usage, with the file's cache", c.Memory.UsageBytes, 200*mib, 230*mib),
-				between("working set", c.Memory.WorkingSetBytes, 1, 20*mib),
-				between("writable layer", c.Rootfs.UsedBytes, 200*mib, 201*mib))
+			return errors.Join(memory, between("writable layer", c.Rootfs.UsedBytes, 200*mib, 201*mib))
 		})
 		sink.awaitUsage(t, func(whole podUsage, _ usage) error {
 			return between("bytes received", whole.Network.RxBytes, 10e6, 11e6)
