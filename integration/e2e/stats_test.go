@@ -190,11 +190,14 @@ containers: [{name: app, image: $BUSYBOX, command: [sh, -c, "sleep 86400 | nc -l
 		useKubelet(t, cluster.KubeletOptions{StatsFromCRI: true})
 		checkStats(t, true)
 
-		// In this mode the kubelet takes only each pod's totals for /metrics/resource, though the summary shows
-		// that it was sent the containers too. docs/monitoring.md warns of it, for as long as this holds.
 		resource := scrape(t, "/metrics/resource")
 		testnode.Must(t, oneBetween("the pod's series", samples(t, resource, "pod_memory_working_set_bytes", `pod="holder"`), 100*mib, 115*mib))
-		testnode.Equal(t, "container series in /metrics/resource", len(samples(t, resource, "container_memory_working_set_bytes")), 0)
+		ofContainer := samples(t, resource, "container_memory_working_set_bytes", `pod="holder"`)
+		if cluster.Minor(t) <= 34 { // It takes only each pod's totals, though it was sent the containers too.
+			testnode.Equal(t, "container series in /metrics/resource", len(ofContainer), 0)
+		} else {
+			testnode.Must(t, oneBetween("the container's series", ofContainer, 100*mib, 110*mib))
+		}
 	})
 }
 
