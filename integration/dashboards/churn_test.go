@@ -117,7 +117,7 @@ func TestPodsStayLabelled(t *testing.T) {
 
 	t.Run("containerd's own CRI sees none of it", func(t *testing.T) {
 		for _, list := range []string{"pods", "ps --all"} {
-			testnode.Equal(t, "crictl "+list, sh(t, "crictl --timeout=1m --runtime-endpoint=unix://"+containerdSocket+" "+list+" --quiet"), "")
+			testnode.Equal(t, "crictl "+list, sh(t, "crictl --timeout=1m --runtime-endpoint=unix://"+testnode.ContainerdSocket+" "+list+" --quiet"), "")
 		}
 	})
 }

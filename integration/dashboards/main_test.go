@@ -14,10 +14,7 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-const (
-	release          = "release-8f345a0"
-	containerdSocket = "/run/containerd/containerd.sock"
-)
+const release = "release-8f345a0"
 
 var (
 	node = testnode.New(testnode.Config{

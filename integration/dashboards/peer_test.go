@@ -20,7 +20,7 @@ import (
 // useContainerd gives the kubelet containerd's own CRI until the test ends. The node must have no pods.
 func useContainerd(t testnode.T) {
 	t.Cleanup(func() { kubernetes.RestartKubelet(t, cluster.KubeletOptions{}) })
-	kubernetes.RestartKubelet(t, cluster.KubeletOptions{Socket: containerdSocket})
+	kubernetes.RestartKubelet(t, cluster.KubeletOptions{Socket: testnode.ContainerdSocket})
 	testnode.Eventually(t, func() error {
 		runtime := kubectl(t, "get", "node/node", "--output=jsonpath={.status.nodeInfo.containerRuntimeVersion}")
 		return testnode.Is("the runtime, "+runtime+", is containerd", strings.HasPrefix(runtime, "containerd://"), true)

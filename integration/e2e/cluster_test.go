@@ -16,10 +16,7 @@ import (
 const runtimeCgroup = "/runtime"
 
 var (
-	node = testnode.New(testnode.Config{
-		Tools: []string{"kubernetes"}, Flags: []string{"--runtime-cgroups=" + runtimeCgroup}, Ready: startCluster,
-		Dockerd: testnode.DockerdOptions{SeparateContainerd: true},
-	})
+	node       *testnode.Node
 	kubernetes *cluster.Cluster
 	// kubeletRuntimeCgroup is what dockshim status says to give the kubelet.
 	kubeletRuntimeCgroup string
@@ -29,6 +26,10 @@ var (
 
 func TestMain(m *testing.M) {
 	flag.Parse()
+	node = testnode.New(testnode.Config{
+		Tools: []string{"kubernetes"}, Flags: []string{"--runtime-cgroups=" + runtimeCgroup}, Ready: startCluster,
+		Dockerd: testnode.DockerdOptions{SeparateContainerd: true, ContainerdCRI: *control},
+	})
 	node.Main(m)
 }
 
@@ -41,8 +42,7 @@ func startCluster(t testnode.T) {
 	testnode.Must(t, json.Unmarshal([]byte(testnode.Command(t, "dockshim", "status", "-o", "json")), &status))
 	kubeletRuntimeCgroup = status.Runtime.Cgroup
 	if *control {
-		testnode.StartPeer(t)
-		testnode.UseCrictlOn(t, testnode.PeerSocket)
+		testnode.UseCrictlOn(t, testnode.ContainerdSocket)
 	}
 	kubernetes = cluster.Start(t, onThisRuntime(cluster.KubeletOptions{}))
 }
@@ -50,7 +50,7 @@ func startCluster(t testnode.T) {
 func onThisRuntime(options cluster.KubeletOptions) cluster.KubeletOptions {
 	options.RuntimeCgroup = kubeletRuntimeCgroup
 	if *control {
-		options.Socket = testnode.PeerSocket
+		options.Socket = testnode.ContainerdSocket
 	}
 	return options
 }

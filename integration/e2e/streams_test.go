@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dockshim/dockshim/integration/internal/cluster"
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
@@ -34,23 +35,31 @@ containers:
       seq %d | awk -v round=$round '{ printf "%%d %%0100d\n", round, $1 }'
     done`, rounds, lines))
 	logFolder := "/var/log/pods/default_chatty_" + p.get(t, ".metadata.uid") + "/app"
-	follower := testnode.StartProcess(t, "kubectl-logs", exec.Command("kubectl", "logs", "--follow", p.object()))
+	// Kubelet 1.28 often loses track of a log as it rotates it, on containerd too. There each file gets its own follower.
+	losesTrack := cluster.Minor(t) == 28
 
+	var follower *testnode.Process
 	var want strings.Builder
 	for round := 1; round <= rounds; round++ {
 		testnode.Eventually(t, func() error {
 			files, err := filepath.Glob(logFolder + "/0.log*")
 			return errors.Join(err, testnode.Is("log files", len(files), round))
 		})
+		if round == 1 || losesTrack {
+			follower.Stop(t)
+			follower = testnode.StartProcess(t, "kubectl-logs", exec.Command("kubectl", "logs", "--follow", p.object()))
+			want.Reset()
+		}
 		p.exec(t, fmt.Sprint("touch /go", round))
 		fmt.Fprintln(&want, strings.Repeat(fmt.Sprint(round), 100000))
 		for line := 1; line <= lines; line++ {
 			fmt.Fprintf(&want, "%d %0100d\n", round, line)
 		}
 		testnode.Eventually(t, func() error { return testnode.Is("bytes followed", len(follower.Log()), want.Len()) })
+		testnode.Equal(t, "the output is what was written", follower.Log() == want.String(), true)
 	}
 	testnode.Equal(t, "kubectl's exit code", follower.Wait(t), 0)
-	testnode.Equal(t, "the output is what was written", follower.Log() == want.String(), true)
+	testnode.Equal(t, "bytes followed in all", len(follower.Log()), want.Len())
 }
 
 func TestLogsOfThePreviousAttempt(t *testing.T) {

@@ -26,7 +26,8 @@ const (
 	Containerd Setup = "containerd"
 )
 
-const containerdSocket = "/run/containerd/containerd.sock"
+// ContainerdSocket is that of a separate containerd, where the kubelet looks for one.
+const ContainerdSocket = "/run/containerd/containerd.sock"
 
 // ContainerdCRIConfig makes containerd a runtime for the node's kubelet, even without CAP_SYS_RESOURCE.
 const ContainerdCRIConfig = `version = 2
@@ -86,12 +87,12 @@ func (d *Dockerd) Start(t T) {
 		delete(config, "storage-driver")
 	}
 	if d.Options.SeparateContainerd {
-		config["containerd"] = containerdSocket
+		config["containerd"] = ContainerdSocket
 		d.StartContainerd(t)
 	} else {
 		// dockerd would use a socket that it found there.
 		d.Containerd.Stop(t)
-		Must(t, os.RemoveAll(containerdSocket))
+		Must(t, os.RemoveAll(ContainerdSocket))
 	}
 	maps.Copy(config, d.Options.Config)
 	if d.Setup == Distro && !d.Options.NoHook {
@@ -124,7 +125,7 @@ func (d *Dockerd) StartContainerd(t T) {
 		WriteFile(t, config, ContainerdCRIConfig)
 	}
 	d.Containerd = StartProcess(t, "containerd", d.Setup.Command("containerd", "--config", config))
-	d.Containerd.Await(t, func() error { return Dial("unix", containerdSocket) })
+	d.Containerd.Await(t, func() error { return Dial("unix", ContainerdSocket) })
 }
 
 // Restart stops dockerd, if it is running, and starts it.

@@ -31,7 +31,7 @@ type Records struct {
 func WithRecords(use func(context.Context, Records) error) error {
 	socket := "/run/docker/containerd/containerd.sock"
 	if _, err := os.Stat(socket); err != nil {
-		socket = containerdSocket
+		socket = ContainerdSocket
 	}
 	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
