@@ -146,7 +146,7 @@ func TestImageFsInfoNamesTheDiskThatGrows(t *testing.T) {
 	// A root that only containerd can name.
 	testnode.WriteFile(t, "/run/other-containerd.toml", "version = 2\nroot = '/var/lib/other-containerd'\ndisabled_plugins = ['io.containerd.grpc.v1.cri']\n")
 	node.Dockerd.Containerd = testnode.StartProcess(t, "containerd", node.Setup.Command("containerd", "--config", "/run/other-containerd.toml"))
-	node.Dockerd.Containerd.Await(t, func() error { return testnode.Dial("unix", "/run/containerd/containerd.sock") })
+	node.Dockerd.Containerd.Await(t, func() error { return testnode.Dial("unix", testnode.ContainerdSocket) })
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{SeparateContainerd: true, Config: map[string]any{"data-root": "/var/lib/other-docker"}})
 	node.Shim.Restart(t)
 	usage := func() (mountpoint string, reported, onDisk uint64) {

@@ -96,7 +96,7 @@ func measure(t testnode.T, node *testnode.Node, r run) {
 	case containerd, tuned:
 		node.Dockerd.Stop(b)
 		testnode.WriteFile(b, "/etc/containerd/config.toml", map[string]string{containerd: containerdConfig, tuned: tunedConfig}[r.runtime])
-		b.startPeer("/run/containerd/containerd.sock", node.Setup.Command("containerd"))
+		b.startPeer(testnode.ContainerdSocket, node.Setup.Command("containerd"))
 	case criDockerd:
 		b.startCRIDockerd()
 	}

@@ -48,7 +48,7 @@ func dialsOfContainerd(sockets string) (inodes []string) {
 	for line := range strings.Lines(sockets) {
 		switch fields := strings.Fields(line); {
 		case len(fields) <= peer:
-		case fields[address] == "/run/containerd/containerd.sock":
+		case fields[address] == testnode.ContainerdSocket:
 			accepted[fields[peer]] = true
 		case strings.Contains(line, `"kubelet"`):
 			dialled = append(dialled, fields[inode])
