@@ -33,11 +33,12 @@ type Observer func(method string, took time.Duration, code codes.Code)
 type Server struct {
 	grpc    *grpc.Server
 	observe Observer
+	trim    *time.Timer
 }
 
 // NewServer takes an observer, which may be nil.
 func NewServer(observe Observer) *Server {
-	s := &Server{observe: observe}
+	s := &Server{observe: observe, trim: newTrimTimer()}
 	s.grpc = grpc.NewServer(
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
@@ -83,6 +84,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 
 func (s *Server) intercept(fullMethod string, call func() error) (err error) {
 	method, start := path.Base(fullMethod), time.Now()
+	defer s.trimIfLarge(allocatedBytes())
 	defer func() {
 		if cause := recover(); cause != nil {
 			klog.ErrorS(nil, "Call panicked", "method", method, "cause", cause, "stack", string(debug.Stack()))
