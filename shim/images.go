@@ -7,8 +7,19 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/image"
 	"github.com/dockshim/dockshim/internal/translate"
 )
+
+func (s *parts) openImages(engine *docker.Client) (err error) {
+	c := s.config
+	s.images, err = image.New(engine, image.Options{
+		Pause: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion, Pinned: c.PinnedImages,
+		PullProgressDeadline: c.PullProgressDeadline, DockerTimeout: c.DockerTimeout,
+	})
+	return err
+}
 
 type imageCalls struct{ *parts }
 

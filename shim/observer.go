@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/docker/docker/api/types/events"
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/cadvisor"
@@ -81,14 +82,13 @@ func (s observer) Connected() {
 	}
 }
 
-// ImagesChanged implements mirror.Observer.
-func (s observer) ImagesChanged() { s.images.Changed() }
+// Heard implements mirror.Observer.
+func (s observer) Heard(event events.Message) { s.images.Heard(event) }
 
 // upkeep finishes what a crash or a failed call left undone. No call waits for it.
 func (s observer) upkeep(ctx context.Context) error {
 	ticks := time.NewTicker(upkeepInterval)
 	defer ticks.Stop()
-	podIDs := func() []string { return mapped(s.pods.All(), func(p *pod.Pod) string { return p.ID }) }
 	for {
 		var err error
 		select {
@@ -100,8 +100,7 @@ func (s observer) upkeep(ctx context.Context) error {
 			if s.outage() == nil { // Only a whole snapshot can tell that something is gone.
 				s.legacy.Retry(ctx)
 				s.pods.Records.Flush()
-				s.network.Records.Flush()
-				err = errors.Join(s.containers.Limits.Upkeep(), s.containers.PruneEdits(true), s.images.Probes.Sweep(ctx), s.network.CollectGarbage(ctx, podIDs))
+				err = errors.Join(s.containers.Limits.Upkeep(), s.containers.PruneEdits(true), s.images.Probes.Sweep(ctx))
 			}
 		}
 		if err != nil && ctx.Err() == nil {

@@ -49,12 +49,14 @@ type Config struct {
 	PauseImage           string
 	AnyPauseVersion      bool // The newest tag of PauseImage that is on the node stands in for it.
 	PinnedImages         []string
+	CollectAllImages     bool
 	PullProgressDeadline time.Duration
 
-	CNIConfDir  string
-	CNIBinDirs  []string
-	CNICacheDir string
-	PodCIDR     string // In force until the kubelet names one.
+	CNIConfDir    string
+	CNIBinDirs    []string
+	CNICacheDir   string
+	PodCIDR       string // In force until the kubelet names one.
+	PodForwarding bool
 
 	StreamingAddr string
 	CRIDockerdDir string
@@ -161,15 +163,10 @@ func (s *parts) open(c Config) error {
 	if s.logs, err = logs.New(filepath.Join(c.StateDir, "logs")); err != nil {
 		return err
 	}
-	if s.network, err = network.Open(network.Options{
-		ConfDir: c.CNIConfDir, BinDirs: c.CNIBinDirs, CacheDir: c.CNICacheDir, PodCIDR: c.PodCIDR, Observe: c.ObserveCNI,
-	}, c.StateDir); err != nil {
+	if err = s.openNetwork(engine); err != nil {
 		return err
 	}
-	if s.images, err = image.New(engine, image.Options{
-		Pause: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion, Pinned: c.PinnedImages,
-		PullProgressDeadline: c.PullProgressDeadline, DockerTimeout: c.DockerTimeout,
-	}); err != nil {
+	if err = s.openImages(engine); err != nil {
 		return err
 	}
 	if s.mirror, err = mirror.Open(mirror.Options{Engine: engine, StateDir: c.StateDir, Observer: observer{s}, Unmarked: legacy.Describe}); err != nil {
@@ -223,7 +220,7 @@ func (s *Shim) Run(ctx context.Context) error {
 	defer p.processes.Release()
 	defer p.prover.Close()
 	loops, ctx := errgroup.WithContext(ctx)
-	for _, run := range []func(context.Context) error{p.mirror.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, observer{p}.upkeep} {
+	for _, run := range []func(context.Context) error{p.mirror.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, p.keepNetwork, observer{p}.upkeep} {
 		loops.Go(func() error { return run(ctx) })
 	}
 	if p.nri != nil {

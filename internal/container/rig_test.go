@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/docker/docker/api/types/events"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
@@ -66,7 +67,7 @@ func (o *observer) Settle(before, after *translate.Object) {
 
 func (*observer) Changed(_, _ *translate.Object) {}
 func (*observer) Connected()                     {}
-func (*observer) ImagesChanged()                 {}
+func (*observer) Heard(events.Message)           {}
 
 // noLogs stands in for the copier, which has tests of its own.
 type noLogs struct{}

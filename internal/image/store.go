@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/events"
 	"github.com/opencontainers/go-digest"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -63,8 +64,12 @@ func (s *Store) Run(ctx context.Context) error {
 	return nil
 }
 
-// Changed takes the hint that Docker's images may have changed. It never blocks.
-func (s *Store) Changed() { calls.Signal(s.list.dirty) }
+// Heard takes one of Docker's events as a hint. It never blocks.
+func (s *Store) Heard(event events.Message) {
+	if event.Type == events.ImageEventType {
+		calls.Signal(s.list.dirty)
+	}
+}
 
 // Connected says that Docker may be another one now, and that events were missed. It waits a little for a new list.
 func (s *Store) Connected() {
@@ -75,7 +80,7 @@ func (s *Store) Connected() {
 	select {
 	case err := <-listed:
 		if err != nil {
-			s.Changed() // Run will try again, and log the cause.
+			calls.Signal(s.list.dirty) // Run will try again, and log the cause.
 		}
 	case <-time.After(listPatience):
 	}

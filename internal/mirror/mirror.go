@@ -41,8 +41,8 @@ type Observer interface {
 	Changed(before, after *translate.Object)
 	// Connected runs at each connection, once the snapshot is whole and before it is served.
 	Connected()
-	// ImagesChanged passes on Docker's events about images. It must not block.
-	ImagesChanged()
+	// Heard passes on each of Docker's events, whoever's container or image it is about. It must not block.
+	Heard(event events.Message)
 }
 
 // Options are what a Mirror works with.
@@ -177,12 +177,11 @@ func (m *Mirror) beat(ctx context.Context) error {
 }
 
 func (m *Mirror) hint(event events.Message) {
+	m.Observer.Heard(event)
 	switch _, labelled := event.Actor.Attributes[translate.TypeLabel]; {
 	case event.Type == events.DaemonEventType:
 		calls.Signal(m.reloaded)
-	case event.Type == events.ImageEventType:
-		m.Observer.ImagesChanged()
-	case labelled || !m.Lacks(event.Actor.ID):
+	case event.Type == events.ContainerEventType && (labelled || !m.Lacks(event.Actor.ID)):
 		m.queue.markSoon(event.Actor.ID)
 	}
 }

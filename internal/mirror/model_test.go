@@ -98,7 +98,7 @@ func (m *model) must(err error) {
 
 func (*observer) Settle(_, _ *translate.Object) {}
 func (m *observer) Connected()                  { m.images.Connected() }
-func (m *observer) ImagesChanged()              { m.images.Changed() }
+func (m *observer) Heard(event events.Message)  { m.images.Heard(event) }
 
 // Changed checks that no answer overwrites a newer one, and that nothing comes back from the dead.
 func (m *observer) Changed(before, after *translate.Object) {

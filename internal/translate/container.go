@@ -47,6 +47,7 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 		StdinOnce:   in.Config.GetStdinOnce(),
 		Tty:         in.Config.GetTty(),
 		StopSignal:  signalToDocker(in.Config.GetStopSignal()),
+		StopTimeout: gracePeriod(in.Config),
 		Healthcheck: noHealthCheck(),
 	}
 	if dir := in.Config.GetWorkingDir(); dir != "" {
@@ -73,7 +74,7 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 		setAmbient(spec.Edits, linux.GetSecurityContext().GetCapabilities(), in.Node.Capabilities),
 		setResources(spec, linux.GetResources(), in.Node),
 		setMounts(spec, in),
-		setDevices(host, in.Config, in.Node),
+		setDevices(spec, in),
 	})
 }
 

@@ -171,7 +171,8 @@ func checkDevices(config *runtimeapi.ContainerConfig) error {
 	return firstError(errs)
 }
 
-func setDevices(host *container.HostConfig, config *runtimeapi.ContainerConfig, node Node) error {
+func setDevices(spec Spec, in ContainerInput) error {
+	host, config, node := spec.Host, in.Config, in.Node
 	for _, device := range config.GetDevices() {
 		host.Devices = append(host.Devices, container.DeviceMapping{
 			PathOnHost:        device.GetHostPath(),

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"math"
 	"strconv"
 	"strings"
 
@@ -34,4 +35,17 @@ func signalFromDocker(name string) runtimeapi.Signal {
 	}
 	name = strings.TrimPrefix(strings.ToUpper(name), "SIG")
 	return runtimeapi.Signal(runtimeapi.Signal_value[signalPrefix+"SIG"+signsToWords.Replace(name)])
+}
+
+// graceAnnotation holds the pod's terminationGracePeriodSeconds. The kubelet puts it on each container.
+const graceAnnotation = "io.kubernetes.pod.terminationGracePeriod"
+
+// gracePeriod is how long Docker waits when it stops a container of its own accord, as when dockerd stops.
+// It is nil, for Docker's ten seconds, if the request doesn't tell.
+func gracePeriod(config *runtimeapi.ContainerConfig) *int {
+	seconds, err := strconv.ParseUint(config.GetAnnotations()[graceAnnotation], 10, 64)
+	if err != nil {
+		return nil
+	}
+	return new(int(min(seconds, math.MaxInt32)))
 }

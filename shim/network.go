@@ -1,0 +1,41 @@
+package shim
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/network"
+	"github.com/dockshim/dockshim/internal/pod"
+)
+
+func (s *parts) openNetwork(*docker.Client) (err error) {
+	c := s.config
+	s.network, err = network.Open(network.Options{
+		ConfDir: c.CNIConfDir, BinDirs: c.CNIBinDirs, CacheDir: c.CNICacheDir, PodCIDR: c.PodCIDR, Observe: c.ObserveCNI,
+	}, c.StateDir)
+	return err
+}
+
+// keepNetwork does the network's upkeep until ctx ends.
+func (s *parts) keepNetwork(ctx context.Context) error {
+	ticks := time.NewTicker(upkeepInterval)
+	defer ticks.Stop()
+	podIDs := func() []string { return mapped(s.pods.All(), func(p *pod.Pod) string { return p.ID }) }
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticks.C:
+		}
+		if s.outage() != nil { // Only a whole snapshot can tell that a pod is gone.
+			continue
+		}
+		s.network.Records.Flush()
+		if err := s.network.CollectGarbage(ctx, podIDs); err != nil && ctx.Err() == nil {
+			klog.ErrorS(err, "The network's upkeep failed")
+		}
+	}
+}
