@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,8 @@ type Client struct {
 	timeout  time.Duration
 	observe  Observer
 	current  atomic.Pointer[connection]
+	// described has room for one signal.
+	described chan struct{}
 }
 
 // connection is a client fitted to the daemon that answered the last Connect.
@@ -43,7 +46,7 @@ func New(endpoint string, timeout time.Duration, observe Observer) (*Client, err
 	if observe == nil {
 		observe = func(string, time.Duration, error) {}
 	}
-	c := &Client{endpoint: endpoint, timeout: timeout, observe: observe}
+	c := &Client{endpoint: endpoint, timeout: timeout, observe: observe, described: make(chan struct{}, 1)}
 	if _, err := c.newAPI(); err != nil {
 		return nil, fmt.Errorf("bad Docker endpoint %q: %w: %w", endpoint, err, errdefs.ErrInvalidArgument)
 	}
@@ -61,9 +64,34 @@ func (c *Client) Daemon() *Daemon {
 	return nil
 }
 
+// Described signals to one reader that Daemon has a new answer.
+func (c *Client) Described() <-chan struct{} { return c.described }
+
 // Connect agrees on an API version with the daemon, which may be another than last time, and asks
-// what it can do.
+// what it can do. Daemon then has a new answer even if that is equal to the last, since some settings don't show in it.
 func (c *Client) Connect(ctx context.Context) (*Daemon, error) {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c.use(conn)
+	return conn.daemon, nil
+}
+
+// Refresh is Connect for a caller that only suspects a change. If it finds none, it keeps the connection.
+func (c *Client) Refresh(ctx context.Context) error {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return err
+	}
+	if reflect.DeepEqual(conn.daemon, c.Daemon()) {
+		return conn.api.Close()
+	}
+	c.use(conn)
+	return nil
+}
+
+func (c *Client) dial(ctx context.Context) (*connection, error) {
 	api, err := c.newAPI()
 	if err != nil {
 		return nil, err
@@ -76,10 +104,18 @@ func (c *Client) Connect(ctx context.Context) (*Daemon, error) {
 		_ = api.Close()
 		return nil, err
 	}
-	if old := c.current.Swap(&connection{api: api, daemon: daemon}); old != nil {
+	return &connection{api: api, daemon: daemon}, nil
+}
+
+func (c *Client) use(conn *connection) {
+	old := c.current.Swap(conn)
+	if old != nil {
 		_ = old.api.Close()
 	}
-	return daemon, nil
+	select {
+	case c.described <- struct{}{}:
+	default:
+	}
 }
 
 // Ping checks that the daemon still answers.

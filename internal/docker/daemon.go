@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -70,7 +71,9 @@ type Abilities struct {
 // Runtime is one of the daemon's OCI runtimes.
 type Runtime struct {
 	// Command is its program and first arguments. It is empty for a runtime that is a containerd shim, such as Kata.
-	Command           []string
+	Command []string
+	// Shim is the type or path of such a shim, where that can be learned.
+	Shim              string
 	RecursiveReadOnly bool
 }
 
@@ -139,6 +142,8 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		described := Runtime{RecursiveReadOnly: daemon.ReadOnlyModes && hasMountOption(runtime, "rro")}
 		if runtime.Path != "" {
 			described.Command = append([]string{runtime.Path}, runtime.Args...)
+		} else {
+			described.Shim = cmp.Or(runtime.Type, configuredShim(pid, name))
 		}
 		daemon.Runtimes[name] = described
 	}

@@ -23,11 +23,7 @@ import (
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
-const (
-	// DockerHandler is a second name for the default runtime, which existing RuntimeClasses use.
-	DockerHandler    = "docker"
-	appArmorProfiles = "/sys/kernel/security/apparmor/profiles"
-)
+const appArmorProfiles = "/sys/kernel/security/apparmor/profiles"
 
 // Node is never changed. Each connection to Docker, and each reload of it, gets a new one.
 type Node struct {
@@ -62,17 +58,6 @@ func Follow(engine *docker.Client, cgroups *cgroup.Host) func() *Node {
 
 // SystemdOwnsV2 reports whether containers are in cgroup v2 scopes, whose files systemd may rewrite.
 func (n *Node) SystemdOwnsV2() bool { return n.Cgroups.V2() && n.Driver == cgroup.Systemd }
-
-// Runtime returns the Docker runtime behind a RuntimeClass handler, which came in the named field.
-func (n *Node) Runtime(field, handler string) (string, error) {
-	if _, known := n.Runtimes[handler]; known && !n.IsHook(handler) {
-		return handler, nil
-	}
-	if handler == "" || handler == DockerHandler {
-		return n.DefaultRuntime, nil
-	}
-	return "", fmt.Errorf("%s: Docker has no runtime %q: %w", field, handler, errdefs.ErrInvalidArgument)
-}
 
 // IsHook reports whether one of Docker's runtimes is our own entry in daemon.json, which is no handler for pods.
 func (n *Node) IsHook(runtime string) bool {

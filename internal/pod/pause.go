@@ -72,11 +72,11 @@ func (h Pauses) plan(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, cr
 // lookUp finds all that translation needs, for either kind of holder.
 func (h Pauses) lookUp(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, createdAt int64) (in translate.SandboxInput, err error) {
 	in = translate.SandboxInput{Config: r.GetConfig(), Handler: r.GetRuntimeHandler(), PauseImage: h.Images.Pause(), CreatedAt: createdAt}
-	if _, unknown := h.Node().Runtime("", in.Handler); unknown != nil {
-		_, _ = h.Docker.Engine.Connect(ctx) // Docker may have been reloaded a moment ago.
+	if _, refusal := h.Node().RuntimeForPod(in.Handler); refusal != nil {
+		_ = h.Docker.Engine.Refresh(ctx) // Docker may have been reloaded a moment ago.
 	}
 	n := h.Node()
-	if in.Runtime, err = n.Runtime("runtime_handler", in.Handler); err != nil {
+	if in.Runtime, err = n.RuntimeForPod(in.Handler); err != nil {
 		return in, err
 	}
 	in.Node = n.For(in.Runtime)

@@ -1,0 +1,82 @@
+package node
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/containerd/errdefs"
+)
+
+// DockerHandler is a second name for the default runtime, which existing RuntimeClasses use.
+const DockerHandler = "docker"
+
+// sandboxers are the runtimes that give a container a kernel of its own, by a word in their names. Under Docker
+// each container of a pod would get its own sandbox, and at most one of them the pod's address.
+var sandboxers = map[string]string{"runsc": "gVisor", "gvisor": "gVisor", "kata": "Kata", "katacontainers": "Kata"}
+
+// Runtime returns the Docker runtime behind a RuntimeClass handler, which came in the named field.
+func (n *Node) Runtime(field, handler string) (string, error) {
+	if _, known := n.Runtimes[handler]; known && !n.IsHook(handler) {
+		return handler, nil
+	}
+	if handler == "" || handler == DockerHandler {
+		return n.DefaultRuntime, nil
+	}
+	return "", fmt.Errorf("%s: Docker has no runtime %q: %w", field, handler, errdefs.ErrInvalidArgument)
+}
+
+// RuntimeForPod is Runtime, but refuses one that can't run a pod.
+func (n *Node) RuntimeForPod(handler string) (string, error) {
+	const field = "runtime_handler"
+	runtime, err := n.Runtime(field, handler)
+	if err != nil {
+		runtime = handler // Adding it to Docker might be of no use.
+	}
+	switch kind := n.Sandboxer(runtime); {
+	case kind == "":
+		return runtime, err
+	case runtime == handler:
+		return "", fmt.Errorf("%s: %q is %s, which cannot run pods under Docker: %w", field, handler, kind, errdefs.ErrInvalidArgument)
+	default:
+		return "", fmt.Errorf("%s: Docker's default runtime %q is %s, which cannot run pods under Docker; change the default, or name a RuntimeClass: %w",
+			field, runtime, kind, errdefs.ErrFailedPrecondition)
+	}
+}
+
+// Handlers lists those that RuntimeForPod accepts, in order. The default one has no name.
+func (n *Node) Handlers() []string {
+	names := []string{"", DockerHandler}
+	for name := range n.Runtimes {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(handler string) bool {
+		_, err := n.RuntimeForPod(handler)
+		return err != nil
+	})
+}
+
+// Sandboxer returns "gVisor" or "Kata" if a runtime's name, program or shim says that it is one, and otherwise "".
+func (n *Node) Sandboxer(runtime string) string {
+	described := n.Runtimes[runtime]
+	names := []string{runtime, filepath.Base(described.Shim)}
+	if len(described.Command) > 0 {
+		names = append(names, filepath.Base(described.Command[0]))
+	}
+	words := strings.FieldsFunc(strings.ToLower(strings.Join(names, " ")), func(r rune) bool { return !unicode.IsLetter(r) })
+	for _, word := range words {
+		if kind := sandboxers[word]; kind != "" {
+			return kind
+		}
+	}
+	return ""
+}
+
+// HasRuntime reports whether Docker would take the name. A shim's own name, which has dots, needs no entry in daemon.json.
+func (n *Node) HasRuntime(name string) bool {
+	_, listed := n.Runtimes[name]
+	return listed || n.FindsShims && strings.Contains(name, ".")
+}
