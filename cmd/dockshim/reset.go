@@ -14,6 +14,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/reset"
+	"github.com/dockshim/dockshim/internal/state"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/shim"
 )
@@ -52,6 +53,11 @@ func newResetCommand(o *options, daemon *cobra.Command) *cobra.Command {
 		} else if running := found.Running(); len(running) > 0 && !*force {
 			return fmt.Errorf("these pods still run: %q. Drain the node, or add --force to kill them", running)
 		}
+		lock, err := state.LockNode()
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
 		if err := removePods(ctx, o.shim); err != nil {
 			return err
 		} else if err := node.RemoveRest(ctx); err != nil {

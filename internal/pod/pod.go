@@ -30,6 +30,8 @@ type Holders interface {
 	Remove(ctx context.Context, p *Pod) error
 	// Confirm looks at a holder now.
 	Confirm(ctx context.Context, id string) error
+	// Placement says where a ready pod's next container goes. Its runtime may differ from the one on record.
+	Placement(ctx context.Context, p *Pod) (*pb.Placement, error)
 }
 
 // Gate runs the step that makes the cgroup of a sandbox, once whoever watches cgroups is ready for it.
