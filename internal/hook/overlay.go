@@ -128,15 +128,13 @@ func mountOverlay(at, dir string, count int, options []string) error {
 	for i := range names {
 		names[i] = strconv.Itoa(i)
 	}
-	before, err := os.Getwd()
+	err := os.Chdir(dir)
 	if err != nil {
-		return err
-	} else if err := os.Chdir(dir); err != nil {
 		return err
 	}
 	data := strings.Join(append(options, "lowerdir="+strings.Join(names, ":")), ",")
 	if err = unix.Mount("overlay", at, "overlay", 0, data); err != nil {
 		err = fmt.Errorf("mount an overlay with %s: %w", data, err)
 	}
-	return errors.Join(err, os.Chdir(before))
+	return errors.Join(err, os.Chdir("/"))
 }

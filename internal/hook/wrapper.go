@@ -33,10 +33,7 @@ func Wrap(args []string) error {
 	unix.Umask(execUmask)
 
 	c := parseCall(args)
-	e, err := c.prepare(shim)
-	if err == nil {
-		err = become(e, args)
-	}
+	err := c.run(shim)
 	// The shim takes the cause from runc's log, and passes it on to Docker's caller.
 	if log, openErr := os.OpenFile(c.flags["--log"], os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600); openErr == nil {
 		_ = json.NewEncoder(log).Encode(map[string]string{"level": "error", "msg": "dockshim's hook: " + err.Error(), "time": time.Now().Format(time.RFC3339)})
@@ -49,13 +46,27 @@ func Wrap(args []string) error {
 type call struct {
 	verb, id string
 	flags    map[string]string
+	args     []string // The whole of it.
+}
+
+func (c call) run(shim string) error {
+	// A shim runs in the bundle of its first container, and outlives that folder. A runtime that is
+	// a shell script would complain of that in each container's output.
+	if err := os.Chdir("/"); err != nil {
+		return err
+	}
+	e, err := c.prepare(shim)
+	if err != nil {
+		return err
+	}
+	return become(e, c.args)
 }
 
 // flagsWithValues are those that may come before the verb, and those that we read.
 var flagsWithValues = []string{"--root", "--log", "--log-format", "--criu", "--bundle", "--pid-file", "--process", "--resources"}
 
 func parseCall(args []string) call {
-	c := call{flags: map[string]string{}}
+	c := call{flags: map[string]string{}, args: args}
 	for i := 0; i < len(args); i++ {
 		switch arg := args[i]; {
 		case slices.Contains(flagsWithValues, arg) && i+1 < len(args):
