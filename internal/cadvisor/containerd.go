@@ -28,9 +28,10 @@ const (
 	namespace   = "k8s.io"
 	callTimeout = 30 * time.Second
 
-	// A record must have a spec, or the kubelet panics. Ours are empty, and so hold no environment.
 	specType = "types.containerd.io/opencontainers/runtime-spec/1/Spec"
-	liveSpec = `{}`
+	// liveSpec is the least that readers need. The kubelet panics without a spec, and Falco and a stand-alone cAdvisor
+	// without a process. It holds no environment, and no linux, since Falco takes an empty one for a privileged container.
+	liveSpec = `{"process":{}}`
 	// parkedSpec is for a record that has no task. cAdvisor would wait 3 s for that task, and serve nothing
 	// meanwhile. A spec that it cannot decode makes it give up at once, and try again a minute later.
 	parkedSpec = `{"process":"dockshim is not running"}`

@@ -68,7 +68,7 @@ func RecordsMatch(pids map[string]int) error {
 	records, tasks, err := ListRecords()
 	errs := []error{err}
 	for id, pid := range pids {
-		if spec := string(records[id].GetSpec().GetValue()); pid > 0 && (spec != "{}" || int(tasks[id].GetPid()) != pid) {
+		if spec := string(records[id].GetSpec().GetValue()); pid > 0 && (spec != `{"process":{}}` || int(tasks[id].GetPid()) != pid) {
 			errs = append(errs, fmt.Errorf("%.12s runs as %d, but for cAdvisor has the spec %q and the task %v", id, pid, spec, tasks[id]))
 		}
 	}
