@@ -76,8 +76,10 @@ func Remove(id string) error {
 	for unix.Unmount(scratch, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
 		continue
 	}
-	if err := os.Remove(scratch); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for _, path := range []string{scratch, stagedBundle(id)} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return os.RemoveAll(containerPath(id))
 }

@@ -23,7 +23,7 @@ type launch struct {
 	Path    string        `json:"path"`
 }
 
-func (c call) saveLaunch() error {
+func (c *call) saveLaunch() error {
 	l := launch{Root: c.flags["--root"], Bundle: c.flags["--bundle"], PIDFile: c.flags["--pid-file"], Path: os.Getenv("PATH")}
 	// Go has raised our limit on open files. It puts back the one that we inherited before any exec, even one that fails.
 	_ = syscall.Exec("", nil, nil)

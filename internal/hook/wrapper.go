@@ -49,7 +49,7 @@ type call struct {
 	args     []string // The whole of it.
 }
 
-func (c call) run(shim string) error {
+func (c *call) run(shim string) error {
 	// A shim runs in the bundle of its first container, and outlives that folder. A runtime that is
 	// a shell script would complain of that in each container's output.
 	if err := os.Chdir("/"); err != nil {
@@ -65,8 +65,8 @@ func (c call) run(shim string) error {
 // flagsWithValues are those that may come before the verb, and those that we read.
 var flagsWithValues = []string{"--root", "--log", "--log-format", "--criu", "--bundle", "--pid-file", "--process", "--resources"}
 
-func parseCall(args []string) call {
-	c := call{flags: map[string]string{}, args: args}
+func parseCall(args []string) *call {
+	c := &call{flags: map[string]string{}, args: args}
 	for i := 0; i < len(args); i++ {
 		switch arg := args[i]; {
 		case slices.Contains(flagsWithValues, arg) && i+1 < len(args):
@@ -85,20 +85,27 @@ func parseCall(args []string) call {
 	return c
 }
 
+// replace gives a flag of the command line another value.
+func (c *call) replace(flag, value string) {
+	for i, arg := range c.args {
+		if strings.HasPrefix(arg, flag+"=") {
+			c.args[i] = flag + "=" + value
+		} else if i > 0 && c.args[i-1] == flag {
+			c.args[i] = value
+		}
+	}
+	c.flags[flag] = value
+}
+
 // prepare returns the edits that say which runtime to become.
-func (c call) prepare(shim string) (*Edits, error) {
+func (c *call) prepare(shim string) (*Edits, error) {
 	e, err := Load(c.id)
 	switch c.verb {
 	case "create", "run", "restore":
 		if err != nil {
 			return nil, err
 		}
-		_ = os.Remove(containerPath(c.id, deletedFile)) // Someone may have started it again by hand.
-		if err := c.saveLaunch(); err != nil {
-			return nil, err
-		}
-		stepAside(c.flags["--bundle"], shim)
-		return e, e.create(c.id, c.flags["--bundle"])
+		return e, c.create(e, shim)
 	case "start":
 		if err != nil {
 			return nil, err
@@ -126,7 +133,30 @@ func (c call) prepare(shim string) (*Edits, error) {
 	return e, nil
 }
 
-func (e *Edits) create(id, bundle string) error {
+// create prepares the bundle from which the runtime makes a container.
+func (c *call) create(e *Edits, shim string) error {
+	_ = os.Remove(containerPath(c.id, deletedFile)) // Someone may have started it again by hand.
+	bundle := c.flags["--bundle"]
+	if e.Users != nil {
+		c.replace("--bundle", stagedBundle(c.id))
+	}
+	if err := c.saveLaunch(); err != nil {
+		return err
+	}
+	stepAside(bundle, shim)
+	if e.Users == nil {
+		return e.editBundle(c.id, bundle)
+	}
+	if err := linkBundle(c.id); err != nil {
+		return err
+	}
+	if err := e.editBundle(c.id, bundle); err != nil {
+		return err
+	}
+	return e.Users.stageBundle(c.id, bundle)
+}
+
+func (e *Edits) editBundle(id, bundle string) error {
 	if !Holds(e.HolderPID, e.PodID) {
 		return fmt.Errorf("sandbox %s has ended, so its containers cannot start", e.PodID)
 	} else if err := e.checkRuntimeKnows(); err != nil {

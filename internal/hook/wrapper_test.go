@@ -28,6 +28,19 @@ func TestTheShimsCommandLinesAreUnderstood(t *testing.T) {
 	}
 }
 
+func TestAFlagIsReplacedInEitherSpelling(t *testing.T) {
+	for line, want := range map[string]string{
+		"--log /old create --bundle /old --pid-file /old/pid": "--log /old create --bundle /new --pid-file /old/pid",
+		"create --bundle=/old --pid-file /old/pid":            "create --bundle=/new --pid-file /old/pid",
+	} {
+		c := parseCall(strings.Fields(line))
+		c.replace("--bundle", "/new")
+		if got := strings.Join(c.args, " "); got != want || c.flags["--bundle"] != "/new" {
+			t.Errorf("%s: got %s, with the flags %v", line, got, c.flags)
+		}
+	}
+}
+
 func TestOverlaysOfBothStoresAreUnderstood(t *testing.T) {
 	for _, c := range []struct {
 		mountPoint, options string
