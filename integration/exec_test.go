@@ -74,7 +74,7 @@ func TestExecHasTheVariablesOfCDIDevices(t *testing.T) {
 	config.Envs = []*runtimeapi.KeyValue{{Key: "GADGET", Value: []byte("overridden")}, {Key: "OWN", Value: []byte("hush-hush")}}
 	node.Shim.Use(t, "-v=10")
 	c, err := node.NewPod(t).TryCreate(t, config)
-	if !node.Dockerd.HasAPI(t, "1.50") {
+	if lacksCDI(t) {
 		wantRefusal(t, err, "cdi")
 		return
 	}

@@ -127,14 +127,17 @@ func TestDevices(t *testing.T) {
 	}
 }
 
+// lacksCDI is true where only Docker could inject a device, and it can't. Docker 28.2 is the first with CDI on by default.
+func lacksCDI(t *testing.T) bool { return testnode.UsesPause() && !node.Dockerd.HasAPI(t, "1.50") }
+
 func TestCDIDevices(t *testing.T) {
 	t.Parallel()
 	pod := node.NewPod(t)
 	config := testnode.ContainerConfig("known", "echo $GADGET; head -c 3 /dev/gadget | wc -c")
 	config.CDIDevices = []*runtimeapi.CDIDevice{{Name: cdiDevice}}
 	known, err := pod.TryCreate(t, config)
-	if !node.Dockerd.HasAPI(t, "1.50") { // Docker 28.2 is the first with CDI on by default
-		wantRefusal(t, err, "cdi")
+	if lacksCDI(t) {
+		wantRefusal(t, err, "cdi", "restart docker")
 		return
 	}
 	testnode.Must(t, err)
@@ -143,9 +146,6 @@ func TestCDIDevices(t *testing.T) {
 
 	config = testnode.ContainerConfig("unknown", "true")
 	config.CDIDevices = []*runtimeapi.CDIDevice{{Name: "example.com/gadget=absent"}}
-	unknown, err := pod.TryCreate(t, config)
-	if err == nil {
-		err = unknown.TryStart(t)
-	}
-	testnode.Contains(t, "the error for an unknown device", fmt.Sprint(err), "example.com/gadget=absent")
+	_, err = pod.TryCreate(t, config)
+	wantRefusal(t, err, "cdi_devices", "example.com/gadget=absent")
 }

@@ -118,7 +118,7 @@ func TestAdjustments(t *testing.T) {
 				testnode.Command(t, "sh", "-c", "rm -f "+fixtures+"/asked/hook-*")
 				app, err := adjusted(t, r, c.script, c.adjust)
 				refusedAs := c.needsHook
-				if strings.Contains(c.name, "CDI") && node.Setup == testnode.Distro {
+				if strings.Contains(c.name, "CDI") && r.lacksCDI() {
 					refusedAs = "CDI_devices"
 				}
 				if r.withoutHook() && refusedAs != "" {
@@ -212,5 +212,23 @@ func TestANetworkDeviceMovesIntoThePod(t *testing.T) {
 		}
 		testnode.Must(t, err)
 		testnode.Contains(t, "the pod's devices", app.Exec(t, "ip link"), "fast0")
+	})
+}
+
+// A CSI driver's mounts must reach the node.
+func TestAPluginsMountLeavesAVolumeBidirectional(t *testing.T) {
+	onBoth(t, func(t *testing.T, r runtime) {
+		volume := t.TempDir()
+		testnode.Command(t, "sh", "-c", "mount -t tmpfs tmpfs $0 && mount --make-shared $0 && mkdir $0/inner", volume)
+		t.Cleanup(func() { testnode.Command(t, "umount", "--recursive", volume) })
+		r.connect(t, nriplugin.Answers{Adjust: func(_ *api.Container, a *adjustment) {
+			a.AddMount(&api.Mount{Source: volume, Destination: "/added", Type: "bind", Options: []string{"rbind", "rslave"}})
+		}})
+		config := testnode.ContainerConfig("app", "mount -t tmpfs tmpfs /volume/inner && echo reached >/volume/inner/file")
+		config.Linux.SecurityContext.Capabilities = &runtimeapi.Capability{AddCapabilities: []string{"SYS_ADMIN"}}
+		config.Linux.SecurityContext.Apparmor = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Unconfined}
+		config.Mounts = []*runtimeapi.Mount{{HostPath: volume, ContainerPath: "/volume", Propagation: runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL}}
+		testnode.Equal(t, "the exit code", r.NewPod(t).Start(t, config).Wait(t).GetExitCode(), 0)
+		testnode.Equal(t, "what the node sees", testnode.Command(t, "ls", volume+"/inner"), "file")
 	})
 }

@@ -13,11 +13,6 @@ var differences = []difference{
 		},
 	},
 	{
-		what: "CDI devices on Docker 20.10", containerd: "Run",
-		dockshim: "Refused. CDI annotations are ignored", why: "That Docker's API lacks them", oldDocker: true,
-		excuses: []excuse{{"cdi", outcome, "runs", "CreateContainer fails"}, {shape: "cdi-by-annotation", fact: `look|device.gadget|.*env.GADGET`}},
-	},
-	{
 		what: "Capabilities on Docker 20.10", containerd: "All that the runtime has",
 		dockshim: "Never `BPF`, `PERFMON` or `CHECKPOINT_RESTORE`. A privileged container fails if dockerd lacks any other", why: "That Docker has a fixed list",
 		oldDocker: true,
@@ -76,7 +71,7 @@ var differences = []difference{
 		why: "Docker checks in another order",
 		excuses: []excuse{
 			{"cpus-missing|mount-on-the-root|folder-is-a-file|env-nul", outcome, "StartContainer fails", "CreateContainer fails"},
-			{"cdi-unknown|device-missing|mount-slave-of-private", outcome, "CreateContainer fails", "StartContainer fails"},
+			{"device-missing|mount-slave-of-private", outcome, "CreateContainer fails", "StartContainer fails"},
 		},
 	},
 	{
@@ -117,9 +112,9 @@ var pauseDifferences = []difference{
 		excuses: []excuse{{"memory-5mi", outcome, "runs", "CreateContainer fails"}},
 	},
 	{
-		what: "Image volumes and recursive read-only mounts on Docker 20.10", containerd: "Run", dockshim: "Refused",
+		what: "Image volumes, recursive read-only mounts and CDI devices on Docker 20.10", containerd: "Run", dockshim: "Refused",
 		why: "That Docker's API lacks them", oldDocker: true,
-		excuses: []excuse{{"image-volume(-twice)?|mount-recursive-read-only", outcome, "runs", "CreateContainer fails"}},
+		excuses: []excuse{{"image-volume(-twice)?|mount-recursive-read-only|cdi(-by-annotation)?", outcome, "runs", "CreateContainer fails"}},
 	},
 	{
 		what: "The host name", containerd: "One UTS namespace for the pod", dockshim: "One for each container, with the same names",

@@ -8,18 +8,25 @@ import (
 	"github.com/containerd/errdefs"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/devices"
 	"github.com/dockshim/dockshim/internal/hook"
+	"github.com/dockshim/dockshim/internal/node"
 	"github.com/dockshim/dockshim/internal/translate"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// createAdjusted has Docker create a container, and then makes the plugins' changes: they need its id, which Docker chooses.
+// createAdjusted has Docker create a container with its CDI devices, and then makes the plugins' changes: they need its id, which Docker chooses.
 //
 // Without the hook, Docker can change nothing but a container's limits. For more, the container is made a second
 // time with the changes in it. Plugins see the first one go, and must ask the same of the second.
 // A third try allows for a plugin that came or went in between.
 func (s *Store) createAdjusted(ctx context.Context, asked translate.Spec, create func(translate.Spec) (*translate.Object, error)) error {
 	const mostTries = 3
+	n := s.Node()
+	asked, err := devices.Resolve(asked, n.CDIDirs)
+	if err != nil {
+		return err
+	}
 	var launch *translate.Launch // What plugins were shown of the first try.
 	for spec, try := asked, 1; ; try++ {
 		c, err := create(spec)
@@ -27,10 +34,10 @@ func (s *Store) createAdjusted(ctx context.Context, asked translate.Spec, create
 			return err
 		}
 		wanted := asked
-		err = s.Plugins.Creating(ctx, c, launch, func(a translate.Adjustment) (err error) {
+		err = s.Plugins.Creating(ctx, c, asked.Edits, launch, func(a translate.Adjustment) (err error) {
 			launch = a.Shown
 			if asked.Edits == nil && a.Spec != nil {
-				wanted, err = translate.AdjustDocker(asked, a, s.Node().For(c.Runtime))
+				wanted, err = adjustDocker(asked, a, n, c.Runtime)
 			}
 			if err != nil || !reflect.DeepEqual(wanted, spec) {
 				return err
@@ -50,13 +57,19 @@ func (s *Store) createAdjusted(ctx context.Context, asked translate.Spec, create
 	}
 }
 
+// adjustDocker resolves the CDI devices again, since a plugin may have added one, or a mount that would hide one's.
+func adjustDocker(asked translate.Spec, a translate.Adjustment, n *node.Node, runtime string) (translate.Spec, error) {
+	adjusted, err := translate.AdjustDocker(asked, a, n.For(runtime))
+	if err != nil {
+		return adjusted, err
+	}
+	return devices.Resolve(adjusted, n.CDIDirs)
+}
+
 // adjust makes a container ready to start.
 func (s *Store) adjust(ctx context.Context, c *translate.Object, edits *hook.Edits, a translate.Adjustment) (err error) {
 	if edits != nil {
-		// The hook finds the edits by the container's id.
-		if edits, err = translate.AdjustEdits(*edits, a); err == nil {
-			err = hook.Save(c.ID, edits)
-		}
+		err = s.saveEdits(c, edits, a)
 	}
 	if err == nil && a.Limits != (translate.Limits{}) {
 		err = s.Limits.Apply(ctx, c.ID, a.Limits)
@@ -69,6 +82,19 @@ func (s *Store) adjust(ctx context.Context, c *translate.Object, edits *hook.Edi
 		s.Limits.amend(c, func(record *pb.ResourcesRecord) { record.Cgroup, record.Adjusted = moved, true })
 	}
 	return err
+}
+
+// saveEdits leaves a container's edits where the hook finds them by its id.
+func (s *Store) saveEdits(c *translate.Object, edits *hook.Edits, a translate.Adjustment) error {
+	edits, err := translate.AdjustEdits(*edits, a)
+	if err != nil {
+		return err
+	}
+	edits, err = translate.NamePodToHooks(*edits, c, s.Pods.Get(c.Container.GetSandboxId()).Sandbox)
+	if err != nil {
+		return err
+	}
+	return hook.Save(c.ID, edits)
 }
 
 // requireAdjusted refuses a container whose creation was cut short before the plugins' changes were made.

@@ -3,6 +3,7 @@ package hook
 import (
 	"encoding/json"
 	"errors"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,7 +11,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
 
-// Adjustment is what NRI plugins changed in a container. It comes after all other edits.
+// Adjustment is what CDI devices, and then NRI plugins, change in a container. It outranks Docker's spec and the other edits.
 type Adjustment struct {
 	// Removed is taken out first.
 	Removed Removed `json:"removed,omitzero"`
@@ -25,6 +26,8 @@ type Removed struct {
 	Mounts      []string `json:"mounts,omitempty"`
 	Devices     []string `json:"devices,omitempty"`
 	Namespaces  []string `json:"namespaces,omitempty"`
+	NetDevices  []string `json:"netDevices,omitempty"`
+	RDT         bool     `json:"rdt,omitempty"`
 }
 
 // A patch is laid over a spec field by field, and its lists are appended. These are the exceptions, by their place in a spec.
@@ -33,7 +36,7 @@ var (
 	replacedWhole = []string{"process.args", "process.scheduler", "process.ioPriority", "linux.seccomp", "linux.memoryPolicy"}
 	// namedBy gives the field that names each item of a list. An item replaces its namesake.
 	namedBy = map[string]string{
-		"process.env": "", "process.rlimits": "type", "mounts": "destination",
+		"process.env": "", "process.user.additionalGids": "", "process.rlimits": "type", "mounts": "destination",
 		"linux.devices": "path", "linux.namespaces": "type", "linux.resources.hugepageLimits": "pageSize",
 	}
 )
@@ -60,6 +63,18 @@ func (a Adjustment) With(sparse *specs.Spec) (Adjustment, error) {
 	return a, errors.Join(err, layOver(a.Patch, added, ""))
 }
 
+// Without returns a copy that also removes these parts, even if it had added them.
+func (a Adjustment) Without(r Removed) (Adjustment, error) {
+	old, patch := a.Removed, object{}
+	maps.Copy(patch, a.Patch)
+	a.Patch, a.Removed = patch, Removed{
+		Env: slices.Concat(old.Env, r.Env), Annotations: slices.Concat(old.Annotations, r.Annotations),
+		Mounts: slices.Concat(old.Mounts, r.Mounts), Devices: slices.Concat(old.Devices, r.Devices),
+		Namespaces: slices.Concat(old.Namespaces, r.Namespaces), NetDevices: slices.Concat(old.NetDevices, r.NetDevices), RDT: old.RDT || r.RDT,
+	}
+	return a, r.takeFrom(patch)
+}
+
 // Adjusted returns a copy of a spec with the adjustment made.
 func (a Adjustment) Adjusted(spec *specs.Spec) (adjusted *specs.Spec, err error) {
 	var untyped object
@@ -76,26 +91,28 @@ func (a Adjustment) applyToSpec(spec object) error {
 	if a.Patch == nil {
 		return nil
 	}
-	err := errors.Join(
-		inside(spec, "process", func(process object) error { return drop(process, "process.env", a.Removed.Env) }),
-		inside(spec, "linux", func(linux object) error {
-			return errors.Join(drop(linux, "linux.devices", a.Removed.Devices), drop(linux, "linux.namespaces", a.Removed.Namespaces))
-		}),
-		inside(spec, "annotations", func(annotations object) error {
-			for _, key := range a.Removed.Annotations {
-				delete(annotations, key)
-			}
-			return nil
-		}),
-		drop(spec, "mounts", a.Removed.Mounts),
-		layOver(spec, a.Patch, ""),
-	)
+	err := errors.Join(a.Removed.takeFrom(spec), layOver(spec, a.Patch, ""))
 	// A mount must come after those that it lies in, or they would hide it.
 	return errors.Join(err, change(spec, "mounts", func(mounts *[]object) error {
 		depth := func(m object) int { return strings.Count(filepath.Clean(m.text("destination")), "/") }
 		slices.SortStableFunc(*mounts, func(a, b object) int { return depth(a) - depth(b) })
 		return nil
 	}))
+}
+
+func (r Removed) takeFrom(spec object) error {
+	return errors.Join(
+		inside(spec, "process", func(process object) error { return drop(process, "process.env", r.Env) }),
+		inside(spec, "linux", func(linux object) error {
+			if r.RDT {
+				delete(linux, "intelRdt")
+			}
+			return errors.Join(
+				drop(linux, "linux.devices", r.Devices), drop(linux, "linux.namespaces", r.Namespaces), dropKeys(linux, "netDevices", r.NetDevices))
+		}),
+		dropKeys(spec, "annotations", r.Annotations),
+		drop(spec, "mounts", r.Mounts),
+	)
 }
 
 // applyToExec keeps the exec's own command.
@@ -119,6 +136,8 @@ func layOver(o, patch object, prefix string) (err error) {
 		switch place := prefix + key; {
 		case o[key] == nil || slices.Contains(replacedWhole, place):
 			o[key] = value
+		case place == "linux.rootfsPropagation" && isShared(o.text(key)):
+			// A shared root serves a slave mount too, and a bidirectional volume needs it.
 		case value[0] == '{':
 			inner, innerErr := patch.child(key)
 			err = errors.Join(err, innerErr, inside(o, key, func(o object) error { return layOver(o, inner, place+".") }))
@@ -130,6 +149,8 @@ func layOver(o, patch object, prefix string) (err error) {
 	}
 	return err
 }
+
+func isShared(propagation string) bool { return propagation == "shared" || propagation == "rshared" }
 
 func addItems(list *[]json.RawMessage, patch json.RawMessage, place string) error {
 	var items []json.RawMessage
@@ -148,22 +169,39 @@ func addItems(list *[]json.RawMessage, patch json.RawMessage, place string) erro
 
 // drop removes items by name from a list, which is the field of o at that place.
 func drop(o object, place string, names []string) error {
-	if len(names) == 0 {
+	key := place[strings.LastIndex(place, ".")+1:]
+	if len(names) == 0 || o[key] == nil {
 		return nil
 	}
-	return change(o, place[strings.LastIndex(place, ".")+1:], func(list *[]json.RawMessage) error {
+	return change(o, key, func(list *[]json.RawMessage) error {
 		*list = slices.DeleteFunc(*list, func(item json.RawMessage) bool { return slices.Contains(names, nameOf(item, place)) })
 		return nil
 	})
 }
 
-// nameOf takes an object, or else a variable as NAME=value.
+// dropKeys removes entries from the map that is a field of o. A map that is left empty goes too.
+func dropKeys(o object, key string, names []string) error {
+	entries, err := o.child(key)
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	maps.DeleteFunc(entries, func(name string, _ json.RawMessage) bool { return slices.Contains(names, name) })
+	if len(entries) == 0 {
+		delete(o, key)
+		return nil
+	}
+	return set(o, key, entries)
+}
+
+// nameOf takes an object, a variable as NAME=value, or a number.
 func nameOf(item json.RawMessage, place string) string {
 	if fields := (object{}); json.Unmarshal(item, &fields) == nil {
 		return fields.text(namedBy[place])
 	}
 	var variable string
-	_ = json.Unmarshal(item, &variable)
+	if json.Unmarshal(item, &variable) != nil {
+		return string(item)
+	}
 	name, _, _ := strings.Cut(variable, "=")
 	return name
 }

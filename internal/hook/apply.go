@@ -29,8 +29,8 @@ func (e *Edits) applyToSpec(spec object) error {
 	return errors.Join(
 		inside(spec, "process", e.applyToProcess),
 		inside(spec, "linux", e.applyToLinux),
-		change(spec, "mounts", e.applyToMounts),
 		e.Adjustment.applyToSpec(spec),
+		change(spec, "mounts", e.applyToMounts),
 	)
 }
 

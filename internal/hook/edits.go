@@ -47,6 +47,8 @@ type Edits struct {
 	Ambient []string         `json:"ambient,omitempty"`
 	Limits  Limits           `json:"limits,omitzero"`
 
+	// CDIDevices are the names that the kubelet gave. What they add is in the Adjustment.
+	CDIDevices []string   `json:"cdiDevices,omitempty"`
 	Adjustment Adjustment `json:"adjustment,omitzero"`
 }
 
@@ -58,7 +60,7 @@ type Users struct {
 	VolumesDir string `json:"volumesDir,omitempty"`
 }
 
-// Mount changes one of the mounts in Docker's spec.
+// Mount changes one of the mounts in Docker's spec, or one that the Adjustment adds.
 type Mount struct {
 	Options []string `json:"options,omitempty"` // They are added to Docker's.
 	IDMap   IDMap    `json:"idMap,omitempty"`

@@ -23,7 +23,7 @@ var lateFields = []struct {
 func (e *Edits) checkRuntimeKnows() error {
 	for _, field := range lateFields {
 		if parent, _ := e.Adjustment.Patch.child(field.parent); parent[field.name] != nil && slices.Compare(e.newestSpec(), field.since) < 0 {
-			return fmt.Errorf("%s is too old for an NRI plugin's adjustment of %s.%s", e.Runtime[0], field.parent, field.name)
+			return fmt.Errorf("%s is too old for %s.%s, which an NRI plugin or a CDI device sets", e.Runtime[0], field.parent, field.name)
 		}
 	}
 	return nil

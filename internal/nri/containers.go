@@ -5,32 +5,36 @@ import (
 	"fmt"
 
 	"github.com/containerd/nri/pkg/api"
+	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/hook"
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
 // Creating implements container.Plugins.
-func (h *Host) Creating(ctx context.Context, c *translate.Object, launch *translate.Launch, adjust func(translate.Adjustment) error) error {
+func (h *Host) Creating(ctx context.Context, c *translate.Object, edits *hook.Edits, launch *translate.Launch, adjust func(translate.Adjustment) error) error {
 	known := &announced{}
 	if launch != nil {
 		known.details.Store(&details{launch: launch})
 	} else if h.Connected() {
-		_ = h.fetchInto(ctx, c, known) // It is tried again below. Here it keeps no other event waiting.
+		_ = h.fetchInto(ctx, c, edits, known) // It is tried again below. Here it keeps no other event waiting.
 	}
 	var reply *api.CreateContainerResponse
 	var updateOthers batch
 	var own turn
 	err := h.tell(ctx, func() (err error) {
 		if h.announced.Store(c.ID, known); h.Connected() {
-			if err := h.fetchInto(ctx, c, known); err != nil {
+			if err := h.fetchInto(ctx, c, edits, known); err != nil {
 				return fmt.Errorf("describe the container to NRI plugins: %w", err)
 			}
 			container := h.describe(c)
 			container.State = api.ContainerState_CONTAINER_UNKNOWN
+			before := proto.CloneOf(container)
 			if reply, err = h.plugins.CreateContainer(ctx, &api.CreateContainerRequest{Pod: h.describePodOf(c), Container: container}); err != nil {
 				return refused("CreateContainer", err)
 			}
+			restoreRemovals(reply.GetAdjust(), before, container)
 		}
 		updateOthers, own = h.queue(reply.GetUpdate()), h.turns.take(c.ID)
 		return nil
@@ -46,7 +50,7 @@ func (h *Host) Creating(ctx context.Context, c *translate.Object, launch *transl
 		} else if shown := known.details.Load(); a.Spec != nil {
 			a.Shown = shown.launch
 		}
-		if err = adjust(a); a.Spec != nil || launch != nil {
+		if err = adjust(a); a.Spec != nil || launch != nil || edits != nil && len(edits.CDIDevices) > 0 {
 			known.details.Store(nil)
 		}
 		return err

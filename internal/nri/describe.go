@@ -31,12 +31,13 @@ type details struct {
 
 func (h *Host) fetchDetails(ctx context.Context, c *translate.Object) error {
 	if known := h.lookUp(c.ID); known != nil {
-		return h.fetchInto(ctx, c, known)
+		return h.fetchInto(ctx, c, nil, known)
 	}
 	return nil
 }
 
-func (h *Host) fetchInto(ctx context.Context, c *translate.Object, known *announced) error {
+// fetchInto takes the edits of a container that is being created, which are saved only once plugins have answered.
+func (h *Host) fetchInto(ctx context.Context, c *translate.Object, edits *hook.Edits, known *announced) error {
 	if known.details.Load() != nil {
 		return nil
 	}
@@ -51,8 +52,15 @@ func (h *Host) fetchInto(ctx context.Context, c *translate.Object, known *announ
 		hostname = p.Placement.GetHostname()
 	}
 	fetched := &details{launch: translate.LaunchFromInspect(inspected, hostname)}
-	if edits, err := hook.Load(c.ID); err == nil { // It has none without the hook, or before it is adjusted.
+	if fetched.launch.Privileged {
+		addNodesDevices(fetched.launch.Devices)
+	}
+	if edits == nil {
+		edits, _ = hook.Load(c.ID) // It has none without the hook.
+	}
+	if edits != nil {
 		fetched.adjustment = edits.Adjustment
+		fetched.launch.CDIDevices = append(fetched.launch.CDIDevices, edits.CDIDevices...)
 	}
 	known.details.Store(fetched)
 	return nil

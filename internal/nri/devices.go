@@ -11,20 +11,7 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
-	"tags.cncf.io/container-device-interface/pkg/cdi"
 )
-
-// injectCDI reads the CDI files at each use, from Docker's folders or else the usual ones. So it works on every Docker.
-func injectCDI(spec *specs.Spec, names, dirs []string) error {
-	if len(dirs) == 0 {
-		dirs = cdi.DefaultSpecDirs
-	}
-	files, err := cdi.NewCache(cdi.WithSpecDirs(dirs...), cdi.WithAutoRefresh(false))
-	if err == nil {
-		_, err = files.InjectDevices(spec, names...)
-	}
-	return err
-}
 
 // describeDevices takes the path on the node for each path in a container.
 func describeDevices(hostPaths map[string]string) (devices []specs.LinuxDevice) {
@@ -35,6 +22,20 @@ func describeDevices(hostPaths map[string]string) (devices []specs.LinuxDevice) 
 		}
 	}
 	return devices
+}
+
+// addNodesDevices adds the devices that Docker gives a privileged container, each at its own path.
+func addNodesDevices(hostPaths map[string]string) {
+	_ = filepath.WalkDir("/dev", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil: // It has just gone.
+		case entry.IsDir() && slices.Contains([]string{"pts", "shm", "mqueue"}, entry.Name()):
+			return filepath.SkipDir
+		case entry.Type()&fs.ModeDevice != 0 && entry.Name() != "console" && hostPaths[path] == "":
+			hostPaths[path] = path
+		}
+		return nil
+	})
 }
 
 // findOnHost gives the node's path for each of the devices that it has just so. Docker can only copy a device from the node.

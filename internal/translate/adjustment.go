@@ -2,7 +2,6 @@ package translate
 
 import (
 	"encoding/json"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -14,19 +13,29 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/hook"
+	pb "github.com/dockshim/dockshim/proto"
 )
 
-// Adjustment is what NRI plugins want changed in a new container.
+// Adjustment is what NRI plugins or CDI devices change in a new container.
 type Adjustment struct {
 	Limits Limits
 	// Spec holds only what is added or replaced. It is nil if nothing but Limits changes.
 	Spec    *specs.Spec
 	Removed hook.Removed
+	// DeviceMounts are the mounts that CDI devices put in Spec.
+	DeviceMounts []specs.Mount
 
 	// The rest is for a container without the hook.
 	CDIDevices  []string
 	HostDevices map[string]string // The node's path for each of Spec's devices that it has.
 	Shown       *Launch           // What the plugins saw.
+}
+
+// NewAdjustment returns one that changes nothing yet. Its Spec has the user, to whom CDI gives a device's nodes.
+// The hook leaves these two ids out.
+func NewAdjustment(user *runtimeapi.LinuxContainerUser) Adjustment {
+	process := &specs.Process{User: specs.User{UID: uint32(user.GetUid()), GID: uint32(user.GetGid())}}
+	return Adjustment{Spec: &specs.Spec{Process: process, Linux: &specs.Linux{}}}
 }
 
 // ChangesOnlyLimits reports whether Spec and all that goes with it are empty.
@@ -41,16 +50,46 @@ type Limits struct {
 	Other *specs.LinuxResources
 }
 
-// AdjustEdits has the hook make an adjustment, but for its limits.
+// AdjustEdits has the hook make an adjustment, but for its limits, after those that it already has.
 func AdjustEdits(edits hook.Edits, a Adjustment) (_ *hook.Edits, err error) {
 	if a.Spec == nil {
 		return &edits, nil
 	}
-	// What the request said of a mount doesn't hold for a plugin's mount in its place.
+	// What the request said of a mount doesn't hold for another in its place.
 	replaced := replacedMounts(a)
 	edits.Mounts = maps.Clone(edits.Mounts)
 	maps.DeleteFunc(edits.Mounts, func(target string, _ hook.Mount) bool { return slices.Contains(replaced, target) })
-	edits.Adjustment, err = hook.Adjustment{Removed: a.Removed}.With(a.Spec)
+	for _, m := range a.Spec.Mounts {
+		// In a user namespace, a device's files keep their owners, as on containerd.
+		isDevices := slices.ContainsFunc(a.DeviceMounts, func(d specs.Mount) bool { return reflect.DeepEqual(d, m) })
+		if edits.Users != nil && isDevices && isPlainBind(m) {
+			edits.Mounts[m.Destination] = hook.Mount{IDMap: hook.MapIfPossible}
+		}
+	}
+	if edits.Adjustment, err = edits.Adjustment.Without(a.Removed); err != nil {
+		return nil, err
+	}
+	edits.Adjustment, err = edits.Adjustment.With(a.Spec)
+	return &edits, err
+}
+
+// isPlainBind is false for a bind that asks the runtime to id-map it.
+func isPlainBind(m specs.Mount) bool {
+	has := func(option string) bool { return slices.Contains(m.Options, option) }
+	return (m.Type == "bind" || has("bind") || has("rbind")) && !has("idmap") && !has("ridmap")
+}
+
+// NamePodToHooks adds the annotations that tell an OCI hook which pod it runs for, if the edits add any hook.
+// What a plugin has set or removed stays so.
+func NamePodToHooks(edits hook.Edits, c *Object, pod *pb.Sandbox) (*hook.Edits, error) {
+	if edits.Adjustment.Patch["hooks"] == nil {
+		return &edits, nil
+	}
+	adjusted, err := edits.Adjustment.Adjusted(&specs.Spec{Annotations: runtimeAnnotations(c, pod)})
+	if err != nil {
+		return nil, err
+	}
+	edits.Adjustment, err = edits.Adjustment.With(&specs.Spec{Annotations: adjusted.Annotations})
 	return &edits, err
 }
 
@@ -77,14 +116,12 @@ func AdjustDocker(old Spec, a Adjustment, node Node) (Spec, error) {
 		host.Annotations, rest.Annotations = laidOver(host.Annotations, rest.Annotations, a.Removed.Annotations), nil
 	}
 	host.Sysctls, linux.Sysctl = laidOver(host.Sysctls, linux.Sysctl, nil), nil
-	if len(a.CDIDevices) > 0 {
-		host.DeviceRequests = append(slices.Clip(host.DeviceRequests), container.DeviceRequest{Driver: "cdi", DeviceIDs: a.CDIDevices})
+	if err := requestCDIDevices(&host, "an NRI plugin's adjustment of CDI_devices", a.CDIDevices, node); err != nil {
+		return old, err
 	}
 
 	var err error
 	switch {
-	case len(a.CDIDevices) > 0 && !node.CDI:
-		err = inexpressible("CDI_devices")
 	case len(a.Removed.Namespaces) > 0:
 		err = inexpressible("linux.namespaces")
 	case !hasAll(old.Host.Mounts, a.Removed.Mounts, func(m mount.Mount) string { return m.Target }):
@@ -215,7 +252,7 @@ func firstSet(fields map[string]json.RawMessage) string {
 }
 
 func inexpressible(field string) error {
-	return unsupported(fmt.Sprintf("an NRI plugin's adjustment of %s", field), needsHook)
+	return NeedsHook("an NRI plugin's adjustment of " + field)
 }
 
 func hasAll[T any](items []T, names []string, name func(T) string) bool {

@@ -18,6 +18,9 @@ const (
 	needsHook = "it needs a pod without a pause container; see dockshim doctor"
 )
 
+// NeedsHook refuses what a pod with a pause container can't have.
+func NeedsHook(what string) error { return unsupported(what, needsHook) }
+
 // joinHolder is joinNamespaces for a pod whose holder is a process. Docker is asked for namespaces that
 // are cheap and harmless, and the edits replace them.
 func joinHolder(spec Spec, options *runtimeapi.NamespaceOption, in ContainerInput) {

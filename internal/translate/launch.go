@@ -2,12 +2,16 @@ package translate
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
+
+// dockersPath is the PATH of a container whose image sets none.
+const dockersPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Launch is what an Object leaves out, as it is large or secret. Only NRI plugins are shown it.
 type Launch struct {
@@ -16,6 +20,7 @@ type Launch struct {
 	Mounts     []specs.Mount     // Those from the node, with the pod's own files.
 	Devices    map[string]string // From the path in the container to that on the node.
 	CDIDevices []string
+	Privileged bool // It also has each of the node's devices.
 }
 
 // LaunchFromInspect describes a container as Docker will start it. Until then, Docker may not have the pod's host name for it.
@@ -24,10 +29,8 @@ func LaunchFromInspect(details container.InspectResponse, hostname string) *Laun
 	if details.ContainerJSONBase == nil || details.Config == nil || details.HostConfig == nil {
 		return l
 	}
-	l.Args, l.Env = append([]string{details.Path}, details.Args...), details.Config.Env
-	if !slices.ContainsFunc(l.Env, func(variable string) bool { return strings.HasPrefix(variable, "HOSTNAME=") }) {
-		l.Env = append(l.Env, "HOSTNAME="+cmp.Or(hostname, details.Config.Hostname))
-	}
+	l.Args, l.Env = append([]string{details.Path}, details.Args...), launchEnv(details.Config, hostname)
+	l.CDIDevices, l.Privileged = requestedCDIDevices(details.HostConfig), details.HostConfig.Privileged
 	for _, limit := range details.HostConfig.Ulimits {
 		l.Rlimits = append(l.Rlimits, specs.POSIXRlimit{Type: "RLIMIT_" + strings.ToUpper(limit.Name), Soft: uint64(limit.Soft), Hard: uint64(limit.Hard)})
 	}
@@ -45,8 +48,25 @@ func LaunchFromInspect(details container.InspectResponse, hostname string) *Laun
 	for _, device := range details.HostConfig.Devices {
 		l.Devices[device.PathInContainer] = device.PathOnHost
 	}
-	for _, request := range details.HostConfig.DeviceRequests {
-		l.CDIDevices = append(l.CDIDevices, request.DeviceIDs...)
-	}
 	return l
+}
+
+// launchEnv adds the variables that Docker sets at the start. A name without a value unsets one.
+func launchEnv(config *container.Config, hostname string) []string {
+	defaults := map[string]string{"PATH": dockersPath, "HOSTNAME": cmp.Or(hostname, config.Hostname)}
+	if config.Tty {
+		defaults["TERM"] = "xterm"
+	}
+	var env []string
+	for _, variable := range config.Env {
+		name, _, hasValue := strings.Cut(variable, "=")
+		delete(defaults, name)
+		if hasValue {
+			env = append(env, variable)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(defaults)) {
+		env = append(env, name+"="+defaults[name])
+	}
+	return env
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -152,52 +151,4 @@ func statusMounts(asked []*runtimeapi.Mount, volumes map[string]*Image) []*runti
 		}
 	}
 	return mounts
-}
-
-func checkDevices(config *runtimeapi.ContainerConfig) error {
-	var errs []error
-	for i, device := range config.GetDevices() {
-		field := fmt.Sprintf("devices[%d]", i)
-		errs = append(errs,
-			checkAbsolute(field+".host_path", device.GetHostPath()),
-			checkText(field+".container_path", device.GetContainerPath()))
-		if strings.Trim(device.GetPermissions(), "rwm") != "" {
-			errs = append(errs, invalid(field+".permissions", "%q is not made of r, w and m", device.GetPermissions()))
-		}
-	}
-	for i, device := range config.GetCDIDevices() {
-		errs = append(errs, required(fmt.Sprintf("CDI_devices[%d].name", i), device.GetName()))
-	}
-	return firstError(errs)
-}
-
-func setDevices(spec Spec, in ContainerInput) error {
-	host, config, node := spec.Host, in.Config, in.Node
-	for _, device := range config.GetDevices() {
-		host.Devices = append(host.Devices, container.DeviceMapping{
-			PathOnHost:        device.GetHostPath(),
-			PathInContainer:   inContainer(cmp.Or(device.GetContainerPath(), device.GetHostPath())),
-			CgroupPermissions: cmp.Or(device.GetPermissions(), "rwm"),
-		})
-	}
-
-	var names []string
-	for _, device := range config.GetCDIDevices() {
-		names = append(names, device.GetName())
-	}
-	if len(names) > 0 && !node.CDI {
-		return unsupported("CDI_devices", "this Docker lacks CDI, or has it turned off")
-	}
-	// Device plugins may name them this older way too, for the runtimes that have CDI.
-	for key, list := range config.GetAnnotations() {
-		if node.CDI && strings.HasPrefix(key, "cdi.k8s.io/") {
-			names = append(names, strings.Split(list, ",")...)
-		}
-	}
-	if len(names) == 0 {
-		return nil
-	}
-	slices.Sort(names)
-	host.DeviceRequests = []container.DeviceRequest{{Driver: "cdi", DeviceIDs: slices.Compact(names)}}
-	return nil
 }
