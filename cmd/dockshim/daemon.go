@@ -14,14 +14,15 @@ import (
 	"github.com/dockshim/dockshim/internal/admin"
 	"github.com/dockshim/dockshim/internal/cadvisor"
 	"github.com/dockshim/dockshim/internal/nri"
+	"github.com/dockshim/dockshim/internal/state"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
 )
 
-// startPatience is how long callers are kept waiting for a Docker that has accepted our
-// connection but is still starting. After that they are told that it is not ready.
-const startPatience = 4 * time.Second
+// startTimeout is how long callers are kept waiting for a Docker that has accepted our connection but is
+// still starting, or for the first trial of its runtimes. After that they are told that it is not ready.
+const startTimeout = 4 * time.Second
 
 // serve runs the daemon until ctx ends.
 func serve(ctx context.Context, o *options) error {
@@ -36,6 +37,12 @@ func serve(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
+	// Nothing on the node is changed before this.
+	lock, err := state.LockNode()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
 	listener, err := cri.Listen(ctx, o.endpoint)
 	if err != nil {
 		return err
@@ -82,7 +89,7 @@ func serve(ctx context.Context, o *options) error {
 		defer stopBackground()
 		select {
 		case <-runtime.Started():
-		case <-time.After(startPatience):
+		case <-time.After(startTimeout):
 		case <-ctx.Done():
 			return nil
 		}

@@ -82,6 +82,8 @@ func TestTheValidator(t *testing.T) {
 }
 
 func TestABadSettingIsRefused(t *testing.T) {
+	t.Cleanup(func() { node.Shim.Restart(t) })
+	node.Shim.Stop(t)
 	out, err := exec.Command("dockshim", "--container-runtime-endpoint=unix:///run/other.sock", "--state-dir="+t.TempDir(), "--nri-reject=mounts").CombinedOutput()
 	testnode.Contains(t, "the error", fmt.Sprint(string(out), err), "--nri-reject", `"mounts"`, "exit status")
 }
