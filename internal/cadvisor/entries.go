@@ -35,7 +35,7 @@ type entries struct {
 type slot struct {
 	Entry
 	starting bool
-	// Each of these is done once: when a start need not wait for the record, and when the phase has left Created.
+	// Each of these is done once: when a start need not wait for the record, and when there is no pid left to wait for.
 	recorded, started latch
 }
 
@@ -73,7 +73,8 @@ func (s *entries) put(e Entry) (added, ended bool) {
 		s.byID[e.ID] = known
 	}
 	ended = e.Phase == Ended && known.Phase != Ended
-	if known.Entry = e; e.Phase != Created {
+	known.Entry = e
+	if e.Phase != Created || e.PID > 0 {
 		known.started.set()
 	}
 	return added, ended

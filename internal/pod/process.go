@@ -168,6 +168,8 @@ func (h *Processes) confine(ctx context.Context, id string, record *pb.HolderRec
 	if err := os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", child.PID), strconv.AppendInt(nil, score, 10), 0); err != nil {
 		return err
 	}
+	// cAdvisor asks for the pid as soon as the cgroup appears, and serves no scrape until it has it.
+	h.publish(id, record, runtimeapi.ContainerState_CONTAINER_CREATED)
 	if err := h.Gate(ctx, id, func() error { return enclosure(id, record).Enclose(child.PID) }); err != nil {
 		return err
 	}
@@ -182,36 +184,39 @@ func enclosure(id string, record *pb.HolderRecord) cgroup.Enclosure {
 func (h *Processes) follow(id string, p *process) {
 	p.ended = make(chan struct{})
 	h.all.Store(id, p)
-	h.publish(id, p.record, p.handle != nil)
 	if p.handle == nil {
+		h.publish(id, p.record, stateWithoutProcess(p.record))
 		close(p.ended)
 		return
 	}
+	h.publish(id, p.record, runtimeapi.ContainerState_CONTAINER_RUNNING)
 	go func() {
 		if p.handle.Wait() {
-			h.publish(id, p.record, false)
+			h.publish(id, p.record, runtimeapi.ContainerState_CONTAINER_EXITED)
 			close(p.ended)
 		}
 	}()
 }
 
-func (h *Processes) publish(id string, record *pb.HolderRecord, running bool) {
+func stateWithoutProcess(record *pb.HolderRecord) runtimeapi.ContainerState {
+	if record.GetPid() == 0 {
+		return runtimeapi.ContainerState_CONTAINER_CREATED
+	}
+	return runtimeapi.ContainerState_CONTAINER_EXITED
+}
+
+func (h *Processes) publish(id string, record *pb.HolderRecord, phase runtimeapi.ContainerState) {
 	sandbox, placement := record.GetSandbox(), record.GetPlacement()
 	if sandbox == nil {
 		return
 	}
 	facts := translate.Facts{
-		Name: translate.SandboxName(sandbox.GetMetadata()), Image: record.GetImage(), StartedAt: record.GetStartedAt(),
+		Name: translate.SandboxName(sandbox.GetMetadata()), Image: record.GetImage(), State: phase, StartedAt: record.GetStartedAt(),
 		CgroupParent: placement.GetCgroupParent(), Runtime: placement.GetRuntime(), Hostname: placement.GetHostname(), HostUTS: placement.GetHostUts(),
 		Confinement: translate.HolderConfinement(sandbox, h.Node().MinOOMScore),
 	}
-	switch {
-	case running:
-		facts.State, facts.Pid = runtimeapi.ContainerState_CONTAINER_RUNNING, int(record.GetPid())
-	case record.GetPid() == 0:
-		facts.State = runtimeapi.ContainerState_CONTAINER_CREATED
-	default:
-		facts.State = runtimeapi.ContainerState_CONTAINER_EXITED
+	if phase != runtimeapi.ContainerState_CONTAINER_EXITED {
+		facts.Pid = int(record.GetPid())
 	}
 	h.Observe(id, &Holder{Facts: facts, Cgroup: enclosure(id, record).Path(), Sandbox: sandbox, Placement: placement})
 }
