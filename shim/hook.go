@@ -2,9 +2,8 @@ package shim
 
 import (
 	"context"
-	"maps"
+	"errors"
 	"path/filepath"
-	"slices"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -33,29 +32,30 @@ func installHook(c Config) *pb.HookProof {
 }
 
 // Hook says whether new pods on the default runtime do without a pause container. It returns nil while that is unknown.
-func (s *Shim) Hook(ctx context.Context) *pb.HookProof {
+func (s *Shim) Hook(context.Context) *pb.HookProof {
 	if n := s.parts.node(); n != nil {
-		return s.parts.proofOf(ctx, n.DefaultRuntime)
+		return s.parts.prover.Latest(n, "")
 	}
 	return nil
 }
 
-// proofOf starts no trial until the holders of an earlier dockshim have been found.
-func (s *parts) proofOf(ctx context.Context, runtime string) *pb.HookProof {
-	if !s.resumed.Load() {
+// untried is set until the node's features are known. The kubelet reads them only from a runtime that is
+// ready, and starts no pod before. So after a boot it never refuses a pod a feature that is still on trial.
+func (s *parts) untried() error {
+	select {
+	case <-s.prover.Settled():
 		return nil
+	default:
+		return errors.New("the first trial of Docker's runtimes has not ended")
 	}
-	return s.prover.Latest(ctx, runtime)
 }
 
 // handlers starts with the default one, which has no name.
-func (s *parts) handlers(ctx context.Context, n *node.Node) []*runtimeapi.RuntimeHandler {
-	names := slices.AppendSeq([]string{"", node.DockerHandler}, maps.Keys(n.Runtimes))
-	slices.Sort(names)
-	return mapped(slices.DeleteFunc(slices.Compact(names), n.IsHook), func(name string) *runtimeapi.RuntimeHandler {
+func (s *parts) handlers(n *node.Node) []*runtimeapi.RuntimeHandler {
+	return mapped(n.Handlers(), func(name string) *runtimeapi.RuntimeHandler {
 		runtime, _ := n.Runtime("", name)
 		features := &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: n.RecursiveReadOnly(runtime)}
-		if proof := s.proofOf(ctx, runtime); proof.GetDockerRuntime() != "" {
+		if proof := s.prover.Latest(n, name); proof.GetDockerRuntime() != "" {
 			features.RecursiveReadOnlyMounts, features.UserNamespaces = proof.GetRecursiveReadOnly(), proof.GetUserNamespaces()
 		}
 		return &runtimeapi.RuntimeHandler{Name: name, Features: features}

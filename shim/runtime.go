@@ -35,14 +35,17 @@ func (s nodeCalls) Version(context.Context, *runtimeapi.VersionRequest) (*runtim
 
 // Status decides whether the node is Ready.
 func (s nodeCalls) Status(ctx context.Context, r *runtimeapi.StatusRequest) (reply *runtimeapi.StatusResponse, err error) {
-	outage := s.outage()
+	unready, reason := s.outage(), "DockerDaemonNotReady"
+	if unready == nil {
+		unready, reason = s.untried(), "RuntimesOnTrial"
+	}
 	network := s.network.Health(ctx)
 	networkReason := "NetworkPluginNotReady"
 	if network.Ready() {
 		networkReason = "ConfigIgnored"
 	}
 	conditions := []*runtimeapi.RuntimeCondition{
-		condition(runtimeapi.RuntimeReady, outage == nil, "DockerDaemonNotReady", outage),
+		condition(runtimeapi.RuntimeReady, unready == nil, reason, unready),
 		condition(runtimeapi.NetworkReady, network.Ready(), networkReason, network.Problem),
 	}
 	if err := s.unreadableRecords(); err != nil {
@@ -53,8 +56,8 @@ func (s nodeCalls) Status(ctx context.Context, r *runtimeapi.StatusRequest) (rep
 		Features: &runtimeapi.RuntimeFeatures{SupplementalGroupsPolicy: true},
 	}
 	if n := s.node(); n != nil {
-		reply.RuntimeHandlers = s.handlers(ctx, n)
-		reply.Features.MountOptions = s.proofOf(ctx, n.DefaultRuntime).GetDockerRuntime() != ""
+		reply.RuntimeHandlers = s.handlers(n)
+		reply.Features.MountOptions = s.prover.Latest(n, "").GetDockerRuntime() != ""
 	}
 	if r.GetVerbose() {
 		reply.Info, err = verbose("config", runtimeInfo{

@@ -88,6 +88,7 @@ type Shim struct {
 type parts struct {
 	config    Config
 	stateLock *os.File
+	started   chan struct{}
 
 	mirror     *mirror.Mirror
 	node       func() *node.Node
@@ -134,7 +135,7 @@ func New(config Config) (_ *Shim, err error) {
 	if config.StateDir, err = filepath.Abs(config.StateDir); err != nil {
 		return nil, err
 	}
-	s := &parts{config: config, cadvisor: cadvisor.New(config.CAdvisorStub, config.StateDir)}
+	s := &parts{config: config, started: make(chan struct{}), cadvisor: cadvisor.New(config.CAdvisorStub, config.StateDir)}
 	if s.stateLock, err = state.Lock(config.StateDir); err != nil {
 		return nil, fmt.Errorf("state folder %s: %w", config.StateDir, err)
 	}
@@ -209,18 +210,32 @@ func (s *Shim) Register(server grpc.ServiceRegistrar) {
 	runtimeapi.RegisterImageServiceServer(server, calls)
 }
 
-// Started is closed once Run has either caught up with Docker or found it away. Serving only from
-// then on spares callers a moment of Unavailable at each restart.
-func (s *Shim) Started() <-chan struct{} { return s.parts.mirror.Tried() }
+// Started is closed once Run has either found Docker away, or caught up with it and learned what its runtimes
+// can do. Serving only from then on spares callers a moment of Unavailable at each restart.
+func (s *Shim) Started() <-chan struct{} { return s.parts.started }
+
+func (s *parts) awaitStart(ctx context.Context) error {
+	defer close(s.started)
+	select {
+	case <-s.mirror.Tried():
+	case <-ctx.Done():
+	}
+	if s.outage() == nil {
+		select {
+		case <-s.prover.Settled():
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
 
 // Run does the background work until ctx ends. Pods keep running after it returns.
 func (s *Shim) Run(ctx context.Context) error {
 	p := s.parts
 	defer p.stateLock.Close()
 	defer p.processes.Release()
-	defer p.prover.Close()
 	loops, ctx := errgroup.WithContext(ctx)
-	for _, run := range []func(context.Context) error{p.mirror.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, p.keepNetwork, observer{p}.upkeep} {
+	for _, run := range []func(context.Context) error{p.awaitStart, p.mirror.Run, p.prover.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, p.keepNetwork, observer{p}.upkeep} {
 		loops.Go(func() error { return run(ctx) })
 	}
 	if p.nri != nil {

@@ -2,6 +2,9 @@ package admin
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/hook"
@@ -28,11 +31,27 @@ func holderInfo(p *pb.HookProof) *pb.HolderInfo {
 
 // checkHolder takes the daemon's proof. Without one it can only look for obstacles, as a trial would change the node.
 func checkHolder(daemon *docker.Daemon, config Config, p *pb.HookProof) []*pb.Finding {
+	const c check = "runtimes"
+	n := &node.Node{Daemon: daemon}
+	if kind := n.Sandboxer(n.DefaultRuntime); kind != "" {
+		return []*pb.Finding{c.fail(fmt.Sprintf("Docker's default runtime %q is %s: every pod without a RuntimeClass is refused", n.DefaultRuntime, kind),
+			`set "default-runtime": "runc" in /etc/docker/daemon.json, then systemctl reload docker`)}
+	}
+	var findings []*pb.Finding
+	for _, name := range slices.Sorted(maps.Keys(n.Runtimes)) {
+		if kind := n.Sandboxer(name); kind != "" {
+			findings = append(findings, c.ok(fmt.Sprintf("%q is %s: Docker's own containers may use it, but a pod that names it is refused", name, kind)))
+		}
+	}
+	return append(findings, checkHook(n, config, p)...)
+}
+
+func checkHook(n *node.Node, config Config, p *pb.HookProof) []*pb.Finding {
 	const c, users check = "pod holder", "user namespaces"
 	if config.PauseContainers != "" {
 		return []*pb.Finding{c.ok("pause containers: " + config.PauseContainers)}
 	}
-	if p = cmp.Or(p, proof.Obstacle(&node.Node{Daemon: daemon}, daemon.DefaultRuntime)); p == nil {
+	if p = cmp.Or(p, proof.Obstacle(n, n.DefaultRuntime)); p == nil {
 		return []*pb.Finding{c.ok("a process, if the hook passes the trial that dockshim makes when it starts")}
 	} else if p.GetDockerRuntime() == "" {
 		return []*pb.Finding{c.warn("pause containers, which start slower and have no user namespaces: "+p.GetProblem(),

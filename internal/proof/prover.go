@@ -1,19 +1,27 @@
 // Package proof finds out whether the hook works on this node, by starting a container through it.
 //
-// Nothing less would do. Docker accepts a runtime whose program is missing, and a runtime such as gVisor
-// takes the same command line as runc but joins no namespace. Where the trial fails, pods get pause containers.
+// Nothing less would do. Docker accepts a runtime whose program is missing, and one that takes runc's
+// command line may join no namespace. Where the trial fails, pods get pause containers.
+//
+//   - Each runtime is tried when Docker starts or is reloaded, and when the hook's programs change. New pods wait for that.
+//   - A trial that fails, if only for user namespaces, is retried with backoff. No pod waits for a retry.
+//   - A report reads the last result. It starts no trial and waits for none.
 package proof
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"k8s.io/klog/v2"
+	"github.com/containerd/errdefs"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/hook"
 	"github.com/dockshim/dockshim/internal/image"
@@ -24,12 +32,10 @@ import (
 )
 
 const (
-	// retryAfter is when a failed trial of the default runtime is made again, as its cause may have been fixed.
-	retryAfter = time.Minute
-	// firstPatience is how long a report waits for the first trial since the node booted.
-	firstPatience = 10 * time.Second
-	// lastDir keeps each runtime's last proof, to report while a restarted dockshim makes its own.
-	lastDir = hook.Dir + "/proofs"
+	// othersTimeout is how long the other runtimes' first trials may keep the node waiting, once the default's has ended.
+	othersTimeout = 3 * time.Second
+	// proofsDir keeps each runtime's last proof, to report while a restarted dockshim makes its own.
+	proofsDir = hook.Dir + "/proofs"
 )
 
 // Options are what a Prover works with.
@@ -44,145 +50,186 @@ type Options struct {
 
 // Prover is safe for concurrent use.
 type Prover struct {
-	Options
-	ctx  context.Context
-	stop context.CancelFunc
-	last *state.Store[*pb.HookProof] // Nil if it can't be opened: it only saves time.
+	node     func() *node.Node
+	unwanted *pb.HookProof
+	try      tryFunc
+	store    *state.Store[*pb.HookProof] // Nil if it can't be opened: it only saves time.
 
+	described <-chan struct{}
+	doubted   chan struct{}
+	settled   chan struct{}
+	settle    func() // Closes settled, once.
+
+	ctx     context.Context // Ends with Run.
+	stop    context.CancelFunc
 	running sync.WaitGroup
-	mu      sync.Mutex
-	trials  map[string]*trial // By the runtime's command, since most nodes have several names for runc.
+
+	mu       sync.Mutex
+	begun    bool
+	series   map[string]*series       // By keyOf.
+	proofs   map[string]*pb.HookProof // By keyOf.
+	reported map[string]*pb.HookProof // By handler.
 }
 
-// trial is one attempt at a proof. The last two fields are set when done is closed.
-type trial struct {
-	node    *node.Node
-	earlier *pb.HookProof
-	retry   bool // The earlier one failed on this same Docker.
-	done    chan struct{}
-	proof   *pb.HookProof
-	endedAt time.Time
-}
+// tryFunc makes one trial. It fails only if Docker is away or ctx has ended, which says nothing of the hook.
+type tryFunc func(ctx context.Context, n *node.Node, runtime string) (outcome, error)
 
-// New makes no trial until one is needed.
+// New makes no trial until Begin.
 func New(options Options) *Prover {
-	p := &Prover{Options: options, trials: map[string]*trial{}}
+	trials := &trials{engine: options.Engine, probes: options.Probes, processes: options.Processes}
+	return newProver(options.Node, options.Engine.Described(), options.Unwanted, trials.try, proofsDir)
+}
+
+func newProver(n func() *node.Node, described <-chan struct{}, unwanted *pb.HookProof, try tryFunc, dir string) *Prover {
+	p := &Prover{
+		node: n, described: described, unwanted: unwanted, try: try, doubted: make(chan struct{}, 1), settled: make(chan struct{}),
+		series: map[string]*series{}, proofs: state.Peek[*pb.HookProof](dir), reported: map[string]*pb.HookProof{},
+	}
 	p.ctx, p.stop = context.WithCancel(context.Background())
-	if options.Unwanted == nil {
-		p.last, _ = state.Open[*pb.HookProof](lastDir)
+	p.settle = sync.OnceFunc(func() { close(p.settled) })
+	if unwanted == nil {
+		p.store, _ = state.Open[*pb.HookProof](dir)
 	}
 	return p
 }
 
-// Close returns once no trial is under way.
-func (p *Prover) Close() {
+// keyOf goes by a runtime's command, since most nodes have several names for runc. It is a file's name too.
+func keyOf(n *node.Node, runtime string) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(n.Runtimes[runtime].Command, " "))))
+}
+
+// Begin starts the trials. Call it once the holders and edits that an earlier dockshim left have been tidied.
+func (p *Prover) Begin() {
+	p.mu.Lock()
+	p.begun = true
+	p.mu.Unlock()
+	p.review()
+}
+
+// Run keeps the proofs current until ctx ends. It returns once no trial is under way.
+func (p *Prover) Run(ctx context.Context) error {
+	for ctx.Err() == nil {
+		select {
+		case <-p.described:
+			p.review()
+		case <-p.doubted:
+			p.review()
+		case <-ctx.Done():
+		}
+	}
 	p.mu.Lock()
 	p.stop()
 	p.mu.Unlock()
 	p.running.Wait()
+	return nil
 }
 
-// Prove returns what holds for a new pod on one of Docker's runtimes. Each connection to Docker gets a new trial.
+// Doubt is for when a container that should have reached the hook did not. Docker refuses starts for
+// many other reasons, so the trials are repeated only if the hook's programs have changed.
+func (p *Prover) Doubt() { calls.Signal(p.doubted) }
+
+// Prove returns what holds for a new pod on one of Docker's runtimes.
 func (p *Prover) Prove(ctx context.Context, runtime string) (*pb.HookProof, error) {
-	t := p.trialOf(runtime)
-	if t.failedBefore() {
-		return t.earlier, nil
-	}
-	select {
-	case <-t.done:
-		return t.proof, nil
-	case <-ctx.Done():
-		return nil, fmt.Errorf("wait for the hook's trial: %w", context.Cause(ctx))
-	}
-}
-
-// Latest is Prove for reports. While a trial runs, it returns the proof before that one, so that the kubelet
-// doesn't see a feature go and come back. It returns nil if there is none in time.
-func (p *Prover) Latest(ctx context.Context, runtime string) *pb.HookProof {
-	t := p.trialOf(runtime)
-	if !t.ended() && t.earlier != nil {
-		return t.earlier
-	}
-	ctx, cancel := context.WithTimeout(ctx, firstPatience)
-	defer cancel()
-	proof, _ := p.Prove(ctx, runtime)
-	return proof
-}
-
-// Begin starts the default runtime's trial, so that the first pod need not wait for all of it.
-func (p *Prover) Begin() { p.trialOf(p.Node().DefaultRuntime) }
-
-// Doubt has the trials made again, for when a container that should have reached the hook did not.
-func (p *Prover) Doubt() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, t := range p.trials {
-		if t.ended() {
-			t.node = nil
+	for {
+		n, current := p.review()
+		if refusal := p.refusal(n, runtime); refusal != nil {
+			return refusal, nil
+		}
+		s := current[keyOf(n, runtime)]
+		if s == nil {
+			return nil, fmt.Errorf("dockshim is starting or stopping: %w", errdefs.ErrUnavailable)
+		}
+		select {
+		case <-s.concluded:
+			return p.proofOf(s), nil
+		case <-s.retired:
+		case <-ctx.Done():
+			return nil, fmt.Errorf("wait for the hook's trial with the runtime %q: %w", runtime, context.Cause(ctx))
 		}
 	}
 }
 
-func (t *trial) ended() bool {
-	select {
-	case <-t.done:
-		return true
-	default:
-		return false
-	}
-}
-
-// failedBefore is true during a retry, which no pod waits for.
-func (t *trial) failedBefore() bool { return t.retry && !t.ended() }
-
-func (p *Prover) trialOf(runtime string) *trial {
-	n := p.Node()
-	if refusal := p.refusal(n, runtime); refusal != nil {
-		t := &trial{proof: refusal, done: make(chan struct{})}
-		close(t.done)
-		return t
-	}
-	key := strings.Join(n.Runtimes[runtime].Command, " ")
+func (p *Prover) proofOf(s *series) *pb.HookProof {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	old := p.trials[key]
-	t := &trial{node: n, done: make(chan struct{})}
-	switch {
-	case old == nil && p.last != nil:
-		t.earlier, _ = p.last.Load(fileName(key))
-	case old == nil:
-	case !old.ended() && old.node == n:
-		return old
-	case !old.ended():
-		t.earlier = old.earlier
-	case old.node != n:
-		t.earlier = old.proof
-	case old.proof.GetDockerRuntime() != "" || runtime != n.DefaultRuntime || time.Since(old.endedAt) < retryAfter:
-		return old
-	default:
-		t.earlier, t.retry = old.proof, true
-	}
-	p.trials[key] = t
-	if p.ctx.Err() == nil {
-		p.running.Go(func() { p.conclude(t, key, runtime, p.try(p.ctx, n, runtime)) })
-	}
-	return t
+	return p.proofs[s.key]
 }
 
-func (p *Prover) conclude(t *trial, key, runtime string, proof *pb.HookProof) {
-	if p.ctx.Err() != nil {
-		return // Its failure says nothing about the hook.
-	}
-	if proof.GetDockerRuntime() != "" {
-		klog.InfoS("Pods need no pause container", "runtime", runtime, "userNamespaces", proof.GetUserNamespaces(), "problem", proof.GetUserNamespacesProblem())
-	} else if !t.retry {
-		klog.InfoS("Pods get pause containers", "runtime", runtime, "reason", proof.GetProblem())
-	}
-	if p.last != nil {
-		_ = p.last.SaveLazily(fileName(key), proof)
-	}
-	t.proof, t.endedAt = proof, time.Now()
-	close(t.done)
+// Latest is Prove for reports, and returns nil before a handler's first result. One that has just been given
+// another runtime keeps its last answer until that has been tried, so that no feature goes and comes back.
+func (p *Prover) Latest(n *node.Node, handler string) *pb.HookProof {
+	runtime, _ := n.Runtime("", handler)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reported[handler] = cmp.Or(p.known(n, runtime), p.reported[handler])
+	return p.reported[handler]
 }
 
-func fileName(command string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(command))) }
+// Settled is closed once Latest has its first answers. Before that, the kubelet would take a feature that has
+// not been tried yet for one that is missing. Only the default runtime can hold it up for long.
+func (p *Prover) Settled() <-chan struct{} { return p.settled }
+
+// refusal is the answer where no trial is needed to know that the hook can't be used.
+func (p *Prover) refusal(n *node.Node, runtime string) *pb.HookProof {
+	return cmp.Or(p.unwanted, Obstacle(n, runtime))
+}
+
+// known needs the lock.
+func (p *Prover) known(n *node.Node, runtime string) *pb.HookProof {
+	return cmp.Or(p.refusal(n, runtime), p.proofs[keyOf(n, runtime)])
+}
+
+// review replaces each series whose grounds have changed, and returns those of the node as it is now.
+func (p *Prover) review() (*node.Node, map[string]*series) {
+	changed := p.withChangedPrograms()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	n := p.node()
+	if !p.begun || p.ctx.Err() != nil {
+		return n, nil
+	}
+	for key, s := range p.series {
+		if s.node.Daemon != n.Daemon || changed[s] {
+			close(s.retired)
+			delete(p.series, key)
+		}
+	}
+	for _, runtime := range append([]string{n.DefaultRuntime}, slices.Sorted(maps.Keys(n.Runtimes))...) {
+		key := keyOf(n, runtime)
+		if p.series[key] == nil && p.refusal(n, runtime) == nil {
+			s := &series{key: key, node: n, runtime: runtime, concluded: make(chan struct{}), retired: make(chan struct{})}
+			p.series[key] = s
+			p.running.Go(func() { p.pursue(s) })
+		}
+	}
+	p.settleIfKnown(n)
+	return n, maps.Clone(p.series)
+}
+
+// withChangedPrograms looks at the disk without the lock.
+func (p *Prover) withChangedPrograms() map[*series]bool {
+	used, changed := map[*series]programs{}, map[*series]bool{}
+	p.mu.Lock()
+	for _, s := range p.series {
+		used[s] = s.programs
+	}
+	p.mu.Unlock()
+	for s, programs := range used {
+		changed[s] = programs.changed()
+	}
+	return changed
+}
+
+// settleIfKnown needs the lock.
+func (p *Prover) settleIfKnown(n *node.Node) {
+	if p.known(n, n.DefaultRuntime) == nil {
+		return
+	}
+	for runtime := range n.Runtimes {
+		if p.known(n, runtime) == nil {
+			time.AfterFunc(othersTimeout, p.settle)
+			return
+		}
+	}
+	p.settle()
+}

@@ -8,13 +8,18 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync"
+	"time"
 
+	"github.com/containerd/errdefs"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/holder"
 	"github.com/dockshim/dockshim/internal/hook"
+	"github.com/dockshim/dockshim/internal/image"
 	"github.com/dockshim/dockshim/internal/node"
 	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/stub"
@@ -23,92 +28,91 @@ import (
 )
 
 const (
-	// Entry is how a Docker before 23 is told of the hook.
-	Entry = `"runtimes": {"` + hook.NamedRuntime + `": {"path": "` + hook.Wrapper + `"}}`
-
 	trialUser = 65535
+
+	// unreachedRemedy has two halves, since containerd remembers where it first found a shim.
+	unreachedRemedy = "install " + stub.Program + " in a folder on containerd's PATH, such as /usr/local/bin; " +
+		"if it has moved there from another folder, restart containerd; then systemctl reload docker"
 )
 
 // trialIDs lie above the ranges that a kubelet gives to pods.
 var trialIDs = specs.LinuxIDMapping{HostID: 0x7ffe0000, Size: 65536}
 
-// refusal is the answer where no trial is needed to know that the hook can't be used.
-func (p *Prover) refusal(n *node.Node, runtime string) *pb.HookProof {
-	if p.Unwanted != nil {
-		return p.Unwanted
-	}
-	return Obstacle(n, runtime)
+// trials start containers through the hook.
+type trials struct {
+	engine    *docker.Client
+	probes    *image.Probes
+	processes *pod.Processes
+
+	tidied sync.Once
 }
 
-// Obstacle says what in Docker's settings rules the hook out, or returns nil.
-func Obstacle(n *node.Node, runtime string) *pb.HookProof {
-	switch {
-	case n.IsHook(runtime):
-		return &pb.HookProof{Problem: "Docker's default runtime is the hook itself", Remedy: `remove "default-runtime" from /etc/docker/daemon.json, and reload Docker`}
-	case len(n.Runtimes[runtime].Command) == 0:
-		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is a containerd shim, with no runc to stand in for", runtime)}
-	case n.SELinux:
-		return &pb.HookProof{Problem: "Docker uses SELinux, and takes a pod's label from its pause container"}
-	case n.UsernsRemap || !n.SharesPIDs:
-		return &pb.HookProof{Problem: "dockerd doesn't share dockshim's users and processes"}
-	case len(ways(n)) == 0:
-		return &pb.HookProof{
-			Problem: "this Docker must be told of the hook",
-			Remedy:  "add " + Entry + " to /etc/docker/daemon.json, then systemctl reload docker",
-		}
+// try is a tryFunc.
+func (t *trials) try(ctx context.Context, n *node.Node, runtime string) (outcome, error) {
+	t.tidied.Do(func() { t.abortLeftovers(ctx, n) })
+	found := escalate(ways(n), func(way string, users bool) (outcome, error) {
+		a := attempt{trials: t, node: n, runtime: runtime, proof: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}
+		err := a.run(ctx)
+		return outcome{proof: a.proof, programs: a.programs}, err
+	})
+	if gradeOf(found.proof) == complete {
+		return found, nil
 	}
-	return nil
+	return found, t.engine.Ping(ctx) // A Docker that is shutting down refuses with any error.
 }
 
-// ways are the names under which this Docker may know the hook, the better one first.
-func ways(n *node.Node) (names []string) {
-	if n.FindsShims {
-		names = append(names, hook.ShimRuntime)
-	}
-	if n.IsHook(hook.NamedRuntime) {
-		names = append(names, hook.NamedRuntime)
-	}
-	return names
-}
-
-// try makes the most demanding trial first, since on most nodes that is the only one needed.
-func (p *Prover) try(ctx context.Context, n *node.Node, runtime string) *pb.HookProof {
-	failed := &pb.HookProof{}
-	for _, way := range ways(n) {
-		full := attempt{Prover: p, node: n, runtime: runtime, proof: &pb.HookProof{DockerRuntime: way, UserNamespaces: true}}
-		err := full.run(ctx)
+// escalate makes the most demanding attempt first, since on most nodes that is the only one needed.
+func escalate(ways []string, attempt func(way string, users bool) (outcome, error)) (failure outcome) {
+	for _, way := range ways {
+		full, err := attempt(way, true)
 		if err == nil {
-			return full.proof
+			return full
 		}
-		plain := attempt{Prover: p, node: n, runtime: runtime, proof: &pb.HookProof{DockerRuntime: way, UserNamespacesProblem: text(err)}}
-		if err = plain.run(ctx); err == nil {
-			if full.run(ctx) == nil { // One mishap must not cost the node its user namespaces.
-				return full.proof
+		plain, err := attempt(way, false)
+		if err != nil {
+			failure.proof = &pb.HookProof{Problem: "the hook's trial failed: " + text(err)}
+			failure.uncertain = failure.uncertain || isUncertain(err)
+			if errors.As(err, new(unreachedError)) && way == hook.ShimRuntime {
+				failure.proof.Remedy = unreachedRemedy
 			}
-			return plain.proof
+			continue
 		}
-		failed.Problem, failed.Remedy = "the hook's trial failed: "+text(err), ""
-		if plain.unreached {
-			failed.Remedy = "install " + stub.Program + " in a folder on containerd's PATH, such as /usr/local/bin"
+		// One mishap must not cost the node its user namespaces.
+		full, err = attempt(way, true)
+		if err == nil {
+			return full
 		}
+		plain.proof.UserNamespacesProblem, plain.uncertain = text(err), isUncertain(err)
+		return plain
 	}
-	return failed
+	return failure
 }
+
+func isUncertain(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || errdefs.IsUnavailable(err)
+}
+
+// unreachedError is that of a start that failed before it came to the wrapper.
+type unreachedError struct{ error }
+
+func (e unreachedError) Unwrap() error { return e.error }
 
 // text is fit for protobuf.
 func text(err error) string { return strings.ToValidUTF8(err.Error(), "?") }
 
 // attempt starts one container. Its proof says what to try, and then what was found.
 type attempt struct {
-	*Prover
-	node    *node.Node
-	runtime string
-	proof   *pb.HookProof
-	// unreached means that the start failed before it came to the wrapper.
-	unreached bool
+	*trials
+	node     *node.Node
+	runtime  string
+	proof    *pb.HookProof
+	programs programs
 }
 
 func (a *attempt) run(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
 	edits := &hook.Edits{Join: []specs.LinuxNamespaceType{specs.NetworkNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.PIDNamespace}}
 	spec := holder.Spec{UID: trialUser, GID: trialUser}
 	var mount hook.Mount
@@ -122,34 +126,50 @@ func (a *attempt) run(ctx context.Context) error {
 	}
 	spec.Namespaces, edits.Mounts = edits.Join, map[string]hook.Mount{translate.TrialMount: mount}
 
-	return a.Processes.Borrow(ctx, spec, func(podID string, holderPID int, folder string) error {
+	return a.processes.Borrow(ctx, spec, func(podID string, holderPID int, folder string) error {
 		edits.PodID = podID
 		if err := a.node.CompleteEdits(edits, a.runtime, holderPID); err != nil {
 			return err
 		}
-		var id string
-		defer func() { a.forget(id) }() // Docker needs the edits until it has removed the container.
-		return a.Probes.With(ctx, translate.TrialSpec(rand.Text(), a.proof.GetDockerRuntime(), folder, a.node.For(a.runtime)), func(created string) error {
-			id = created
-			return a.startAndLook(ctx, id, edits)
-		})
+		return a.runContainer(ctx, folder, edits)
 	})
 }
 
-func (*attempt) forget(id string) {
-	if id != "" {
-		_ = hook.Remove(id) // Upkeep prunes what is left.
-	}
+func (a *attempt) runContainer(ctx context.Context, folder string, edits *hook.Edits) error {
+	var id string
+	watchdog := newWatchdog(ctx)
+	// Docker needs the edits, and may need the watchdog, until it has removed the container.
+	defer func() {
+		watchdog.release()
+		if id != "" {
+			_ = hook.Remove(id) // Upkeep prunes what is left.
+		}
+	}()
+	spec := translate.TrialSpec(rand.Text(), a.proof.GetDockerRuntime(), folder, a.node.For(a.runtime))
+	return a.probes.With(ctx, spec, func(created string) error {
+		id = created
+		if err := hook.Save(id, edits); err != nil {
+			return err
+		}
+		// Two attempts that hang still end well before the call of a pod that waits for them.
+		timeout := a.engine.Timeout() / 4
+		go watchdog.watch(ctx, timeout, func() { abort(a.node, created) })
+		err := a.startAndLook(watchdog.ctx, id, edits)
+		if err != nil && watchdog.fired.Load() {
+			return fmt.Errorf("the runtime %q did not start a container within %v: %w", a.runtime, timeout.Round(time.Second), context.DeadlineExceeded)
+		}
+		return err
+	})
 }
 
 func (a *attempt) startAndLook(ctx context.Context, id string, edits *hook.Edits) error {
-	if err := hook.Save(id, edits); err != nil {
-		return err
-	} else if err := a.Engine.StartContainer(ctx, id); err != nil {
-		a.unreached = !hook.WasCalled(id)
+	err := a.engine.StartContainer(ctx, id)
+	if err != nil && !hook.WasCalled(id) {
+		return unreachedError{err}
+	} else if err != nil {
 		return err
 	}
-	details, err := a.Engine.InspectContainer(ctx, id)
+	details, err := a.engine.InspectContainer(ctx, id)
 	if err != nil {
 		return err
 	} else if !hook.WasCalled(id) || details.State == nil || !details.State.Running {
@@ -158,6 +178,7 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *hook.Edits
 	if details.HostConfig != nil {
 		a.proof.ShmSize = details.HostConfig.ShmSize
 	}
+	a.programs = programsOf(a.proof.GetDockerRuntime(), details.State.Pid)
 	return a.look(id, details.State.Pid, edits)
 }
 
