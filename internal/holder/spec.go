@@ -19,7 +19,7 @@ type Spec struct {
 
 	// The names are set unless they are empty.
 	Hostname, Domainname string
-	// Sysctls belong to the pod's IPC or user namespace. Each is named by its path under /proc/sys.
+	// Sysctls belong to the pod's IPC or user namespace, or hold ids of the latter. Each is named by its path under /proc/sys.
 	Sysctls  map[string]string
 	UID, GID uint32
 }

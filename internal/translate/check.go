@@ -35,6 +35,7 @@ func CheckSandbox(config *runtimeapi.PodSandboxConfig) error {
 		checkLogDirectory(config.GetLogDirectory()),
 		checkDNS(config.GetDnsConfig()),
 		checkPorts(config.GetPortMappings()),
+		checkSysctls(config.GetLinux().GetSysctls()),
 		checkNamespaces(security.GetNamespaceOptions()),
 		checkIDs(security.GetRunAsUser(), security.GetRunAsGroup(), security.GetSupplementalGroups()),
 		checkProfiles(security),

@@ -2,29 +2,15 @@ package translate
 
 import (
 	"cmp"
-	"maps"
-	"slices"
-	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/holder"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-const (
-	// holderUser is the pause image's.
-	holderUser = 65535
-
-	domainSysctl = "kernel.domainname"
-)
-
-// ipcSysctls belong to an IPC namespace, as do those under fs.mqueue.
-var ipcSysctls = []string{
-	"kernel.msgmax", "kernel.msgmnb", "kernel.msgmni", "kernel.sem",
-	"kernel.shmall", "kernel.shmmax", "kernel.shmmni", "kernel.shm_rmid_forced",
-}
+// holderUser is the pause image's.
+const holderUser = 65535
 
 // HeldSandbox is a sandbox whose holder is a process of ours.
 type HeldSandbox struct {
@@ -69,50 +55,6 @@ func podNamespaces(sandbox *pb.Sandbox, placement *pb.Placement) (kinds []specs.
 	add(specs.IPCNamespace, sandbox.GetNamespaces().GetIpc() != nodeMode)
 	add(specs.PIDNamespace, sandbox.GetNamespaces().GetPid() != nodeMode)
 	return kinds
-}
-
-// setHolderSysctls does for a holder what runc does for a pause container: it refuses any that would change the node.
-func setHolderSysctls(spec *holder.Spec, config *runtimeapi.PodSandboxConfig) error {
-	sysctls, afterCNI := config.GetLinux().GetSysctls(), NetworkSysctls(config)
-	spec.Sysctls = map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(sysctls)) {
-		var kind specs.LinuxNamespaceType
-		switch _, later := afterCNI[name]; {
-		case later:
-			continue
-		case strings.Contains(name, "/") || strings.Contains(name, ".."):
-		case strings.HasPrefix(name, "net."):
-			kind = specs.NetworkNamespace
-		case name == domainSysctl:
-			kind = specs.UTSNamespace
-		case slices.Contains(ipcSysctls, name) || strings.HasPrefix(name, "fs.mqueue."):
-			kind = specs.IPCNamespace
-		case strings.HasPrefix(name, "user."):
-			kind = specs.UserNamespace
-		}
-		switch field := "linux.sysctls[" + name + "]"; {
-		case kind == "":
-			return invalid(field, "not in a separate kernel namespace")
-		case !slices.Contains(spec.Namespaces, kind):
-			return invalid(field, "not allowed in the host %s namespace", kind)
-		case name == domainSysctl:
-			spec.Domainname = sysctls[name]
-		default:
-			spec.Sysctls[strings.ReplaceAll(name, ".", "/")] = sysctls[name]
-		}
-	}
-	return nil
-}
-
-// HolderNetworkSysctls are NetworkSysctls, over the defaults that both Docker and containerd give a pause container.
-func HolderNetworkSysctls(config *runtimeapi.PodSandboxConfig) map[string]string {
-	sysctls := map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}
-	// A user namespace lacks most of this range.
-	if !ownUsers(config.GetLinux().GetSecurityContext().GetNamespaceOptions()) {
-		sysctls["net.ipv4.ping_group_range"] = "0 2147483647"
-	}
-	maps.Copy(sysctls, NetworkSysctls(config))
-	return sysctls
 }
 
 // HolderConfinement is what an inspect would tell of a holder process.

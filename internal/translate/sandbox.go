@@ -3,7 +3,6 @@ package translate
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -30,10 +29,9 @@ type SandboxInput struct {
 
 // SandboxSpec describes the pause container, which holds a pod's namespaces and does nothing else.
 func SandboxSpec(in SandboxInput) (Spec, error) {
-	linux := in.Config.GetLinux()
-	security := linux.GetSecurityContext()
-	sandbox := sandboxRecord(in)
-	if domain, ok := linux.GetSysctls()[domainSysctl]; ok {
+	security := in.Config.GetLinux().GetSecurityContext()
+	sandbox, sysctls := sandboxRecord(in), startSysctls(in.Config)
+	if domain, ok := sysctls[domainSysctl]; ok {
 		sandbox.UtsSysctls = map[string]string{domainSysctl: domain}
 	}
 	if PodUsers(sandbox) != nil {
@@ -67,10 +65,7 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 	host.GroupAdd = decimals(security.GetSupplementalGroups())
 	host.CPUShares = minShares
 	host.OomScoreAdj = int(max(SandboxOOMScore, in.Node.MinOOMScore))
-	host.Sysctls = maps.Clone(linux.GetSysctls())
-	for name := range NetworkSysctls(in.Config) {
-		delete(host.Sysctls, name)
-	}
+	host.Sysctls = sysctls
 	host.LogConfig.Type = "none"
 	setSandboxNamespaces(config, host, sandbox.GetNamespaces())
 	return Spec{Name: SandboxName(sandbox.GetMetadata()), Config: config, Host: host}, nil
@@ -89,17 +84,6 @@ func sandboxRecord(in SandboxInput) *pb.Sandbox {
 		Privileged:     security.GetPrivileged(),
 		ShimBuild:      in.Node.ShimBuild,
 	}
-}
-
-// NetworkSysctls are those of a pod's sysctls that must wait for CNI, since they may name its
-// interfaces. On the host's network there are none: they are refused with the others.
-func NetworkSysctls(config *runtimeapi.PodSandboxConfig) map[string]string {
-	if config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() == nodeMode {
-		return nil
-	}
-	sysctls := maps.Clone(config.GetLinux().GetSysctls())
-	maps.DeleteFunc(sysctls, func(name, _ string) bool { return !strings.HasPrefix(name, "net.") })
-	return sysctls
 }
 
 // ResolvConf renders a checked DNS config, with its lines in containerd's order.
