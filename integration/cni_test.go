@@ -4,6 +4,7 @@ package integration
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"strings"
@@ -36,7 +37,10 @@ func TestAPodStopsAfterItsNetworkIsUninstalled(t *testing.T) {
 	const agentIsGone = "#!/bin/sh\necho '{\"code\": 11, \"msg\": \"no agent\"}'; exit 1\n"
 	for name, uninstall := range map[string]func() error{
 		"plugin and config": func() error { return errors.Join(os.Remove(addOnPlugin), os.Remove(addOnConfig)) },
-		"plugin only":       func() error { return os.Remove(addOnPlugin) },
+		"plugin, and its place in the config": func() error {
+			config := strings.Replace(testnode.ReadFile(t, addOnConfig), `, {"type": "add-on"}`, "", 1)
+			return errors.Join(os.Remove(addOnPlugin), os.WriteFile(addOnConfig, []byte(config), 0o644))
+		},
 		"agent and config": func() error {
 			return errors.Join(os.WriteFile(addOnPlugin, []byte(agentIsGone), 0o755), os.Remove(addOnConfig))
 		},
@@ -66,6 +70,39 @@ func TestAPodStopsAfterItsNetworkIsUninstalled(t *testing.T) {
 			if rules := testnode.Command(t, "iptables", "-t", "nat", "-S"); strings.Contains(rules, "18791") {
 				t.Errorf("the host port is left:\n%s", rules)
 			}
+		})
+	}
+}
+
+func TestAPodWaitsForAPluginThatIsBrieflyMissing(t *testing.T) {
+	for _, c := range []struct{ name, plugin, firstFile string }{
+		{"the main plugin", "ptp", ""},
+		{"that of host ports", "portmap", ""},
+		{"that of addresses", "host-local", ""},
+		{"beside a half-written config", "ptp", "{"},
+		{"while another network takes over", "host-local", testnode.CNIConfig},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			installAddOn(t, passOn)
+			config := testnode.PodConfig(t)
+			config.PortMappings = []*runtimeapi.PortMapping{{ContainerPort: 80, HostPort: 18792}}
+			pod := node.RunPod(t, config)
+			lease := addOnLeases + pod.IP(t)
+			if c.firstFile != "" {
+				const path = "/etc/cni/net.d/01-first.conflist"
+				testnode.WriteFile(t, path, c.firstFile)
+				defer os.Remove(path)
+			}
+
+			plugin := testnode.CNIBinDir + "/" + c.plugin
+			testnode.Must(t, os.Rename(plugin, plugin+".old"))
+			_, err := node.Runtime.RemovePodSandbox(t.Context(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: pod.ID})
+			testnode.Must(t, os.Rename(plugin+".old", plugin))
+			testnode.Contains(t, "the error", fmt.Sprint(err), `missing plugin "`+c.plugin+`"`)
+
+			pod.Remove(t)
+			testnode.Equal(t, "the address is free", errors.Is(errorOf(os.Stat(lease)), fs.ErrNotExist), true)
+			testnode.Equal(t, "the host port is left", strings.Contains(testnode.Command(t, "iptables", "-t", "nat", "-S"), "18792"), false)
 		})
 	}
 }

@@ -38,7 +38,7 @@ func (s Status) Ready() bool { return s.list != nil }
 // may enforce none of their policies. While it is unfinished, the last good config stays in force.
 func (n *Network) Status() Status {
 	last := n.lastGood.get()
-	files, err := configFiles(n.options.ConfDir, ".conf", ".conflist", ".json")
+	files, err := n.networkFiles()
 	if err != nil {
 		last.Problem = err
 		return last
@@ -81,15 +81,28 @@ func (n *Network) findPlugins(list *libcni.NetworkConfigList) error {
 }
 
 // MissingIPAM names the IPAM types of a config that are no program. Some plugins serve theirs themselves.
-func (n *Network) MissingIPAM(status Status) []string {
-	var missing []string
-	for _, plugin := range status.list.Plugins {
-		ipam := plugin.Network.IPAM.Type
-		if _, err := invoke.FindInPath(ipam, n.options.BinDirs); err != nil && ipam != "" {
-			missing = append(missing, ipam)
+func (n *Network) MissingIPAM(status Status) []string { return n.missing(ipamTypes(status.list)) }
+
+func ipamTypes(list *libcni.NetworkConfigList) (types []string) {
+	for _, plugin := range list.Plugins {
+		if ipam := plugin.Network.IPAM.Type; ipam != "" {
+			types = append(types, ipam)
+		}
+	}
+	return types
+}
+
+func (n *Network) missing(plugins []string) (missing []string) {
+	for _, plugin := range plugins {
+		if _, err := invoke.FindInPath(plugin, n.options.BinDirs); err != nil {
+			missing = append(missing, plugin)
 		}
 	}
 	return missing
+}
+
+func (n *Network) networkFiles() ([]string, error) {
+	return configFiles(n.options.ConfDir, ".conf", ".conflist", ".json")
 }
 
 // configFiles lists a folder's files by name, without the hidden ones in which editors keep locks and drafts.

@@ -3,6 +3,9 @@ package network
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/containernetworking/cni/libcni"
 	"k8s.io/klog/v2"
@@ -12,8 +15,8 @@ import (
 
 // Del frees what Add took, and unpins the namespace.
 //
-// While the pod's network is the node's, a failed DEL is an error, and the kubelet will retry. Once
-// that network is replaced or uninstalled no retry can help, so the failure is only logged.
+// While the pod's network is the node's, or a config names a plugin that the pod lacks, a failed DEL is an error,
+// and the kubelet will retry. Once that network is replaced or uninstalled no retry can help, so the failure is only logged.
 func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment) error {
 	stored, err := storedList(attachment)
 	if err != nil {
@@ -24,7 +27,11 @@ func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment)
 			return cni.DelNetworkList(ctx, list, pod)
 		})
 	}
-	switch now := n.Status().list; {
+	switch now, awaited := n.Status().list, n.awaitedPlugin(stored); {
+	case awaited != nil:
+		if err = del(stored, &pluginRunner{}); err != nil {
+			err = fmt.Errorf("%w; %w", err, awaited)
+		}
 	case now != nil && now.Name != stored.Name || n.findPlugins(stored) != nil:
 		old := &pluginRunner{forgiving: true}
 		if err = del(stored, old); old.forgiven != nil {
@@ -45,4 +52,40 @@ func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment)
 		return err
 	}
 	return Unpin(id)
+}
+
+// awaitedPlugin says why a missing plugin of a pod's network is expected back, as it is during an upgrade.
+// It returns nil if none is.
+func (n *Network) awaitedPlugin(stored *libcni.NetworkConfigList) error {
+	missing := n.missing(programs(stored))
+	if len(missing) == 0 {
+		return nil
+	}
+	files, err := n.networkFiles()
+	if err != nil {
+		return err
+	}
+	for i, file := range files {
+		list, err := readConfig(file)
+		if i == 0 && errors.As(err, new(unfinishedError)) {
+			return fmt.Errorf("%s may need the missing plugin %q: finish or remove that file", file, missing[0])
+		} else if err != nil {
+			continue
+		}
+		for _, plugin := range missing {
+			if slices.Contains(programs(list), plugin) {
+				return fmt.Errorf("%s names the missing plugin %q: put that back, or remove the file if its network is gone for good", file, plugin)
+			}
+		}
+	}
+	return nil
+}
+
+// programs are a list's plugins, and the IPAM plugins that those run.
+func programs(list *libcni.NetworkConfigList) []string {
+	names := ipamTypes(list)
+	for _, plugin := range list.Plugins {
+		names = append(names, plugin.Network.Type)
+	}
+	return names
 }
