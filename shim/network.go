@@ -4,23 +4,38 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/network"
 	"github.com/dockshim/dockshim/internal/pod"
+	pb "github.com/dockshim/dockshim/proto"
 )
 
-func (s *parts) openNetwork(*docker.Client) (err error) {
+func (s *parts) openNetwork(engine *docker.Client) (err error) {
 	c := s.config
 	s.network, err = network.Open(network.Options{
 		ConfDir: c.CNIConfDir, BinDirs: c.CNIBinDirs, CacheDir: c.CNICacheDir, PodCIDR: c.PodCIDR, Observe: c.ObserveCNI,
+		Docker: engine, PodForwarding: c.PodForwarding, Attachments: s.attachments,
 	}, c.StateDir)
 	return err
 }
 
+func (s *parts) attachments() []*pb.Attachment {
+	return mapped(s.pods.All(), func(p *pod.Pod) *pb.Attachment { return p.Record.GetAttachment() })
+}
+
 // keepNetwork does the network's upkeep until ctx ends.
 func (s *parts) keepNetwork(ctx context.Context) error {
+	var loops errgroup.Group
+	loops.Go(func() error { return s.network.KeepFirewall(ctx) })
+	loops.Go(func() error { return s.collectAddresses(ctx) })
+	return loops.Wait()
+}
+
+// collectAddresses has CNI's plugins free what belongs to no pod.
+func (s *parts) collectAddresses(ctx context.Context) error {
 	ticks := time.NewTicker(upkeepInterval)
 	defer ticks.Stop()
 	podIDs := func() []string { return mapped(s.pods.All(), func(p *pod.Pod) string { return p.ID }) }

@@ -22,6 +22,9 @@ func (s podCalls) RunPodSandbox(ctx context.Context, r *runtimeapi.RunPodSandbox
 	} else if err := s.outage(); err != nil {
 		return nil, err
 	}
+	if err := s.network.CheckHostPorts(ctx, r.GetConfig()); err != nil {
+		return nil, err
+	}
 	id, err := s.pods.Run(ctx, r, s.containers)
 	return &runtimeapi.RunPodSandboxResponse{PodSandboxId: id}, err
 }

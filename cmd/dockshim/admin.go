@@ -53,7 +53,7 @@ func newDoctorCommand(o *options) *cobra.Command {
 	}
 	format := addFormatFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		hasOwnFlags := slices.ContainsFunc([]string{"docker-endpoint", "pod-holder", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir"}, command.Flags().Changed)
+		hasOwnFlags := slices.ContainsFunc([]string{"docker-endpoint", "pod-holder", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir", "pod-forwarding"}, command.Flags().Changed)
 		findings := diagnose(command.Context(), o, o.daemonEndpoints(command), hasOwnFlags)
 		if err := format.print(command, &pb.DoctorResponse{Findings: findings}, admin.DoctorTable(findings)); err != nil {
 			return err
@@ -71,6 +71,7 @@ func (o *options) adminConfig() admin.Config {
 	config := admin.Config{
 		Version: c.Version, DockerEndpoint: c.DockerEndpoint, PauseImage: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion,
 		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: o.cadvisorRecords, PauseContainers: c.PauseContainers,
+		StateDir: c.StateDir, PodForwarding: c.PodForwarding,
 	}
 	if o.nri.on {
 		config.NRISocket = cmp.Or(o.nri.Socket, nri.Defaults.Socket)

@@ -24,7 +24,7 @@ func newResetCommand(o *options, daemon *cobra.Command) *cobra.Command {
 		Use:   "reset",
 		Short: "Remove all that dockshim has made on this node",
 		Long: "Remove all that dockshim has made on this node: pods, their containers, network namespaces and addresses,\n" +
-			"and its own records. Images and log files stay. Drain the node and stop dockshim first.\n\n" +
+			"its firewall rules and its own records. Images and log files stay. Drain the node and stop dockshim first.\n\n" +
 			"It takes all the daemon's flags. Give it those that the daemon had.",
 		Args: cobra.NoArgs,
 	}
@@ -73,9 +73,9 @@ func newResetCommand(o *options, daemon *cobra.Command) *cobra.Command {
 	return command
 }
 
-// removePods runs the runtime for a moment, with no socket, hook or plugins, so that each pod has its usual teardown.
+// removePods runs the runtime for a moment, with no socket, hook, plugins or firewall rules, so that each pod has its usual teardown.
 func removePods(ctx context.Context, config shim.Config) error {
-	config.StreamingAddr = "127.0.0.1"
+	config.StreamingAddr, config.PodForwarding = "127.0.0.1", false
 	runtime, err := shim.New(config)
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -26,9 +25,9 @@ const checkTimeout = 20 * time.Second
 
 // Config holds the settings that are reported or checked. Each is described by its flag.
 type Config struct {
-	Version, DockerEndpoint, PauseImage, CNIConfDir string
-	AnyPauseVersion, CAdvisorRecords                bool
-	CNIBinDirs                                      []string
+	Version, DockerEndpoint, PauseImage, CNIConfDir, StateDir string
+	AnyPauseVersion, CAdvisorRecords, PodForwarding           bool
+	CNIBinDirs                                                []string
 	// PauseContainers, if set, is the reason why pods get them.
 	PauseContainers string
 	// Hook, if set, gives a daemon's proof of the hook.
@@ -41,7 +40,7 @@ type Config struct {
 // Check looks at all that pods need under a config. It makes connections of its own, so it needs no daemon.
 func Check(ctx context.Context, config Config) []*pb.Finding {
 	return slices.Concat(checkDocker(ctx, config), []*pb.Finding{
-		checkCgroups(), checkCNI(ctx, config), checkNRI(config), checkForwarding(ctx), checkSwap(), checkCapabilities(),
+		checkCgroups(), checkCNI(ctx, config), checkNRI(config), checkForwarding(config), checkSwap(), checkCapabilities(),
 	})
 }
 
@@ -82,6 +81,7 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 		checkLiveRestore(daemon),
 		checkConfinement(daemon, selinux.GetEnabled()),
 		checkCAdvisor(ctx, daemon, config),
+		checkHostPorts(ctx, engine, config.StateDir),
 	}, checkHolder(daemon, config, proof), []*pb.Finding{checkPauseImage(ctx, engine, config, proof.GetDockerRuntime() == "")})
 }
 
@@ -182,21 +182,6 @@ func checkCNI(ctx context.Context, config Config) *pb.Finding {
 			"install it, unless the network's own plugin serves it, as Azure's does")
 	}
 	return c.ok(fmt.Sprintf("network %q from %s, with all its plugins", status.Name, status.File))
-}
-
-func checkForwarding(ctx context.Context) *pb.Finding {
-	const c check = "forwarding"
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	rules, err := exec.CommandContext(ctx, "iptables", "--wait", "--list-rules", "FORWARD").Output()
-	switch {
-	case err != nil:
-		return c.warn("cannot run iptables: "+err.Error(), "run as root, and install iptables, which host ports need")
-	case strings.Contains(string(rules), "-P FORWARD DROP\n"):
-		return c.warn("the FORWARD policy is DROP: pods reach only their node, unless the network add-on accepts their traffic",
-			`add CNI's "firewall" plugin to the config, or run iptables -P FORWARD ACCEPT and set "ip-forward-no-drop": true for Docker 28 or later`)
-	}
-	return c.ok("the FORWARD policy is ACCEPT")
 }
 
 func checkSwap() *pb.Finding {

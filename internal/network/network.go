@@ -20,6 +20,8 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	current "github.com/containernetworking/cni/pkg/types/100"
 
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/firewall"
 	"github.com/dockshim/dockshim/internal/state"
 	pb "github.com/dockshim/dockshim/proto"
 )
@@ -31,7 +33,7 @@ const (
 	sandboxIDArg = "K8S_POD_INFRA_CONTAINER_ID"
 )
 
-// Options say where CNI's files are.
+// Options say where CNI's files are, and what else a Network works with.
 type Options struct {
 	ConfDir  string
 	BinDirs  []string
@@ -39,6 +41,13 @@ type Options struct {
 	PodCIDR  string // In force until SetPodCIDR.
 	// Observe, if set, is told of each finished "add" and "del".
 	Observe func(operation string, took time.Duration, err error)
+
+	// The rest is for Open alone.
+	Docker *docker.Client
+	// PodForwarding lets pods through the firewall that Docker has closed.
+	PodForwarding bool
+	// Attachments are those of all pods, from before Add until after Del.
+	Attachments func() []*pb.Attachment
 }
 
 // Network is safe for concurrent use on different pods.
@@ -48,6 +57,7 @@ type Network struct {
 
 	options  Options
 	lastGood lastGood
+	firewall *firewall.Keeper
 	// changing is held shared by each ADD and DEL, and alone by a GC.
 	changing sync.RWMutex
 	// collected is the config that the last GC ran on, or nil if a GC is due.
@@ -63,6 +73,7 @@ func Open(options Options, stateDir string) (n *Network, err error) {
 		return nil, err
 	}
 	n = New(options)
+	n.firewall = firewall.New(firewall.Options{Off: !options.PodForwarding, PodBridges: n.bridges, Docker: options.Docker})
 	if n.Records, err = state.OpenTable[*pb.NodeRecord](filepath.Join(stateDir, "node")); err != nil {
 		return nil, err
 	}
@@ -86,6 +97,7 @@ func (n *Network) Add(ctx context.Context, id string, holderPID int, attachment 
 	if err := InNamespace(NamespacePath(id), raiseLoopback); err != nil {
 		return nil, fmt.Errorf("bring up lo: %w", err)
 	}
+	awaitFirewall := n.checkFirewall(list)
 	var ips []net.IP
 	err = n.invoke(ctx, "add", id, list, attachment, &pluginRunner{}, func(cni libcni.CNI, pod *libcni.RuntimeConf) error {
 		raw, err := cni.AddNetworkList(ctx, list, pod)
@@ -104,6 +116,7 @@ func (n *Network) Add(ctx context.Context, id string, holderPID int, attachment 
 	if err != nil {
 		return nil, err
 	}
+	awaitFirewall(ctx)
 	return ordered(ips), setSysctls(id, sysctls)
 }
 

@@ -51,21 +51,13 @@ type dns struct {
 
 // Plan returns how a pod would be attached, with the config now in force.
 func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig) (*pb.Attachment, error) {
-	asked := capabilities{Annotations: pod.GetAnnotations(), CgroupPath: pod.GetLinux().GetCgroupParent()}
+	asked := capabilities{Ports: portMappings(pod), Annotations: pod.GetAnnotations(), CgroupPath: pod.GetLinux().GetCgroupParent()}
 	var err error
 	if asked.Bandwidth.IngressRate, asked.Bandwidth.IngressBurst, err = limit(pod, "kubernetes.io/ingress-bandwidth"); err != nil {
 		return nil, err
 	}
 	if asked.Bandwidth.EgressRate, asked.Bandwidth.EgressBurst, err = limit(pod, "kubernetes.io/egress-bandwidth"); err != nil {
 		return nil, err
-	}
-	for _, port := range pod.GetPortMappings() {
-		if port.GetHostPort() != 0 { // 0 means none, not any.
-			asked.Ports = append(asked.Ports, portMapping{
-				HostPort: port.GetHostPort(), ContainerPort: port.GetContainerPort(),
-				Protocol: strings.ToLower(port.GetProtocol().String()), HostIP: port.GetHostIp(),
-			})
-		}
 	}
 	for _, cidr := range n.PodCIDRs() {
 		asked.IPRanges = append(asked.IPRanges, []ipRange{{Subnet: cidr}})

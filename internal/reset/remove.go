@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dockshim/dockshim/internal/cadvisor"
+	"github.com/dockshim/dockshim/internal/firewall"
 	"github.com/dockshim/dockshim/internal/network"
 	"github.com/dockshim/dockshim/internal/state"
 	"github.com/dockshim/dockshim/internal/stub"
@@ -60,6 +61,7 @@ func (n Node) RemoveRest(ctx context.Context) error {
 	for _, id := range left.Namespaces {
 		err = errors.Join(err, network.Unpin(id))
 	}
+	err = errors.Join(err, firewall.Remove())
 	// containerd runs a program in runDir for each record that it removes.
 	if err = errors.Join(err, cadvisor.RemoveRecords(ctx, left.containerdSocket)); err != nil {
 		return err

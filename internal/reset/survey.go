@@ -19,6 +19,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/cadvisor"
 	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/firewall"
 	"github.com/dockshim/dockshim/internal/hook"
 	"github.com/dockshim/dockshim/internal/legacy"
 	"github.com/dockshim/dockshim/internal/network"
@@ -41,6 +42,8 @@ type Inventory struct {
 	Probes []string
 	// Namespaces, Records and Files are the ids of pinned network namespaces, those of records in containerd, and paths.
 	Namespaces, Records, Files []string
+	// Chains describe the firewall's chains that let pods through.
+	Chains []string
 
 	containerdSocket string
 }
@@ -69,7 +72,9 @@ func (n Node) Survey(ctx context.Context) (*Inventory, error) {
 		}
 	}
 	found.Records, err = cadvisor.ListRecords(ctx, found.containerdSocket)
-	err = errors.Join(err, probesErr, pods.addFromDocker(ctx, n.Engine))
+	chains, chainsErr := firewall.Installed()
+	found.Chains = chains
+	err = errors.Join(err, probesErr, chainsErr, pods.addFromDocker(ctx, n.Engine))
 	found.Pods = slices.SortedFunc(maps.Values(pods), func(a, b *Pod) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return found, err
 }
@@ -133,6 +138,9 @@ func (i *Inventory) Lines() (lines []string) {
 	}
 	for _, id := range i.Namespaces {
 		lines = append(lines, "network namespace "+network.NamespacePath(id))
+	}
+	for _, chain := range i.Chains {
+		lines = append(lines, "firewall chain "+chain)
 	}
 	if len(i.Records) > 0 {
 		lines = append(lines, fmt.Sprint("records in containerd for the kubelet's metrics: ", len(i.Records)))
