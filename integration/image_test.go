@@ -68,7 +68,7 @@ func TestImageHasOneIDByTagAndByDigest(t *testing.T) {
 	config.Image.Image = digest
 	container := node.NewPod(t).Start(t, config)
 	container.Wait(t)
-	removeImage(t, id)
+	testnode.Docker(t, "rmi", "--force", id)
 	testnode.Equal(t, "a container's image id, with the image gone", container.Status(t).GetImageId(), id)
 	testnode.Equal(t, "its image ref", container.Status(t).GetImageRef(), digest)
 }
@@ -119,7 +119,7 @@ func TestBuiltAndLoadedImagesAreUsableAtOnce(t *testing.T) {
 
 func TestPauseAndChosenImagesArePinned(t *testing.T) {
 	const pause = "registry.k8s.io/pause:3.6"
-	node.Shim.Use(t, "--pod-infra-container-image="+pause, "--pinned-images=short,docker.io/library/full:1")
+	node.Shim.Use(t, "--pod-infra-container-image="+pause, "--pinned-images=short,docker.io/library/full:1,team/*", "--collect-all-images")
 	if node.Image(t, pause) != nil {
 		t.Fatal("the pause image is there before any pod")
 	}
@@ -127,7 +127,8 @@ func TestPauseAndChosenImagesArePinned(t *testing.T) {
 	testnode.BuildImage(t, "short", "ENV NAME=short")
 	testnode.BuildImage(t, "full:1", "ENV NAME=full")
 	testnode.BuildImage(t, "full:2", "ENV NAME=other")
-	for name, pinned := range map[string]bool{pause: true, "docker.io/library/short:latest": true, "full:1": true, "full:2": false} {
+	testnode.BuildImage(t, "team/app:1", "ENV NAME=team")
+	for name, pinned := range map[string]bool{pause: true, "docker.io/library/short:latest": true, "full:1": true, "full:2": false, "team/app:1": true} {
 		image := node.Image(t, name)
 		testnode.Equal(t, name+" is pinned in its status", image.GetPinned(), pinned)
 		testnode.Equal(t, name+" is pinned in the list", listedImage(t, image.GetId()).GetPinned(), pinned)

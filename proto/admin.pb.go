@@ -71,7 +71,7 @@ func (x Finding_Level) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Finding_Level.Descriptor instead.
 func (Finding_Level) EnumDescriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{10, 0}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{11, 0}
 }
 
 type StatusRequest struct {
@@ -126,7 +126,9 @@ type StatusResponse struct {
 	CountsError string       `protobuf:"bytes,6,opt,name=counts_error,json=countsError,proto3" json:"counts_error,omitempty"`
 	Runtime     *RuntimeInfo `protobuf:"bytes,7,opt,name=runtime,proto3" json:"runtime,omitempty"`
 	// Unset until Docker has first answered.
-	Holder        *HolderInfo `protobuf:"bytes,8,opt,name=holder,proto3" json:"holder,omitempty"`
+	Holder *HolderInfo `protobuf:"bytes,8,opt,name=holder,proto3" json:"holder,omitempty"`
+	// As last listed; unset until Docker has first answered.
+	Images        *ImagesInfo `protobuf:"bytes,9,opt,name=images,proto3" json:"images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,6 +219,83 @@ func (x *StatusResponse) GetHolder() *HolderInfo {
 	return nil
 }
 
+func (x *StatusResponse) GetImages() *ImagesInfo {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+// ImagesInfo counts Docker's images. A layer that several images share is in the size of each.
+type ImagesInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Count int32                  `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	Bytes uint64                 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Those that the kubelet may not collect.
+	PinnedCount   int32  `protobuf:"varint,3,opt,name=pinned_count,json=pinnedCount,proto3" json:"pinned_count,omitempty"`
+	PinnedBytes   uint64 `protobuf:"varint,4,opt,name=pinned_bytes,json=pinnedBytes,proto3" json:"pinned_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImagesInfo) Reset() {
+	*x = ImagesInfo{}
+	mi := &file_dockshim_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImagesInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImagesInfo) ProtoMessage() {}
+
+func (x *ImagesInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImagesInfo.ProtoReflect.Descriptor instead.
+func (*ImagesInfo) Descriptor() ([]byte, []int) {
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ImagesInfo) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *ImagesInfo) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *ImagesInfo) GetPinnedCount() int32 {
+	if x != nil {
+		return x.PinnedCount
+	}
+	return 0
+}
+
+func (x *ImagesInfo) GetPinnedBytes() uint64 {
+	if x != nil {
+		return x.PinnedBytes
+	}
+	return 0
+}
+
 // HolderInfo says what holds the namespaces of a new pod on the default runtime.
 type HolderInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -230,7 +309,7 @@ type HolderInfo struct {
 
 func (x *HolderInfo) Reset() {
 	*x = HolderInfo{}
-	mi := &file_dockshim_admin_proto_msgTypes[2]
+	mi := &file_dockshim_admin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -242,7 +321,7 @@ func (x *HolderInfo) String() string {
 func (*HolderInfo) ProtoMessage() {}
 
 func (x *HolderInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[2]
+	mi := &file_dockshim_admin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -255,7 +334,7 @@ func (x *HolderInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HolderInfo.ProtoReflect.Descriptor instead.
 func (*HolderInfo) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{2}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *HolderInfo) GetKind() string {
@@ -294,7 +373,7 @@ type DockerInfo struct {
 
 func (x *DockerInfo) Reset() {
 	*x = DockerInfo{}
-	mi := &file_dockshim_admin_proto_msgTypes[3]
+	mi := &file_dockshim_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -306,7 +385,7 @@ func (x *DockerInfo) String() string {
 func (*DockerInfo) ProtoMessage() {}
 
 func (x *DockerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[3]
+	mi := &file_dockshim_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -319,7 +398,7 @@ func (x *DockerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DockerInfo.ProtoReflect.Descriptor instead.
 func (*DockerInfo) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{3}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DockerInfo) GetVersion() string {
@@ -363,7 +442,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_dockshim_admin_proto_msgTypes[4]
+	mi := &file_dockshim_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +454,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[4]
+	mi := &file_dockshim_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +467,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{4}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Counts) GetPods() int32 {
@@ -438,7 +517,7 @@ type RuntimeInfo struct {
 
 func (x *RuntimeInfo) Reset() {
 	*x = RuntimeInfo{}
-	mi := &file_dockshim_admin_proto_msgTypes[5]
+	mi := &file_dockshim_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -450,7 +529,7 @@ func (x *RuntimeInfo) String() string {
 func (*RuntimeInfo) ProtoMessage() {}
 
 func (x *RuntimeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[5]
+	mi := &file_dockshim_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -463,7 +542,7 @@ func (x *RuntimeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RuntimeInfo.ProtoReflect.Descriptor instead.
 func (*RuntimeInfo) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{5}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RuntimeInfo) GetTarget() string {
@@ -513,7 +592,7 @@ type RuntimeUsage struct {
 
 func (x *RuntimeUsage) Reset() {
 	*x = RuntimeUsage{}
-	mi := &file_dockshim_admin_proto_msgTypes[6]
+	mi := &file_dockshim_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +604,7 @@ func (x *RuntimeUsage) String() string {
 func (*RuntimeUsage) ProtoMessage() {}
 
 func (x *RuntimeUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[6]
+	mi := &file_dockshim_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +617,7 @@ func (x *RuntimeUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RuntimeUsage.ProtoReflect.Descriptor instead.
 func (*RuntimeUsage) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{6}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RuntimeUsage) GetCpuSeconds() float64 {
@@ -576,7 +655,7 @@ type RuntimeProcess struct {
 
 func (x *RuntimeProcess) Reset() {
 	*x = RuntimeProcess{}
-	mi := &file_dockshim_admin_proto_msgTypes[7]
+	mi := &file_dockshim_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +667,7 @@ func (x *RuntimeProcess) String() string {
 func (*RuntimeProcess) ProtoMessage() {}
 
 func (x *RuntimeProcess) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[7]
+	mi := &file_dockshim_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +680,7 @@ func (x *RuntimeProcess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RuntimeProcess.ProtoReflect.Descriptor instead.
 func (*RuntimeProcess) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{7}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RuntimeProcess) GetRole() string {
@@ -647,7 +726,7 @@ type DoctorRequest struct {
 
 func (x *DoctorRequest) Reset() {
 	*x = DoctorRequest{}
-	mi := &file_dockshim_admin_proto_msgTypes[8]
+	mi := &file_dockshim_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -659,7 +738,7 @@ func (x *DoctorRequest) String() string {
 func (*DoctorRequest) ProtoMessage() {}
 
 func (x *DoctorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[8]
+	mi := &file_dockshim_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -672,7 +751,7 @@ func (x *DoctorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DoctorRequest.ProtoReflect.Descriptor instead.
 func (*DoctorRequest) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{8}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{9}
 }
 
 type DoctorResponse struct {
@@ -684,7 +763,7 @@ type DoctorResponse struct {
 
 func (x *DoctorResponse) Reset() {
 	*x = DoctorResponse{}
-	mi := &file_dockshim_admin_proto_msgTypes[9]
+	mi := &file_dockshim_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +775,7 @@ func (x *DoctorResponse) String() string {
 func (*DoctorResponse) ProtoMessage() {}
 
 func (x *DoctorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[9]
+	mi := &file_dockshim_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +788,7 @@ func (x *DoctorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DoctorResponse.ProtoReflect.Descriptor instead.
 func (*DoctorResponse) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{9}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DoctorResponse) GetFindings() []*Finding {
@@ -733,7 +812,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_dockshim_admin_proto_msgTypes[10]
+	mi := &file_dockshim_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +824,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_admin_proto_msgTypes[10]
+	mi := &file_dockshim_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +837,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_dockshim_admin_proto_rawDescGZIP(), []int{10}
+	return file_dockshim_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Finding) GetCheck() string {
@@ -794,7 +873,7 @@ var File_dockshim_admin_proto protoreflect.FileDescriptor
 const file_dockshim_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x14dockshim/admin.proto\x12\vdockshim.v1\"\x0f\n" +
-	"\rStatusRequest\"\x81\x03\n" +
+	"\rStatusRequest\"\xb2\x03\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12/\n" +
 	"\x06docker\x18\x02 \x01(\v2\x17.dockshim.v1.DockerInfoR\x06docker\x12%\n" +
@@ -803,8 +882,15 @@ const file_dockshim_admin_proto_rawDesc = "" +
 	"\x06counts\x18\x05 \x01(\v2\x13.dockshim.v1.CountsR\x06counts\x12!\n" +
 	"\fcounts_error\x18\x06 \x01(\tR\vcountsError\x122\n" +
 	"\aruntime\x18\a \x01(\v2\x18.dockshim.v1.RuntimeInfoR\aruntime\x12/\n" +
-	"\x06holder\x18\b \x01(\v2\x17.dockshim.v1.HolderInfoR\x06holderB\x15\n" +
-	"\x13_mirror_age_seconds\"a\n" +
+	"\x06holder\x18\b \x01(\v2\x17.dockshim.v1.HolderInfoR\x06holder\x12/\n" +
+	"\x06images\x18\t \x01(\v2\x17.dockshim.v1.ImagesInfoR\x06imagesB\x15\n" +
+	"\x13_mirror_age_seconds\"~\n" +
+	"\n" +
+	"ImagesInfo\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12!\n" +
+	"\fpinned_count\x18\x03 \x01(\x05R\vpinnedCount\x12!\n" +
+	"\fpinned_bytes\x18\x04 \x01(\x04R\vpinnedBytes\"a\n" +
 	"\n" +
 	"HolderInfo\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
@@ -873,39 +959,41 @@ func file_dockshim_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_dockshim_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_dockshim_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_dockshim_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_dockshim_admin_proto_goTypes = []any{
 	(Finding_Level)(0),     // 0: dockshim.v1.Finding.Level
 	(*StatusRequest)(nil),  // 1: dockshim.v1.StatusRequest
 	(*StatusResponse)(nil), // 2: dockshim.v1.StatusResponse
-	(*HolderInfo)(nil),     // 3: dockshim.v1.HolderInfo
-	(*DockerInfo)(nil),     // 4: dockshim.v1.DockerInfo
-	(*Counts)(nil),         // 5: dockshim.v1.Counts
-	(*RuntimeInfo)(nil),    // 6: dockshim.v1.RuntimeInfo
-	(*RuntimeUsage)(nil),   // 7: dockshim.v1.RuntimeUsage
-	(*RuntimeProcess)(nil), // 8: dockshim.v1.RuntimeProcess
-	(*DoctorRequest)(nil),  // 9: dockshim.v1.DoctorRequest
-	(*DoctorResponse)(nil), // 10: dockshim.v1.DoctorResponse
-	(*Finding)(nil),        // 11: dockshim.v1.Finding
+	(*ImagesInfo)(nil),     // 3: dockshim.v1.ImagesInfo
+	(*HolderInfo)(nil),     // 4: dockshim.v1.HolderInfo
+	(*DockerInfo)(nil),     // 5: dockshim.v1.DockerInfo
+	(*Counts)(nil),         // 6: dockshim.v1.Counts
+	(*RuntimeInfo)(nil),    // 7: dockshim.v1.RuntimeInfo
+	(*RuntimeUsage)(nil),   // 8: dockshim.v1.RuntimeUsage
+	(*RuntimeProcess)(nil), // 9: dockshim.v1.RuntimeProcess
+	(*DoctorRequest)(nil),  // 10: dockshim.v1.DoctorRequest
+	(*DoctorResponse)(nil), // 11: dockshim.v1.DoctorResponse
+	(*Finding)(nil),        // 12: dockshim.v1.Finding
 }
 var file_dockshim_admin_proto_depIdxs = []int32{
-	4,  // 0: dockshim.v1.StatusResponse.docker:type_name -> dockshim.v1.DockerInfo
-	5,  // 1: dockshim.v1.StatusResponse.counts:type_name -> dockshim.v1.Counts
-	6,  // 2: dockshim.v1.StatusResponse.runtime:type_name -> dockshim.v1.RuntimeInfo
-	3,  // 3: dockshim.v1.StatusResponse.holder:type_name -> dockshim.v1.HolderInfo
-	7,  // 4: dockshim.v1.RuntimeInfo.usage:type_name -> dockshim.v1.RuntimeUsage
-	8,  // 5: dockshim.v1.RuntimeInfo.processes:type_name -> dockshim.v1.RuntimeProcess
-	11, // 6: dockshim.v1.DoctorResponse.findings:type_name -> dockshim.v1.Finding
-	0,  // 7: dockshim.v1.Finding.level:type_name -> dockshim.v1.Finding.Level
-	1,  // 8: dockshim.v1.Admin.Status:input_type -> dockshim.v1.StatusRequest
-	9,  // 9: dockshim.v1.Admin.Doctor:input_type -> dockshim.v1.DoctorRequest
-	2,  // 10: dockshim.v1.Admin.Status:output_type -> dockshim.v1.StatusResponse
-	10, // 11: dockshim.v1.Admin.Doctor:output_type -> dockshim.v1.DoctorResponse
-	10, // [10:12] is the sub-list for method output_type
-	8,  // [8:10] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	5,  // 0: dockshim.v1.StatusResponse.docker:type_name -> dockshim.v1.DockerInfo
+	6,  // 1: dockshim.v1.StatusResponse.counts:type_name -> dockshim.v1.Counts
+	7,  // 2: dockshim.v1.StatusResponse.runtime:type_name -> dockshim.v1.RuntimeInfo
+	4,  // 3: dockshim.v1.StatusResponse.holder:type_name -> dockshim.v1.HolderInfo
+	3,  // 4: dockshim.v1.StatusResponse.images:type_name -> dockshim.v1.ImagesInfo
+	8,  // 5: dockshim.v1.RuntimeInfo.usage:type_name -> dockshim.v1.RuntimeUsage
+	9,  // 6: dockshim.v1.RuntimeInfo.processes:type_name -> dockshim.v1.RuntimeProcess
+	12, // 7: dockshim.v1.DoctorResponse.findings:type_name -> dockshim.v1.Finding
+	0,  // 8: dockshim.v1.Finding.level:type_name -> dockshim.v1.Finding.Level
+	1,  // 9: dockshim.v1.Admin.Status:input_type -> dockshim.v1.StatusRequest
+	10, // 10: dockshim.v1.Admin.Doctor:input_type -> dockshim.v1.DoctorRequest
+	2,  // 11: dockshim.v1.Admin.Status:output_type -> dockshim.v1.StatusResponse
+	11, // 12: dockshim.v1.Admin.Doctor:output_type -> dockshim.v1.DoctorResponse
+	11, // [11:13] is the sub-list for method output_type
+	9,  // [9:11] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_dockshim_admin_proto_init() }
@@ -920,7 +1008,7 @@ func file_dockshim_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dockshim_admin_proto_rawDesc), len(file_dockshim_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

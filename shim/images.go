@@ -6,6 +6,7 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/cadvisor"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/image"
@@ -16,10 +17,25 @@ func (s *parts) openImages(engine *docker.Client) (err error) {
 	c := s.config
 	s.images, err = image.New(engine, image.Options{
 		Pause: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion, Pinned: c.PinnedImages,
-		PullProgressDeadline: c.PullProgressDeadline, DockerTimeout: c.DockerTimeout,
+		CollectAll: c.CollectAllImages, PullProgressDeadline: c.PullProgressDeadline, DockerTimeout: c.DockerTimeout,
+		StateDir: c.StateDir, Pods: podView{s}, ContainerdSocket: cadvisor.DockersSocket,
 	})
 	return err
 }
+
+// podView implements image.Pods.
+type podView struct{ *parts }
+
+func (s podView) Containers() []*translate.Object {
+	return s.mirror.LastKnown().Where(func(o *translate.Object) bool { return o.Container != nil })
+}
+
+func (s podView) Ready(podID string) bool {
+	p := s.pods.Get(podID)
+	return p != nil && p.Ready()
+}
+
+func (s podView) Outage() error { return s.outage() }
 
 type imageCalls struct{ *parts }
 
@@ -78,7 +94,7 @@ func (s imageCalls) PullImage(ctx context.Context, r *runtimeapi.PullImageReques
 func (s imageCalls) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRequest) (*runtimeapi.RemoveImageResponse, error) {
 	image, err := s.findImage(ctx, "image", r.GetImage())
 	if err == nil {
-		err = s.images.Remove(ctx, image.ID)
+		err = s.images.Remove(ctx, image.ID, r.GetImage().GetImage())
 	}
 	return &runtimeapi.RemoveImageResponse{}, calls.GoneIsDone(err)
 }

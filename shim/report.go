@@ -28,5 +28,12 @@ func (s *Shim) Report() Report {
 			report.RunningContainers++
 		}
 	}
+	report.ImageDir = p.layers.Dir()
+	for _, image := range p.images.LastKnown() {
+		report.Images.Add(image.Size)
+		if p.images.Pinned(image) {
+			report.PinnedImages.Add(image.Size)
+		}
+	}
 	return report
 }

@@ -46,6 +46,10 @@ func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusRe
 			Version: report.DockerVersion, ApiVersion: report.DockerAPI, CgroupDriver: report.CgroupDriver,
 			ImageStore: imageStore(report.ContainerdStore, report.StorageDriver),
 		}
+		status.Images = &pb.ImagesInfo{
+			Count: int32(report.Images.Count), Bytes: report.Images.Bytes,
+			PinnedCount: int32(report.PinnedImages.Count), PinnedBytes: report.PinnedImages.Bytes,
+		}
 	}
 	if proof := s.config.proof(ctx); proof != nil {
 		status.Holder = holderInfo(proof)
@@ -66,7 +70,11 @@ func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusRe
 
 // Doctor checks the node.
 func (s *Service) Doctor(ctx context.Context, _ *pb.DoctorRequest) (*pb.DoctorResponse, error) {
-	return &pb.DoctorResponse{Findings: Check(ctx, s.config)}, nil
+	findings := Check(ctx, s.config)
+	if report := s.report(); report.ImageDir != "" {
+		findings = append(findings, checkImages(report))
+	}
+	return &pb.DoctorResponse{Findings: findings}, nil
 }
 
 func runtimeInfo(status runtimecm.Status, cgroups *cgroup.Host) *pb.RuntimeInfo {

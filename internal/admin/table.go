@@ -32,6 +32,10 @@ func StatusTable(status *pb.StatusResponse) string {
 		} else {
 			fmt.Fprintf(w, "Pods:\tunknown: %s\n", oneLine(status.GetCountsError()))
 		}
+		if i := status.GetImages(); i != nil {
+			fmt.Fprintf(w, "Images:\t%d, %s; the kubelet can't free %d, %s\n",
+				i.GetCount(), units.BytesSize(float64(i.GetBytes())), i.GetPinnedCount(), units.BytesSize(float64(i.GetPinnedBytes())))
+		}
 		writeRuntime(w, status.GetRuntime())
 	})
 }

@@ -11,6 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/image"
 	"github.com/dockshim/dockshim/internal/pod"
 	"github.com/dockshim/dockshim/internal/translate"
 )
@@ -22,7 +23,9 @@ func (s *Store) Create(ctx context.Context, r *runtimeapi.CreateContainerRequest
 	err = s.Pods.With(ctx, r.GetPodSandboxId(), calls.Shared, func(p *pod.Pod) error {
 		// 2. Decide everything, so that a bad request has no effect.
 		createdAt := s.creationTime(p, config.GetMetadata().GetName())
-		spec, err := s.plan(ctx, p, r, createdAt)
+		images := s.Images.Claim()
+		defer images.Release()
+		spec, err := s.plan(ctx, p, r, images, createdAt)
 		if err != nil {
 			return err
 		}
@@ -33,14 +36,14 @@ func (s *Store) Create(ctx context.Context, r *runtimeapi.CreateContainerRequest
 			}
 			// 4. Keep it out of the lists until it is whole.
 			defer s.unfinished.Mark(p.ID, createdAt)()
-			id, err = s.create(ctx, p, config, spec)
+			id, err = s.create(ctx, p, config, images, spec)
 			return err
 		})
 	})
 	return id, err
 }
 
-func (s *Store) create(ctx context.Context, p *pod.Pod, config *runtimeapi.ContainerConfig, spec translate.Spec) (string, error) {
+func (s *Store) create(ctx context.Context, p *pod.Pod, config *runtimeapi.ContainerConfig, images *image.Claim, spec translate.Spec) (string, error) {
 	var c *translate.Object
 	done := false
 	defer func() {
@@ -49,8 +52,9 @@ func (s *Store) create(ctx context.Context, p *pod.Pod, config *runtimeapi.Conta
 		}
 	}()
 	// 5. Create it, in the place of what an earlier try may have left. Then let plugins adjust it, and leave its edits for the hook.
+	makeRoom := func(namesake *translate.Object) error { return s.makeRoom(ctx, namesake, p, config.GetMetadata()) }
 	err := s.createAdjusted(ctx, spec, func(spec translate.Spec) (_ *translate.Object, err error) {
-		c, err = s.Docker.Create(ctx, spec, func(namesake *translate.Object) error { return s.makeRoom(ctx, namesake, p, config.GetMetadata()) })
+		c, err = s.createInDocker(ctx, spec, images.RootID(), makeRoom)
 		return c, err
 	})
 	if err != nil {
@@ -60,22 +64,48 @@ func (s *Store) create(ctx context.Context, p *pod.Pod, config *runtimeapi.Conta
 	if err := relabel(c, translate.VolumeLabel(config.GetLinux().GetSecurityContext(), c.MountLabel, p.Placement.GetMountLabel())); err != nil {
 		return "", err
 	}
+	// 7. See that no prune can empty its image volumes.
+	if err := images.AwaitVolumes(ctx); err != nil {
+		return "", fmt.Errorf("%s: %w", volumeFailure, err)
+	}
 	s.Plugins.Created(ctx, c)
 	done = true
 	return c.ID, nil
 }
 
+// createInDocker names the image, so that `docker ps` shows the name and a prune spares it. If a build has
+// moved that name since the image was looked up, the container is made from the image's id instead.
+func (s *Store) createInDocker(ctx context.Context, spec translate.Spec, imageID string, makeRoom func(*translate.Object) error) (*translate.Object, error) {
+	c, err := s.Docker.Create(ctx, spec, makeRoom)
+	if spec.Config.Image == imageID || err != nil && !errdefs.IsNotFound(err) {
+		return c, err
+	}
+	if err == nil {
+		details, err := s.Docker.Engine.InspectContainer(ctx, c.ID)
+		if err != nil || details.Image == imageID {
+			return c, err
+		} else if err := s.Docker.Remove(ctx, c.ID); err != nil {
+			return c, err
+		}
+	}
+	return s.Docker.Create(ctx, spec.WithImage(imageID), makeRoom)
+}
+
 // plan looks up all that translation needs.
-func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContainerRequest, createdAt int64) (spec translate.Spec, err error) {
+func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContainerRequest, images *image.Claim, createdAt int64) (spec translate.Spec, err error) {
 	if err := p.RequireReady(); err != nil {
+		return spec, err
+	}
+	placement, err := s.Pods.Holders.Placement(ctx, p)
+	if err != nil {
 		return spec, err
 	}
 	config, n := r.GetConfig(), s.Node()
 	security := config.GetLinux().GetSecurityContext()
 	in := translate.ContainerInput{
 		Config: config, SandboxConfig: r.GetSandboxConfig(),
-		PodID: p.ID, Sandbox: p.Sandbox, Placement: p.Placement, PodFiles: s.Pods.Files(p), PodShm: pod.ShmPath(p.ID),
-		LogOptions: s.LogOptions, CreatedAt: createdAt, Node: n.For(p.Placement.GetRuntime()), Plugins: s.Plugins.Connected(),
+		PodID: p.ID, Sandbox: p.Sandbox, Placement: placement, PodFiles: s.Pods.Files(p), PodShm: pod.ShmPath(p.ID),
+		LogOptions: s.LogOptions, CreatedAt: createdAt, Node: n.For(placement.GetRuntime()), Plugins: s.Plugins.Connected(),
 	}
 	if err := n.Cgroups.CheckLimits(extraLimits(config.GetLinux().GetResources())); err != nil {
 		return spec, err
@@ -93,11 +123,11 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 		}
 		in.TargetID = target.ID
 	}
-	if in.Image, err = s.Images.Find(ctx, "image", config.GetImage().GetImage()); err != nil {
+	if in.Image, err = images.Root(ctx, config.GetImage()); err != nil {
 		return spec, err
 	}
 	if n.ImageMounts || p.HasProcess() { // Otherwise translation refuses any image volume.
-		if in.Volumes, err = imageVolumes(ctx, s.Images, config.GetMounts()); err != nil {
+		if in.Volumes, err = s.imageVolumes(ctx, images, config.GetMounts()); err != nil {
 			return spec, err
 		}
 	}
@@ -113,7 +143,7 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	}
 	spec.Host.Runtime = n.HookName(spec.Host.Runtime)
 	spec.Edits.Limits, err = hookLimits(n, spec.Edits.Limits, config.GetLinux().GetResources())
-	return spec, cmp.Or(err, n.CompleteEdits(spec.Edits, p.Placement.GetRuntime(), p.Holder.Pid))
+	return spec, cmp.Or(err, n.CompleteEdits(spec.Edits, placement.GetRuntime(), p.Holder.Pid))
 }
 
 // creationTime is now, or later if the clock has stepped back: the kubelet takes the newest attempt for the current one.

@@ -16,6 +16,9 @@ import (
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
+// volumeFailure starts the errors that the kubelet counts as failures of an image volume.
+const volumeFailure = "ImageVolumeMountFailed"
+
 // makeHostPaths creates missing folders. CRI's text says to fail, but containerd makes them, and
 // workloads such as Calico rely on it.
 func makeHostPaths(mounts []*runtimeapi.Mount) error {
@@ -54,22 +57,22 @@ func relabel(c *translate.Object, mountLabel string) error {
 }
 
 // imageVolumes resolves the images that are mounted.
-func imageVolumes(ctx context.Context, images *image.Store, mounts []*runtimeapi.Mount) (map[string]*translate.Image, error) {
+func (s *Store) imageVolumes(ctx context.Context, images *image.Claim, mounts []*runtimeapi.Mount) (map[string]*translate.Image, error) {
 	volumes := map[string]*translate.Image{}
 	for i, m := range mounts {
 		if m.GetImage() == nil {
 			continue
 		}
 		field, path, found := fmt.Sprintf("mounts[%d].image", i), m.GetImageSubPath(), true
-		volume, err := images.Find(ctx, field, m.GetImage().GetImage())
+		volume, err := images.Volume(ctx, field, m.GetImage())
 		if err == nil && path != "" { // Docker would check it only at the start.
-			found, err = images.Probes.HasFile(ctx, volume.ID, path)
+			found, err = s.Images.Probes.HasFile(ctx, volume.ID, path)
 		}
 		if err == nil && !found {
 			err = fmt.Errorf("%s_sub_path: %q does not exist in the image: %w", field, path, errdefs.ErrInvalidArgument)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("ImageVolumeMountFailed: %w", err) // The kubelet counts this prefix.
+			return nil, fmt.Errorf("%s: %w", volumeFailure, err)
 		}
 		volumes[m.GetImage().GetImage()] = volume
 	}

@@ -2,12 +2,16 @@ package docker
 
 import (
 	"archive/tar"
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"path/filepath"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
 )
 
@@ -16,6 +20,28 @@ func (i Images) HasFile(ctx context.Context, id, path string) (bool, error) {
 	return call(ctx, i.client, "stat_file", func(ctx context.Context, api *client.Client) (bool, error) {
 		_, err := api.ContainerStatPath(ctx, id, path)
 		return err == nil, ignoreNotFound(err)
+	})
+}
+
+// LinkTarget returns the path in a container's root that a symbolic link leads to, or "" if path is no link.
+func (i Images) LinkTarget(ctx context.Context, id, path string) (string, error) {
+	return call(ctx, i.client, "stat_file", func(ctx context.Context, api *client.Client) (string, error) {
+		stat, err := api.ContainerStatPath(ctx, id, path)
+		return stat.LinkTarget, ignoreNotFound(err)
+	})
+}
+
+// AddProgram puts a file that anyone may run in a container's writable layer.
+func (i Images) AddProgram(ctx context.Context, id, path string, program []byte) error {
+	var archive bytes.Buffer
+	files := tar.NewWriter(&archive)
+	headerErr := files.WriteHeader(&tar.Header{Name: filepath.Base(path), Mode: 0o555, Size: int64(len(program))})
+	_, writeErr := files.Write(program)
+	if err := errors.Join(headerErr, writeErr, files.Close()); err != nil {
+		return err
+	}
+	return i.client.do(ctx, "write_file", func(ctx context.Context, api *client.Client) error {
+		return api.CopyToContainer(ctx, id, filepath.Dir(path), &archive, container.CopyToContainerOptions{AllowOverwriteDirWithFile: true})
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -24,6 +25,9 @@ const (
 	// A list costs Docker more as it grows, so relists are spaced to keep their share of a core even.
 	relistFloor, relistPerImage = 10 * time.Second, 5 * time.Second
 
+	// listTimeout is how long a connection or a pull, and with it a pod, waits for a list.
+	listTimeout = 2 * time.Second
+
 	inspectConcurrency = 8
 	inspectTimeout     = 10 * time.Second
 )
@@ -33,6 +37,10 @@ type list struct {
 	engine    docker.Images
 	dirty     chan struct{}
 	relisting calls.Locks
+	// review completes each relist. Its error is the relist's.
+	review func(context.Context) error
+	// heard counts the events that may have changed the images, and shown those that the list has caught up with.
+	heard, shown atomic.Uint64
 
 	mu     sync.Mutex
 	images []*translate.Image // Sorted by id. It is replaced, never changed.
@@ -144,14 +152,41 @@ func (l *list) relist(ctx context.Context, force bool) error {
 			case <-l.dirty: // This list will do for the events so far.
 			default:
 			}
+			heard := l.heard.Load()
 			summaries, err := l.engine.List(ctx)
-			if err != nil || l.store(seen, l.describe(ctx, summaries, known)) {
-				l.trust(err == nil && ctx.Err() == nil)
-				return err
+			if err == nil {
+				stored := l.store(seen, l.describe(ctx, summaries, known))
+				if !stored { // A pull or a removal has overtaken the answer.
+					time.Sleep(quiet)
+					continue
+				}
+				err = l.review(ctx)
+				l.shown.Store(heard)
 			}
-			time.Sleep(quiet) // A pull or a removal has overtaken the answer.
+			l.trust(err == nil && ctx.Err() == nil)
+			return err
 		}
 	})
+}
+
+// catchUp is tryRelist if Docker has told of a change that the list doesn't show yet.
+func (l *list) catchUp() {
+	if l.shown.Load() != l.heard.Load() {
+		l.tryRelist()
+	}
+}
+
+// tryRelist waits a little for a new list. Callers go on with the last one if Docker is slow or fails.
+func (l *list) tryRelist() {
+	listed := make(chan error, 1)
+	go func() { listed <- l.relist(context.Background(), true) }()
+	select {
+	case err := <-listed:
+		if err != nil {
+			calls.Signal(l.dirty) // follow will try again, and log the cause.
+		}
+	case <-time.After(listTimeout):
+	}
 }
 
 // describe inspects only what is new: all but an image's names is fixed by its id.

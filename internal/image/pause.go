@@ -1,18 +1,12 @@
 package image
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 
 	"github.com/containerd/errdefs"
-	"github.com/distribution/reference"
-	"github.com/docker/cli/cli/config/configfile"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/calls"
-	"github.com/dockshim/dockshim/internal/textfile"
 	"github.com/dockshim/dockshim/internal/translate"
 )
 
@@ -39,8 +33,7 @@ func (s *Store) EnsurePause(ctx context.Context) (name string, err error) {
 		}
 		name = s.Pause()
 		if _, err = s.list.refresh(ctx, name); errdefs.IsNotFound(err) {
-			name = s.options.Pause
-			_, err = s.Pull(ctx, name, credentials(name, "/var/lib/kubelet/config.json", "/root/.docker/config.json"))
+			name, err = s.options.Pause, s.pullPause(ctx)
 		}
 		return err
 	})
@@ -50,26 +43,16 @@ func (s *Store) EnsurePause(ctx context.Context) (name string, err error) {
 	return name, nil
 }
 
-// credentials are for the pause image, which the kubelet doesn't pull and so sends none for. They come from the
-// first of the files, as `docker login` writes them, that has any.
-func credentials(ref string, paths ...string) *runtimeapi.AuthConfig {
-	named, err := reference.ParseNormalizedNamed(ref)
-	if err != nil { // It is an id.
-		return nil
+// pullPause tries each login in turn, as the kubelet does for other images.
+func (s *Store) pullPause(ctx context.Context) (err error) {
+	logins := credentials(s.options.Pause, "/var/lib/kubelet/config.json", "/root/.docker/config.json")
+	if len(logins) == 0 {
+		logins = append(logins, nil)
 	}
-	for _, path := range paths {
-		text, err := textfile.Read(path)
-		if err != nil {
-			continue
-		}
-		file := configfile.New(path)
-		if file.LoadFromReader(bytes.NewReader(text)) != nil {
-			klog.ErrorS(nil, "Cannot read registry credentials: not a Docker config in JSON", "path", path) // The cause could quote a secret.
-		} else if auth, err := file.GetAuthConfig(reference.Domain(named)); err != nil {
-			klog.ErrorS(err, "A credential helper failed", "path", path)
-		} else if auth.Username+auth.IdentityToken+auth.RegistryToken != "" {
-			return &runtimeapi.AuthConfig{Username: auth.Username, Password: auth.Password, IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken}
+	for _, login := range logins {
+		if _, err = s.Pull(ctx, s.options.Pause, login); err == nil {
+			break
 		}
 	}
-	return nil
+	return err
 }

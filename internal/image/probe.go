@@ -5,13 +5,16 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
+	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker"
@@ -52,9 +55,13 @@ func (p *Probes) Accounts(ctx context.Context, imageID string) (accounts transla
 		if p.locked(func() { accounts, known = p.accounts[imageID] }); known {
 			return nil
 		}
-		err := p.with(ctx, imageID, func(probeID string) (err error) {
-			if accounts.Passwd, err = p.store.engine.ReadFile(ctx, probeID, "/etc/passwd", maxAccountsFile); err == nil {
-				accounts.Group, err = p.store.engine.ReadFile(ctx, probeID, "/etc/group", maxAccountsFile)
+		err := p.with(ctx, translate.ProbeSpec(imageID, rand.Text()), func(probeID string) (err error) {
+			if accounts, err = p.readAccounts(ctx, probeID, "/etc"); err != nil || accounts.Passwd != nil || accounts.Group != nil {
+				return err
+			}
+			etc, err := p.etcLink(ctx, imageID)
+			if etc != "" {
+				accounts, err = p.readAccounts(ctx, probeID, etc)
 			}
 			return err
 		})
@@ -66,17 +73,55 @@ func (p *Probes) Accounts(ctx context.Context, imageID string) (accounts transla
 	return accounts, err
 }
 
+func (p *Probes) readAccounts(ctx context.Context, probeID, folder string) (accounts translate.Accounts, err error) {
+	if accounts.Passwd, err = p.store.engine.ReadFile(ctx, probeID, filepath.Join(folder, "passwd"), maxAccountsFile); err == nil {
+		accounts.Group, err = p.store.engine.ReadFile(ctx, probeID, filepath.Join(folder, "group"), maxAccountsFile)
+	}
+	return accounts, err
+}
+
+// etcLink returns where an image's /etc leads, if it is a symbolic link. In a container, Docker covers
+// such a link with a folder of its own. So the link is read from the image's layers, or from a mount of it.
+func (p *Probes) etcLink(ctx context.Context, imageID string) (target string, err error) {
+	if image := p.store.Known(imageID); image != nil && len(image.Layers) > 0 {
+		return topmostLink(image.Layers, "etc"), nil
+	} else if !p.engine.Daemon().ImageMounts {
+		return "", nil
+	}
+	err = p.with(ctx, translate.ProbeSpec(imageID, rand.Text()).WithImageMount(), func(probeID string) (err error) {
+		target, err = p.store.engine.LinkTarget(ctx, probeID, translate.ImageMountPath+"/etc")
+		return err
+	})
+	if err != nil && ctx.Err() == nil { // Most images that come here have no accounts at all, and must still run.
+		klog.ErrorS(err, "Cannot tell whether an image's /etc is a link", "image", imageID)
+		return "", nil
+	}
+	return strings.TrimPrefix(target, translate.ImageMountPath), err
+}
+
+// topmostLink returns the absolute target of a name in the root, if the first layer that has the name has it as a link.
+func topmostLink(layers []string, name string) string {
+	for _, layer := range layers {
+		target, err := os.Readlink(filepath.Join(layer, name))
+		if err == nil {
+			return filepath.Join("/", target)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return ""
+}
+
 // HasFile reports whether a path exists in an image.
 func (p *Probes) HasFile(ctx context.Context, imageID, path string) (found bool, err error) {
-	err = p.with(ctx, imageID, func(probeID string) (err error) {
+	err = p.with(ctx, translate.ProbeSpec(imageID, rand.Text()), func(probeID string) (err error) {
 		found, err = p.store.engine.HasFile(ctx, probeID, filepath.Join("/", path))
 		return err
 	})
 	return found, err
 }
 
-func (p *Probes) with(ctx context.Context, imageID string, look func(probeID string) error) error {
-	spec := translate.ProbeSpec(imageID, rand.Text())
+func (p *Probes) with(ctx context.Context, spec translate.Spec, look func(probeID string) error) error {
 	return p.With(ctx, spec, func(id string) error {
 		if err := look(id); err != nil {
 			return err
@@ -84,7 +129,7 @@ func (p *Probes) with(ctx context.Context, imageID string, look func(probeID str
 		// Docker answers for a probe that someone has pruned as it does for a missing file.
 		_, err := p.engine.InspectContainer(ctx, id)
 		if errdefs.IsNotFound(err) {
-			return fmt.Errorf("container %s was removed while it showed the files of image %s: %w", spec.Name, imageID, errdefs.ErrAborted)
+			return fmt.Errorf("container %s was removed while it showed the files of image %s: %w", spec.Name, spec.Config.Image, errdefs.ErrAborted)
 		}
 		return err
 	})

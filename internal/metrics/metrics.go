@@ -121,6 +121,8 @@ func (s Sources) collectReport(out chan<- prometheus.Metric) {
 		age = time.Since(r.ConfirmedAt).Seconds()
 	}
 	out <- metric(describe("mirror_age_seconds", "Time since Docker last answered the mirror; infinite if it never has."), prometheus.GaugeValue, age)
+	out <- metric(describe("pinned_image_bytes", "Sum of the sizes of the images that the kubelet may not collect."),
+		prometheus.GaugeValue, float64(r.PinnedImages.Bytes))
 	count := func(name, help string, n uint64) {
 		out <- metric(describe(name, help), prometheus.CounterValue, float64(n))
 	}

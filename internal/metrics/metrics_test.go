@@ -41,7 +41,7 @@ func TestEndpoint(t *testing.T) {
 			return nil
 		},
 		Report: func() node.Report {
-			return node.Report{Outage: errors.New("Docker is down"), Resyncs: 2, LogBytes: 3, LogGaps: 4}
+			return node.Report{Outage: errors.New("Docker is down"), Resyncs: 2, LogBytes: 3, LogGaps: 4, PinnedImages: node.ImageTotal{Bytes: 5}}
 		},
 		RuntimeCgroup: func() string { return "/pod" },
 		Cgroups:       host,
@@ -66,6 +66,7 @@ func TestEndpoint(t *testing.T) {
 			`dockshim_mirror_resyncs_total 2`,
 			`dockshim_log_bytes_total 3`,
 			`dockshim_log_gaps_total 4`,
+			`dockshim_pinned_image_bytes 5`,
 			`dockshim_runtime_cpu_usage_seconds_total{cgroup="/pod"} 2.037164`,
 		}},
 	} {

@@ -18,5 +18,21 @@ type Report struct {
 	Pods, ReadyPods               int
 	Containers, RunningContainers int
 
+	// PinnedImages are those of Images that the kubelet may not collect. ImageDir is a folder on their disk.
+	Images, PinnedImages ImageTotal
+	ImageDir             string
+
 	LogBytes, LogGaps, LogUnreadable uint64
+}
+
+// ImageTotal sums up images. A layer that several of them share is in the size of each.
+type ImageTotal struct {
+	Count int
+	Bytes uint64
+}
+
+// Add counts one more image.
+func (t *ImageTotal) Add(size uint64) {
+	t.Count++
+	t.Bytes += size
 }

@@ -39,7 +39,7 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 		return Spec{}, err
 	}
 	config := &container.Config{
-		Image:       in.Image.ID,
+		Image:       in.Image.NameInDocker(in.Config.GetImage()),
 		Entrypoint:  in.Config.GetCommand(),
 		Cmd:         in.Config.GetArgs(),
 		Labels:      labels,

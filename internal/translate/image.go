@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,12 +24,14 @@ type Image struct {
 	User          string // As in a Dockerfile: a name or a uid, and perhaps a group after a colon.
 	// Layers are its folders, the topmost first. Only overlay2 tells them.
 	Layers []string
+	// DiffIDs are the digests of its layers, the lowest first.
+	DiffIDs []string
 }
 
 // ImageFromInspect describes an image the same way for either image store.
 func ImageFromInspect(details image.InspectResponse) *Image {
 	// The kubelet takes an image of size 0 for a broken one.
-	img := Image{ID: details.ID, Size: uint64(max(details.Size, 1))}
+	img := Image{ID: details.ID, Size: uint64(max(details.Size, 1)), DiffIDs: details.RootFS.Layers}
 	if details.Config != nil {
 		img.User = details.Config.User
 	}
@@ -60,6 +63,64 @@ func (i Image) WithNames(names []string) *Image {
 // Names are the image's tags and digests.
 func (i *Image) Names() []string { return slices.Concat(i.Tags, i.Digests) }
 
+// HasName takes a full name.
+func (i *Image) HasName(name string) bool {
+	return slices.Contains(i.Tags, name) || slices.Contains(i.Digests, name)
+}
+
+// IsCalled reports whether ref is one of the image's names in any spelling, its id, or a prefix of that.
+func (i *Image) IsCalled(ref string) bool {
+	name, _ := FullName(ref)
+	return i.HasName(name) || isIDPrefix(ref, i.ID)
+}
+
+func isIDPrefix(ref, id string) bool {
+	return len(ref) >= shortID && (strings.HasPrefix(id, ref) || strings.HasPrefix(id, "sha256:"+ref))
+}
+
+// AskedName is the full name by which a request meant the image with that id. It is empty if the request has only the id.
+func AskedName(asked *runtimeapi.ImageSpec, id string) string {
+	ref := cmp.Or(asked.GetUserSpecifiedImage(), asked.GetImage())
+	if isIDPrefix(ref, id) {
+		return ""
+	}
+	name, _ := FullName(ref)
+	return name
+}
+
+// Repository is a full name without its tag or digest.
+func Repository(name string) string {
+	if named, err := reference.ParseNormalizedNamed(name); err == nil {
+		return named.Name()
+	}
+	return ""
+}
+
+// ShortName spells a full name as Docker's users do.
+func ShortName(name string) string {
+	if named, err := reference.ParseNormalizedNamed(name); err == nil {
+		return reference.FamiliarString(named)
+	}
+	return name
+}
+
+// ShortID is an image's id as Docker shows it.
+func ShortID(id string) string {
+	id = strings.TrimPrefix(id, "sha256:")
+	return id[:min(shortID, len(id))]
+}
+
+// NameInDocker is what `docker ps` is to show for a container of the image: the name that was asked for, or
+// else any that it has. Kubelets before 1.28 ask only by id.
+func (i *Image) NameInDocker(asked *runtimeapi.ImageSpec) string {
+	if name := AskedName(asked, i.ID); i.HasName(name) {
+		return ShortName(name)
+	} else if len(i.Tags) > 0 {
+		return ShortName(i.Tags[0])
+	}
+	return i.ID
+}
+
 // Ref is the image's digest, in the repository of name if it has one there. An image that no
 // registry has seen has only its id.
 func (i *Image) Ref(name string) string {
@@ -76,15 +137,14 @@ func (i *Image) Ref(name string) string {
 	return i.ID
 }
 
-// ImageEntry describes an image to the kubelet. Pinned holds full names and ids.
-func ImageEntry(i *Image, pinned map[string]bool) *runtimeapi.Image {
-	isPinned := func(name string) bool { return pinned[name] }
+// ImageEntry describes an image to the kubelet.
+func ImageEntry(i *Image, pinned bool) *runtimeapi.Image {
 	entry := &runtimeapi.Image{
 		Id:          i.ID,
 		RepoTags:    i.Tags,
 		RepoDigests: i.Digests,
 		Size:        i.Size,
-		Pinned:      isPinned(i.ID) || slices.ContainsFunc(i.Tags, isPinned) || slices.ContainsFunc(i.Digests, isPinned),
+		Pinned:      pinned,
 	}
 	user, _, _ := strings.Cut(i.User, ":")
 	if uid, err := strconv.ParseInt(user, 10, 64); err == nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
 
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/hook"
@@ -22,6 +23,13 @@ type Spec struct {
 	Config *container.Config
 	Host   *container.HostConfig
 	Edits  *hook.Edits // For a container that starts through the hook.
+}
+
+// WithImage returns a copy that names its image by ref.
+func (s Spec) WithImage(ref string) Spec {
+	config := *s.Config
+	config.Image, s.Config = ref, &config
+	return s
 }
 
 // Node is what Docker, the pod's OCI runtime and the kernel can do.
@@ -94,4 +102,48 @@ func ProbeSpec(imageID, unique string) Spec {
 		},
 		Host: &container.HostConfig{NetworkMode: "none", UsernsMode: "host", LogConfig: container.LogConfig{Type: "none"}},
 	}
+}
+
+// HoldLabel marks the containers that HoldSpec describes, and HoldPrefix starts their names.
+const (
+	HoldLabel  = "io.dockshim.hold"
+	HoldPrefix = "dockshim_hold_"
+	// HoldProgram is where such a container needs the sleeper.
+	HoldProgram = "/dockshim-hold"
+)
+
+// HoldSpec describes a container that only sleeps, and runs nothing of its image. Docker deletes no image
+// that a running container was made from.
+func HoldSpec(imageID, ref string) Spec {
+	return Spec{
+		Name: HoldPrefix + ShortID(imageID),
+		Config: &container.Config{
+			Image:           ref,
+			Entrypoint:      []string{HoldProgram},
+			User:            fmt.Sprintf("%d:%[1]d", holderUser),
+			WorkingDir:      "/",
+			Labels:          map[string]string{HoldLabel: ""},
+			NetworkDisabled: true,
+			StopSignal:      "SIGKILL",
+			Healthcheck:     noHealthCheck(),
+		},
+		Host: &container.HostConfig{
+			NetworkMode: "none", IpcMode: container.IPCModeNone, UsernsMode: "host", LogConfig: container.LogConfig{Type: "none"},
+			// Every Docker has runc. The default runtime might start a VM, or grant the GPUs that the image asks for.
+			Runtime: "runc", Init: new(false), CapDrop: []string{allCapabilities}, SecurityOpt: []string{noNewPrivileges(true)},
+			// It comes back with Docker, even while dockshim is down.
+			RestartPolicy: container.RestartPolicy{Name: container.RestartPolicyAlways},
+		},
+	}
+}
+
+// ImageMountPath is where a probe made by WithImageMount has its image.
+const ImageMountPath = "/dockshim-image"
+
+// WithImageMount returns a probe that also mounts its image, and so shows what Docker's own files cover in a root.
+func (s Spec) WithImageMount() Spec {
+	host := *s.Host
+	host.Mounts = []mount.Mount{{Type: mount.TypeImage, Source: ShortID(s.Config.Image), Target: ImageMountPath, ReadOnly: true}}
+	s.Host = &host
+	return s
 }

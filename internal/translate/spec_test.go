@@ -133,7 +133,7 @@ func TestSeccompProfilesAreCheckedAtOnce(t *testing.T) {
 func TestImageNames(t *testing.T) {
 	digest := "@sha256:" + strings.Repeat("2", 64)
 	image := Image{ID: testImage.ID, User: "1002:5"}.WithNames([]string{"b.example/app" + digest, "app:1", "app" + digest, "app" + digest, "<none>:<none>"})
-	got := ImageEntry(image, map[string]bool{"docker.io/library/app:1": true})
+	got := ImageEntry(image, true)
 	want := &runtimeapi.Image{
 		Id: testImage.ID, RepoTags: []string{"docker.io/library/app:1"}, RepoDigests: []string{"b.example/app" + digest, "docker.io/library/app" + digest},
 		Uid: &runtimeapi.Int64Value{Value: 1002}, Pinned: true,

@@ -1,0 +1,73 @@
+package docker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	content "github.com/containerd/containerd/api/services/content/v1"
+	"github.com/distribution/reference"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+)
+
+// sourceLabel, with a registry's host after it, lists the repositories there that containerd knows to have some content.
+const sourceLabel = "containerd.io/distribution.source."
+
+// Sources are the repositories that have an image, as far as Docker has seen.
+type Sources struct {
+	Repositories []string // In full, such as docker.io/library/busybox.
+	// Tagged means that a build, a load or `docker tag` has named it, so a registry may not know its tags.
+	// The containerd store doesn't tell.
+	Tagged bool
+}
+
+// Sources tells a pulled image from one that exists only here. The classic store gives an image a digest only
+// in a pull or a push. The containerd store gives every image one, so there containerd is asked, at its socket.
+func (i Images) Sources(ctx context.Context, id, containerdSocket string) (Sources, error) {
+	if i.client.Daemon().ContainerdStore {
+		return containerdSources(ctx, id, containerdSocket)
+	}
+	details, err := i.Inspect(ctx, id)
+	sources := Sources{Tagged: !details.Metadata.LastTagTime.IsZero()}
+	for _, digest := range details.RepoDigests {
+		if named, err := reference.ParseNormalizedNamed(digest); err == nil {
+			sources.Repositories = append(sources.Repositories, named.Name())
+		}
+	}
+	return sources, err
+}
+
+func containerdSources(ctx context.Context, id, socket string) (sources Sources, err error) {
+	conn, err := grpc.NewClient("unix:"+strings.TrimPrefix(socket, "unix://"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return sources, err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(ctx, "containerd-namespace", "moby"), containerdTimeout)
+	defer cancel()
+	reply, err := content.NewContentClient(conn).Info(ctx, &content.InfoRequest{Digest: id})
+	if err != nil {
+		return sources, fmt.Errorf("ask containerd where image %s came from: %w", id, err)
+	}
+	for label, paths := range reply.GetInfo().GetLabels() {
+		if host, ok := strings.CutPrefix(label, sourceLabel); ok {
+			for path := range strings.SplitSeq(paths, ",") {
+				sources.Repositories = append(sources.Repositories, host+"/"+path)
+			}
+		}
+	}
+	return sources, nil
+}
+
+// Has reports whether the repository of a full name is among the sources.
+func (s Sources) Has(name string) bool {
+	named, err := reference.ParseNormalizedNamed(name)
+	if err != nil {
+		return false
+	}
+	host, _, _ := strings.Cut(reference.Domain(named), ":") // containerd leaves out a registry's port.
+	return slices.Contains(s.Repositories, named.Name()) || slices.Contains(s.Repositories, host+"/"+reference.Path(named))
+}
