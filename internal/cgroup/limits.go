@@ -157,14 +157,24 @@ func (h Limiter) UpdateLimits(ctx context.Context, d Driver, path string, before
 	if err != nil {
 		return err
 	}
-	for key := range l.Unified {
-		_, fromKubelet := resetValues[key]
-		tell = tell || !fromKubelet
-	}
-	if err = h.writeLimits(path, l); err == nil && tell && d == Systemd && h.V2() {
+	had := h.readUnusual(path, l)
+	err = h.writeLimits(path, l)
+	if err == nil && d == Systemd && h.V2() && (tell || !maps.Equal(had, h.readUnusual(path, l))) {
 		err = h.tellSystemd(ctx, path, l.Unified)
 	}
 	return h.unlessExited(path, err)
+}
+
+// readUnusual returns what the kernel now has for those of the settings that no kubelet sends.
+func (h Limiter) readUnusual(path string, l Limits) map[string]string {
+	values := map[string]string{}
+	for key := range l.Unified {
+		if _, fromKubelet := resetValues[key]; !fromKubelet {
+			value, _ := ReadFile(filepath.Join(h.unifiedDir(path), key), nil) // The write will tell what is wrong.
+			values[key] = strings.TrimSpace(string(value))
+		}
+	}
+	return values
 }
 
 // unlessExited drops an error if the cgroup has no process left to limit. A container's exit shows as

@@ -33,6 +33,17 @@ func TestKubeletDefaultsNeedNoCallToSystemd(t *testing.T) {
 	}
 }
 
+func TestSystemdIsToldOfAnUnusualSettingOnlyOnce(t *testing.T) {
+	v2, l := fixture(t, "v2"), Limits{Unified: map[string]string{"pids.max": "77"}}
+	for _, cgroup := range []string{"/pod", app} {
+		put(t, v2.dir("", cgroup)+"/pids.max", "max\n")
+	}
+	if (Limiter{v2}).ApplyLimits(t.Context(), Systemd, app, l) == nil {
+		t.Error("systemd was not told of a new setting")
+	}
+	check(t, (Limiter{v2}).ApplyLimits(t.Context(), Systemd, app, l))
+}
+
 func TestKubeletDefaultsRunOnNodesThatLackThem(t *testing.T) {
 	check(t, (Limiter{fixture(t, "v1")}).ApplyLimits(t.Context(), Cgroupfs, app, kubeletDefaults()))
 	for key := range kubeletDefaults().Unified {
