@@ -16,14 +16,15 @@ import (
 func (s *Store) startAnnounced(ctx context.Context, c *translate.Object, start func() error) error {
 	if c.Running() {
 		return start()
-	} else if !c.Container.GetHooked() || !s.Plugins.Connected() {
+	}
+	_ = os.Remove(hook.GatePath(c.ID)) // A start that failed may have left it, and nobody would open it.
+	if !c.Container.GetHooked() || !s.Plugins.Connected() {
 		if err := s.Plugins.Starting(ctx, c, 0); err != nil {
 			return err
 		}
 		return start()
 	}
 	s.Plugins.Prepare(ctx, c)
-	_ = os.Remove(hook.GatePath(c.ID)) // A killed dockshim may have left it.
 	gate, err := net.ListenUnix("unix", &net.UnixAddr{Name: hook.GatePath(c.ID)})
 	if err != nil {
 		return err
