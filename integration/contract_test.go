@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -220,6 +221,10 @@ func (c *conversation) lifeOfAContainer() {
 	c.outcome("remove", c.docker.ContainerRemove(ctx, id, container.RemoveOptions{}))
 	c.outcome("inspect when removed", onlyError(c.docker.ContainerInspect(ctx, id)))
 	c.events(id, messages, failed)
+	history, ended := c.docker.Events(ctx, events.ListOptions{
+		Since: "1", Until: time.Now().Format(time.RFC3339Nano), Filters: filters.NewArgs(filters.Arg("container", id)),
+	})
+	c.events(id, history, ended)
 }
 
 // events notes those that tell of a change of state, until the container is gone.

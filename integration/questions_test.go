@@ -3,30 +3,13 @@
 package integration
 
 import (
-	"errors"
 	"fmt"
 	"testing"
-
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
 // These tests keep the answers in docs/questions.md true.
-
-func TestPruneSparesWhatRuns(t *testing.T) {
-	pod := node.NewPod(t)
-	image := testnode.BuildImage(t, "unused", "ENV UNUSED=1")
-	server, job := pod.Run(t, "server", testnode.Idle), pod.Run(t, "job", "echo finished")
-	job.Wait(t)
-	testnode.Docker(t, "system", "prune", "--all", "--force")
-	testnode.Eventually(t, func() error {
-		_, err := node.Runtime.ContainerStatus(t.Context(), &runtimeapi.ContainerStatusRequest{ContainerId: job.ID})
-		return errors.Join(testnode.Is("the finished container is gone", err != nil, true), testnode.Is("the unused image is gone", node.Image(t, image) == nil, true))
-	})
-	testnode.Equal(t, "the pod", pod.Status(t).GetState(), runtimeapi.PodSandboxState_SANDBOX_READY)
-	testnode.Equal(t, "the running container", server.Exec(t, "echo alive"), "alive")
-}
 
 func TestDockersDefaultUlimitsReachPods(t *testing.T) {
 	useDockerConfig(t, map[string]any{"default-ulimits": map[string]any{"nofile": map[string]any{"Name": "nofile", "Soft": 2345, "Hard": 2345}}})

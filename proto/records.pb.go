@@ -396,6 +396,151 @@ func (x *Container) GetAwaitsPlugins() bool {
 	return false
 }
 
+// ContainerRecord is a container from its start until RemoveContainer. It stands in once Docker has lost its own copy.
+type ContainerRecord struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Container *Container             `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
+	// CREATED means that a start was asked for, and its result is not known.
+	State v1.ContainerState `protobuf:"varint,2,opt,name=state,proto3,enum=runtime.v1.ContainerState" json:"state,omitempty"`
+	// Both are in nanoseconds since the epoch.
+	StartedAt  int64  `protobuf:"varint,3,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	FinishedAt int64  `protobuf:"varint,4,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
+	ExitCode   int32  `protobuf:"varint,5,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	Reason     string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	Message    string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
+	// The rest is as Docker spells it.
+	Name         string `protobuf:"bytes,8,opt,name=name,proto3" json:"name,omitempty"`
+	Image        string `protobuf:"bytes,9,opt,name=image,proto3" json:"image,omitempty"`
+	Runtime      string `protobuf:"bytes,10,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	CgroupParent string `protobuf:"bytes,11,opt,name=cgroup_parent,json=cgroupParent,proto3" json:"cgroup_parent,omitempty"`
+	StopSignal   string `protobuf:"bytes,12,opt,name=stop_signal,json=stopSignal,proto3" json:"stop_signal,omitempty"`
+	// It is cri-dockerd's.
+	Adopted       bool `protobuf:"varint,13,opt,name=adopted,proto3" json:"adopted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContainerRecord) Reset() {
+	*x = ContainerRecord{}
+	mi := &file_dockshim_records_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContainerRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContainerRecord) ProtoMessage() {}
+
+func (x *ContainerRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_dockshim_records_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContainerRecord.ProtoReflect.Descriptor instead.
+func (*ContainerRecord) Descriptor() ([]byte, []int) {
+	return file_dockshim_records_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ContainerRecord) GetContainer() *Container {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
+func (x *ContainerRecord) GetState() v1.ContainerState {
+	if x != nil {
+		return x.State
+	}
+	return v1.ContainerState(0)
+}
+
+func (x *ContainerRecord) GetStartedAt() int64 {
+	if x != nil {
+		return x.StartedAt
+	}
+	return 0
+}
+
+func (x *ContainerRecord) GetFinishedAt() int64 {
+	if x != nil {
+		return x.FinishedAt
+	}
+	return 0
+}
+
+func (x *ContainerRecord) GetExitCode() int32 {
+	if x != nil {
+		return x.ExitCode
+	}
+	return 0
+}
+
+func (x *ContainerRecord) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ContainerRecord) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *ContainerRecord) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ContainerRecord) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *ContainerRecord) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *ContainerRecord) GetCgroupParent() string {
+	if x != nil {
+		return x.CgroupParent
+	}
+	return ""
+}
+
+func (x *ContainerRecord) GetStopSignal() string {
+	if x != nil {
+		return x.StopSignal
+	}
+	return ""
+}
+
+func (x *ContainerRecord) GetAdopted() bool {
+	if x != nil {
+		return x.Adopted
+	}
+	return false
+}
+
 // SandboxRecord is a sandbox. It outlives the sandbox's holder, so that its address can still be freed.
 type SandboxRecord struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -417,7 +562,7 @@ type SandboxRecord struct {
 
 func (x *SandboxRecord) Reset() {
 	*x = SandboxRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[3]
+	mi := &file_dockshim_records_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -429,7 +574,7 @@ func (x *SandboxRecord) String() string {
 func (*SandboxRecord) ProtoMessage() {}
 
 func (x *SandboxRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[3]
+	mi := &file_dockshim_records_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -442,7 +587,7 @@ func (x *SandboxRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxRecord.ProtoReflect.Descriptor instead.
 func (*SandboxRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{3}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SandboxRecord) GetSandbox() *Sandbox {
@@ -517,7 +662,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_dockshim_records_proto_msgTypes[4]
+	mi := &file_dockshim_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +674,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[4]
+	mi := &file_dockshim_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +687,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{4}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Placement) GetPauseId() string {
@@ -620,7 +765,7 @@ type HookProof struct {
 
 func (x *HookProof) Reset() {
 	*x = HookProof{}
-	mi := &file_dockshim_records_proto_msgTypes[5]
+	mi := &file_dockshim_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +777,7 @@ func (x *HookProof) String() string {
 func (*HookProof) ProtoMessage() {}
 
 func (x *HookProof) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[5]
+	mi := &file_dockshim_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +790,7 @@ func (x *HookProof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HookProof.ProtoReflect.Descriptor instead.
 func (*HookProof) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{5}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *HookProof) GetDockerRuntime() string {
@@ -716,7 +861,7 @@ type HolderRecord struct {
 
 func (x *HolderRecord) Reset() {
 	*x = HolderRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[6]
+	mi := &file_dockshim_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +873,7 @@ func (x *HolderRecord) String() string {
 func (*HolderRecord) ProtoMessage() {}
 
 func (x *HolderRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[6]
+	mi := &file_dockshim_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +886,7 @@ func (x *HolderRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HolderRecord.ProtoReflect.Descriptor instead.
 func (*HolderRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{6}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *HolderRecord) GetSandbox() *Sandbox {
@@ -799,7 +944,7 @@ type SetUp struct {
 
 func (x *SetUp) Reset() {
 	*x = SetUp{}
-	mi := &file_dockshim_records_proto_msgTypes[7]
+	mi := &file_dockshim_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +956,7 @@ func (x *SetUp) String() string {
 func (*SetUp) ProtoMessage() {}
 
 func (x *SetUp) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[7]
+	mi := &file_dockshim_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +969,7 @@ func (x *SetUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetUp.ProtoReflect.Descriptor instead.
 func (*SetUp) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{7}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SetUp) GetPauseStartedAt() int64 {
@@ -855,7 +1000,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_dockshim_records_proto_msgTypes[8]
+	mi := &file_dockshim_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +1012,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[8]
+	mi := &file_dockshim_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +1025,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{8}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Attachment) GetConfig() []byte {
@@ -914,7 +1059,7 @@ type CNIArg struct {
 
 func (x *CNIArg) Reset() {
 	*x = CNIArg{}
-	mi := &file_dockshim_records_proto_msgTypes[9]
+	mi := &file_dockshim_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -926,7 +1071,7 @@ func (x *CNIArg) String() string {
 func (*CNIArg) ProtoMessage() {}
 
 func (x *CNIArg) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[9]
+	mi := &file_dockshim_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -939,7 +1084,7 @@ func (x *CNIArg) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CNIArg.ProtoReflect.Descriptor instead.
 func (*CNIArg) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{9}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CNIArg) GetName() string {
@@ -969,7 +1114,7 @@ type ResourcesRecord struct {
 
 func (x *ResourcesRecord) Reset() {
 	*x = ResourcesRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[10]
+	mi := &file_dockshim_records_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -981,7 +1126,7 @@ func (x *ResourcesRecord) String() string {
 func (*ResourcesRecord) ProtoMessage() {}
 
 func (x *ResourcesRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[10]
+	mi := &file_dockshim_records_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -994,7 +1139,7 @@ func (x *ResourcesRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourcesRecord.ProtoReflect.Descriptor instead.
 func (*ResourcesRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{10}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ResourcesRecord) GetResources() *v1.LinuxContainerResources {
@@ -1032,7 +1177,7 @@ type LayerRecord struct {
 
 func (x *LayerRecord) Reset() {
 	*x = LayerRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[11]
+	mi := &file_dockshim_records_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1044,7 +1189,7 @@ func (x *LayerRecord) String() string {
 func (*LayerRecord) ProtoMessage() {}
 
 func (x *LayerRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[11]
+	mi := &file_dockshim_records_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1057,7 +1202,7 @@ func (x *LayerRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayerRecord.ProtoReflect.Descriptor instead.
 func (*LayerRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{11}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LayerRecord) GetDir() string {
@@ -1098,7 +1243,7 @@ type NodeRecord struct {
 
 func (x *NodeRecord) Reset() {
 	*x = NodeRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[12]
+	mi := &file_dockshim_records_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1255,7 @@ func (x *NodeRecord) String() string {
 func (*NodeRecord) ProtoMessage() {}
 
 func (x *NodeRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[12]
+	mi := &file_dockshim_records_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1268,7 @@ func (x *NodeRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRecord.ProtoReflect.Descriptor instead.
 func (*NodeRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{12}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NodeRecord) GetPodCidrs() []string {
@@ -1145,7 +1290,7 @@ type CNIConfigRecord struct {
 
 func (x *CNIConfigRecord) Reset() {
 	*x = CNIConfigRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[13]
+	mi := &file_dockshim_records_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1302,7 @@ func (x *CNIConfigRecord) String() string {
 func (*CNIConfigRecord) ProtoMessage() {}
 
 func (x *CNIConfigRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[13]
+	mi := &file_dockshim_records_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1315,7 @@ func (x *CNIConfigRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CNIConfigRecord.ProtoReflect.Descriptor instead.
 func (*CNIConfigRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{13}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CNIConfigRecord) GetFile() string {
@@ -1199,7 +1344,7 @@ type LostExitRecord struct {
 
 func (x *LostExitRecord) Reset() {
 	*x = LostExitRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[14]
+	mi := &file_dockshim_records_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1356,7 @@ func (x *LostExitRecord) String() string {
 func (*LostExitRecord) ProtoMessage() {}
 
 func (x *LostExitRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[14]
+	mi := &file_dockshim_records_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1369,7 @@ func (x *LostExitRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostExitRecord.ProtoReflect.Descriptor instead.
 func (*LostExitRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{14}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LostExitRecord) GetStartedAt() int64 {
@@ -1253,7 +1398,7 @@ type CacheRecord struct {
 
 func (x *CacheRecord) Reset() {
 	*x = CacheRecord{}
-	mi := &file_dockshim_records_proto_msgTypes[15]
+	mi := &file_dockshim_records_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1410,7 @@ func (x *CacheRecord) String() string {
 func (*CacheRecord) ProtoMessage() {}
 
 func (x *CacheRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_dockshim_records_proto_msgTypes[15]
+	mi := &file_dockshim_records_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1423,7 @@ func (x *CacheRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRecord.ProtoReflect.Descriptor instead.
 func (*CacheRecord) Descriptor() ([]byte, []int) {
-	return file_dockshim_records_proto_rawDescGZIP(), []int{15}
+	return file_dockshim_records_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CacheRecord) GetLayout() string {
@@ -1357,7 +1502,25 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xac\x03\n" +
+	"\x0fContainerRecord\x124\n" +
+	"\tcontainer\x18\x01 \x01(\v2\x16.dockshim.v1.ContainerR\tcontainer\x120\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x1a.runtime.v1.ContainerStateR\x05state\x12\x1d\n" +
+	"\n" +
+	"started_at\x18\x03 \x01(\x03R\tstartedAt\x12\x1f\n" +
+	"\vfinished_at\x18\x04 \x01(\x03R\n" +
+	"finishedAt\x12\x1b\n" +
+	"\texit_code\x18\x05 \x01(\x05R\bexitCode\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\a \x01(\tR\amessage\x12\x12\n" +
+	"\x04name\x18\b \x01(\tR\x04name\x12\x14\n" +
+	"\x05image\x18\t \x01(\tR\x05image\x12\x18\n" +
+	"\aruntime\x18\n" +
+	" \x01(\tR\aruntime\x12#\n" +
+	"\rcgroup_parent\x18\v \x01(\tR\fcgroupParent\x12\x1f\n" +
+	"\vstop_signal\x18\f \x01(\tR\n" +
+	"stopSignal\x12\x18\n" +
+	"\aadopted\x18\r \x01(\bR\aadopted\"\xfd\x02\n" +
 	"\rSandboxRecord\x12.\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.dockshim.v1.SandboxR\asandbox\x127\n" +
 	"\n" +
@@ -1444,70 +1607,74 @@ func file_dockshim_records_proto_rawDescGZIP() []byte {
 	return file_dockshim_records_proto_rawDescData
 }
 
-var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_dockshim_records_proto_goTypes = []any{
 	(*Label)(nil),                      // 0: dockshim.v1.Label
 	(*Sandbox)(nil),                    // 1: dockshim.v1.Sandbox
 	(*Container)(nil),                  // 2: dockshim.v1.Container
-	(*SandboxRecord)(nil),              // 3: dockshim.v1.SandboxRecord
-	(*Placement)(nil),                  // 4: dockshim.v1.Placement
-	(*HookProof)(nil),                  // 5: dockshim.v1.HookProof
-	(*HolderRecord)(nil),               // 6: dockshim.v1.HolderRecord
-	(*SetUp)(nil),                      // 7: dockshim.v1.SetUp
-	(*Attachment)(nil),                 // 8: dockshim.v1.Attachment
-	(*CNIArg)(nil),                     // 9: dockshim.v1.CNIArg
-	(*ResourcesRecord)(nil),            // 10: dockshim.v1.ResourcesRecord
-	(*LayerRecord)(nil),                // 11: dockshim.v1.LayerRecord
-	(*NodeRecord)(nil),                 // 12: dockshim.v1.NodeRecord
-	(*CNIConfigRecord)(nil),            // 13: dockshim.v1.CNIConfigRecord
-	(*LostExitRecord)(nil),             // 14: dockshim.v1.LostExitRecord
-	(*CacheRecord)(nil),                // 15: dockshim.v1.CacheRecord
-	nil,                                // 16: dockshim.v1.Sandbox.LabelsEntry
-	nil,                                // 17: dockshim.v1.Sandbox.AnnotationsEntry
-	nil,                                // 18: dockshim.v1.Sandbox.UtsSysctlsEntry
-	nil,                                // 19: dockshim.v1.Container.LabelsEntry
-	nil,                                // 20: dockshim.v1.Container.AnnotationsEntry
-	(*v1.PodSandboxMetadata)(nil),      // 21: runtime.v1.PodSandboxMetadata
-	(*v1.NamespaceOption)(nil),         // 22: runtime.v1.NamespaceOption
-	(*v1.ContainerMetadata)(nil),       // 23: runtime.v1.ContainerMetadata
-	(*v1.ImageSpec)(nil),               // 24: runtime.v1.ImageSpec
-	(*v1.Mount)(nil),                   // 25: runtime.v1.Mount
-	(*v1.LinuxContainerResources)(nil), // 26: runtime.v1.LinuxContainerResources
-	(*v1.LinuxContainerUser)(nil),      // 27: runtime.v1.LinuxContainerUser
-	(*v1.SecurityProfile)(nil),         // 28: runtime.v1.SecurityProfile
+	(*ContainerRecord)(nil),            // 3: dockshim.v1.ContainerRecord
+	(*SandboxRecord)(nil),              // 4: dockshim.v1.SandboxRecord
+	(*Placement)(nil),                  // 5: dockshim.v1.Placement
+	(*HookProof)(nil),                  // 6: dockshim.v1.HookProof
+	(*HolderRecord)(nil),               // 7: dockshim.v1.HolderRecord
+	(*SetUp)(nil),                      // 8: dockshim.v1.SetUp
+	(*Attachment)(nil),                 // 9: dockshim.v1.Attachment
+	(*CNIArg)(nil),                     // 10: dockshim.v1.CNIArg
+	(*ResourcesRecord)(nil),            // 11: dockshim.v1.ResourcesRecord
+	(*LayerRecord)(nil),                // 12: dockshim.v1.LayerRecord
+	(*NodeRecord)(nil),                 // 13: dockshim.v1.NodeRecord
+	(*CNIConfigRecord)(nil),            // 14: dockshim.v1.CNIConfigRecord
+	(*LostExitRecord)(nil),             // 15: dockshim.v1.LostExitRecord
+	(*CacheRecord)(nil),                // 16: dockshim.v1.CacheRecord
+	nil,                                // 17: dockshim.v1.Sandbox.LabelsEntry
+	nil,                                // 18: dockshim.v1.Sandbox.AnnotationsEntry
+	nil,                                // 19: dockshim.v1.Sandbox.UtsSysctlsEntry
+	nil,                                // 20: dockshim.v1.Container.LabelsEntry
+	nil,                                // 21: dockshim.v1.Container.AnnotationsEntry
+	(*v1.PodSandboxMetadata)(nil),      // 22: runtime.v1.PodSandboxMetadata
+	(*v1.NamespaceOption)(nil),         // 23: runtime.v1.NamespaceOption
+	(*v1.ContainerMetadata)(nil),       // 24: runtime.v1.ContainerMetadata
+	(*v1.ImageSpec)(nil),               // 25: runtime.v1.ImageSpec
+	(*v1.Mount)(nil),                   // 26: runtime.v1.Mount
+	(*v1.LinuxContainerResources)(nil), // 27: runtime.v1.LinuxContainerResources
+	(*v1.LinuxContainerUser)(nil),      // 28: runtime.v1.LinuxContainerUser
+	(*v1.SecurityProfile)(nil),         // 29: runtime.v1.SecurityProfile
+	(v1.ContainerState)(0),             // 30: runtime.v1.ContainerState
 }
 var file_dockshim_records_proto_depIdxs = []int32{
 	1,  // 0: dockshim.v1.Label.sandbox:type_name -> dockshim.v1.Sandbox
 	2,  // 1: dockshim.v1.Label.container:type_name -> dockshim.v1.Container
-	21, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
-	16, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
-	17, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
-	22, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
-	18, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
-	23, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
-	19, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
-	20, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
-	24, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
-	25, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
-	26, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
-	27, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
-	28, // 14: dockshim.v1.Container.seccomp:type_name -> runtime.v1.SecurityProfile
-	1,  // 15: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
-	8,  // 16: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
-	26, // 17: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
-	26, // 18: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	7,  // 19: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
-	4,  // 20: dockshim.v1.SandboxRecord.placement:type_name -> dockshim.v1.Placement
-	5,  // 21: dockshim.v1.Placement.hook:type_name -> dockshim.v1.HookProof
-	1,  // 22: dockshim.v1.HolderRecord.sandbox:type_name -> dockshim.v1.Sandbox
-	4,  // 23: dockshim.v1.HolderRecord.placement:type_name -> dockshim.v1.Placement
-	9,  // 24: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
-	26, // 25: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	22, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
+	17, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
+	18, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
+	23, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
+	19, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
+	24, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
+	20, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
+	21, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
+	25, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
+	26, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
+	27, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
+	28, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
+	29, // 14: dockshim.v1.Container.seccomp:type_name -> runtime.v1.SecurityProfile
+	2,  // 15: dockshim.v1.ContainerRecord.container:type_name -> dockshim.v1.Container
+	30, // 16: dockshim.v1.ContainerRecord.state:type_name -> runtime.v1.ContainerState
+	1,  // 17: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
+	9,  // 18: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
+	27, // 19: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
+	27, // 20: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	8,  // 21: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
+	5,  // 22: dockshim.v1.SandboxRecord.placement:type_name -> dockshim.v1.Placement
+	6,  // 23: dockshim.v1.Placement.hook:type_name -> dockshim.v1.HookProof
+	1,  // 24: dockshim.v1.HolderRecord.sandbox:type_name -> dockshim.v1.Sandbox
+	5,  // 25: dockshim.v1.HolderRecord.placement:type_name -> dockshim.v1.Placement
+	10, // 26: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
+	27, // 27: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_dockshim_records_proto_init() }
@@ -1525,7 +1692,7 @@ func file_dockshim_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dockshim_records_proto_rawDesc), len(file_dockshim_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

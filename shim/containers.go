@@ -63,6 +63,8 @@ func (s containerCalls) ContainerStatus(_ context.Context, r *runtimeapi.Contain
 	c, err := s.containers.Find(r.GetContainerId())
 	if err != nil {
 		return nil, err
+	} else if !c.HasStatus() {
+		return nil, fmt.Errorf("container %s is not running, and Docker has yet to tell its exit code: %w", c.ID, errdefs.ErrUnavailable)
 	}
 	reply := &runtimeapi.ContainerStatusResponse{Status: s.containers.Status(c)}
 	if c.Adopted {

@@ -3,6 +3,7 @@ package shim
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -90,8 +91,12 @@ func (s observer) announce(id string, p *pod.Pod, kinds steps) {
 	for _, kind := range kinds {
 		s.events.publish(func() *runtimeapi.ContainerEventResponse {
 			event := &runtimeapi.ContainerEventResponse{ContainerId: id, ContainerEventType: kind, CreatedAt: time.Now().UnixNano()}
-			if p != nil {
-				event.PodSandboxStatus, event.ContainersStatuses = p.Status(), mapped(s.containers.In(p.ID), s.containers.Status)
+			if p == nil {
+				return event
+			}
+			// The kubelet would run again a container that is left out, and passes over an event that has no statuses.
+			if containers := s.containers.In(p.ID); !slices.ContainsFunc(containers, func(c *translate.Object) bool { return !c.HasStatus() }) {
+				event.PodSandboxStatus, event.ContainersStatuses = p.Status(), mapped(containers, s.containers.Status)
 			}
 			return event
 		})

@@ -30,7 +30,11 @@ func (s observer) Settle(before, after *translate.Object) {
 		s.holderChanged(o.ID, s.pauses.Describe(after))
 		return
 	}
-	s.nameContainer(o.ID, after)
+	if o.Lost { // cAdvisor has nothing left to look up.
+		s.nameContainer(o.ID, nil)
+	} else {
+		s.nameContainer(o.ID, after)
+	}
 	s.meterContainer(o.ID, after)
 	if err := s.containers.Settle(before, after); err != nil {
 		klog.ErrorS(err, "Cannot keep up with a container", "id", o.ID)
@@ -75,7 +79,7 @@ func (s observer) Connected() {
 	s.logs.Prune(func(id string) bool { return !s.mirror.Lacks(id) })
 	s.layers.connected(s.mirror.Lacks)
 	s.legacy.ImportOrphans(damagedHolders)
-	s.containers.Limits.Doubt()
+	s.containers.Connected()
 	s.cadvisor.Connected(cadvisor.DockersSocket(s.node().ContainerdAddress))
 	if s.nri != nil {
 		s.nri.DockerConnected()
@@ -94,7 +98,7 @@ func (s observer) upkeep(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-s.containers.Limits.InDoubt:
+		case <-s.containers.Limits.RestoreIsDue:
 			err = errors.Join(s.containers.Limits.Restore(ctx), s.images.Probes.Sweep(ctx))
 		case <-ticks.C:
 			if s.outage() == nil { // Only a whole snapshot can tell that something is gone.

@@ -18,10 +18,16 @@ func (s streamCalls) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest
 }
 
 func (s streamCalls) Exec(ctx context.Context, r *runtimeapi.ExecRequest) (*runtimeapi.ExecResponse, error) {
+	if err := s.outage(); err != nil { // Unlike a probe, it goes through Docker.
+		return nil, err
+	}
 	return s.streams.Exec(ctx, r)
 }
 
 func (s streamCalls) Attach(ctx context.Context, r *runtimeapi.AttachRequest) (*runtimeapi.AttachResponse, error) {
+	if err := s.outage(); err != nil {
+		return nil, err
+	}
 	return s.streams.Attach(ctx, r)
 }
 
@@ -31,7 +37,7 @@ func (s streamCalls) PortForward(ctx context.Context, r *runtimeapi.PortForwardR
 
 // RunningContainer implements stream.Locator.
 func (s streamCalls) RunningContainer(id string) (stream.Target, error) {
-	c, err := s.containers.FindRunning(id)
+	c, err := s.containers.FindForProbe(id)
 	if err != nil {
 		return stream.Target{}, err
 	}

@@ -146,13 +146,11 @@ func (a *audit) compareViews() {
 		}
 	}
 	for id, c := range a.containers {
-		want := gone
+		want := exited // So is one that Docker has lost.
 		if details, ok := a.inDocker[id]; a.runs(id) {
 			want = running
 		} else if ok && details.State.Status == container.StateCreated && details.State.ExitCode == 0 {
 			want = created
-		} else if ok {
-			want = exited
 		}
 		if c.GetState() != want {
 			a.report("container %.12s is %v, but Docker has it %v", id, c.GetState(), want)

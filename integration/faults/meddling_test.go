@@ -90,7 +90,7 @@ func TestMeddling(t *testing.T) {
 	})
 	meddle("rm", func(t *testing.T, in instance) {
 		testnode.Docker(t, "rm", "-f", in.containerID)
-		shows(t, containerIs(in.containerID, gone))
+		shows(t, containerIs(in.containerID, exited))
 	})
 	for _, command := range []string{"kill", "restart", "rm -f"} {
 		meddle(command+" of the pause container", func(t *testing.T, in instance) {
@@ -120,7 +120,7 @@ func TestMeddling(t *testing.T) {
 		toAll(t, in, "kill")
 		testnode.Docker(t, "system", "prune", "--all", "--force")
 		shows(t, func() error {
-			return errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, bereft)(), imageIsListed(busybox, false)(), imageIsListed(pause, false)())
+			return errors.Join(containerIs(in.containerID, exited)(), sandboxIs(in.sandboxID, bereft)(), imageIsListed(busybox, false)(), imageIsListed(pause, false)())
 		})
 		// The kubelet pulls a container's image. The pause image is for dockshim to fetch again.
 		node.Pull(t, testnode.Busybox)
@@ -132,7 +132,7 @@ func TestMeddling(t *testing.T) {
 		node.Shim.Kill(t)
 		toAll(t, in, "rm", "-f")
 		r.start()
-		testnode.Must(t, errors.Join(containerIs(in.containerID, gone)(), sandboxIs(in.sandboxID, bereft)()))
+		testnode.Must(t, errors.Join(containerIs(in.containerID, exited)(), sandboxIs(in.sandboxID, bereft)()))
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 	"github.com/dockshim/dockshim/internal/dockertest"
@@ -82,7 +83,13 @@ func postdate(t *testing.T, c *dockertest.Container, by time.Duration) {
 
 // The kubelet makes a new attempt when a start times out, and then never looks at the earlier one again.
 func TestALateStartNeverRunsBesideTheNextAttempt(t *testing.T) {
-	for name, lateOneComesFirst := range map[string]bool{"before the next is made": true, "after the next has started": false} {
+	for name, test := range map[string]struct{ lateOneComesFirst, crash, whileDown bool }{
+		"before the next is made":                 {lateOneComesFirst: true},
+		"after the next has started":              {},
+		"before the next is made, with a restart": {lateOneComesFirst: true, crash: true},
+		"after a restart":                         {crash: true},
+		"while dockshim is down":                  {whileDown: true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			r, p := newRig(t, proxied), newPod(t, testnode.Idle)
 			sandboxID, _, err := p.syncSandbox(t.Context())
@@ -96,7 +103,10 @@ func TestALateStartNeverRunsBesideTheNextAttempt(t *testing.T) {
 				giveUp()
 			}()
 			testnode.WantCode(t, startContainer(ctx, first), codes.Canceled)
-			if lateOneComesFirst {
+			if test.crash {
+				r.crash()
+			}
+			if test.lateOneComesFirst {
 				late.Lift()
 				within(t, time.Second, "the late one runs", containerIs(first, running))
 			}
@@ -104,9 +114,51 @@ func TestALateStartNeverRunsBesideTheNextAttempt(t *testing.T) {
 			next, err := p.create(t.Context(), sandboxID, 1)
 			testnode.Must(t, err)
 			testnode.Must(t, startContainer(t.Context(), next))
+			if test.whileDown {
+				node.Shim.Kill(t)
+			}
 			late.Lift()
+			if test.whileDown {
+				testnode.Eventually(t, func() error {
+					return testnode.Is("whether it runs", testnode.Docker(t, "inspect", "--format", "{{.State.Running}}", first), "true")
+				})
+				r.start()
+			}
 			within(t, 2*time.Second, "the late one has ended", containerIs(first, exited))
 			testnode.Must(t, containerIs(next, running)())
 		})
 	}
+}
+
+func TestAStartCanBeRetriedOnceThePluginsHaveGone(t *testing.T) {
+	r, p := newRig(t, proxied), newPod(t, testnode.Idle)
+	plugin := connectPlugin(t, "", nil)
+	sandboxID, _, err := p.syncSandbox(t.Context())
+	testnode.Must(t, err)
+	id, err := p.create(t.Context(), sandboxID, 0)
+	testnode.Must(t, err)
+	r.Inject(dockertest.Fault{Route: dockertest.ContainerStart, ID: id, Nth: 1, Do: dockertest.Fail})
+	if startContainer(t.Context(), id) == nil {
+		t.Fatal("the start did not fail")
+	}
+	plugin.Stop()
+	r.crash() // No plugin is known to the new one.
+	testnode.Must(t, startContainer(t.Context(), id))
+	testnode.Must(t, containerIs(id, running)())
+}
+
+func TestTheStatusOfAnEndedContainerIsNeverUnknown(t *testing.T) {
+	r := newRig(t, proxied)
+	in := newPod(t, testnode.Idle).onHostNetwork().run(t)
+	node.Shim.Kill(t)
+	testnode.Docker(t, "stop", in.containerID)
+	hang := r.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, ID: in.containerID, Do: dockertest.Hang})
+	defer hang.Lift()
+	r.start()
+	testnode.Must(t, containerIs(in.containerID, exited)())
+	request := &runtimeapi.ContainerStatusRequest{ContainerId: in.containerID}
+	testnode.WantCode(t, errorOf(node.Runtime.ContainerStatus(t.Context(), request)), codes.Unavailable, "exit code")
+	hang.Lift()
+	testnode.Eventually(t, func() error { return errorOf(node.Runtime.ContainerStatus(t.Context(), request)) })
+	testnode.Equal(t, "the reason", containerStatus(t, in.containerID).GetReason(), "Completed")
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"sync"
 
 	"github.com/containerd/errdefs"
 	"github.com/opencontainers/runc/libcontainer/system"
@@ -26,13 +27,14 @@ type Limits struct {
 	store *Store
 	// Records hold the resources of the containers that were updated.
 	Records *state.Table[*pb.ResourcesRecord]
-	// InDoubt is signalled when Restore is due.
-	InDoubt chan struct{}
+	// RestoreIsDue is signalled by ScheduleRestore.
+	RestoreIsDue chan struct{}
+	scheduled    sync.Map // The ids that Restore has yet to see to.
 }
 
 func openLimits(store *Store) (*Limits, error) {
 	records, err := state.OpenTable[*pb.ResourcesRecord](filepath.Join(store.StateDir, "resources"))
-	return &Limits{store: store, Records: records, InDoubt: make(chan struct{}, 1)}, err
+	return &Limits{store: store, Records: records, RestoreIsDue: make(chan struct{}, 1)}, err
 }
 
 // Of returns what was asked for, never a value converted back from the kernel's.
@@ -71,7 +73,13 @@ func (l *Limits) Apply(ctx context.Context, id string, limits translate.Limits) 
 		if err := n.Cgroups.CheckLimits(extraLimits(merged)); err != nil {
 			return err
 		}
-		err = withHookLimits(n, c, after, limits.Other, func() error { return l.store.Docker.Engine.UpdateContainer(ctx, c.ID, after.Docker) })
+		err = withHookLimits(n, c, after, limits.Other, func() error {
+			err := l.store.Docker.Engine.UpdateContainer(ctx, c.ID, after.Docker)
+			if c.Exited() { // Docker may have lost it.
+				return calls.GoneIsDone(err)
+			}
+			return err
+		})
 		// Until Docker learns that a container has exited, it fails each update.
 		if err != nil && (!n.SharesPIDs || !hasEnded(c.Pid)) {
 			return err
@@ -112,13 +120,20 @@ func (l *Limits) apply(ctx context.Context, c *translate.Object) error {
 	return n.Cgroups.ApplyLimits(ctx, n.Driver, l.store.CgroupOf(c), extraLimits(l.Of(c)))
 }
 
-// Doubt is for when a container may have started with no call there to write its extra limits.
-func (l *Limits) Doubt() { calls.Signal(l.InDoubt) }
+// ScheduleRestore is for when a container may have started with no call there to write its extra limits.
+func (l *Limits) ScheduleRestore(id string) {
+	l.scheduled.Store(id, true)
+	calls.Signal(l.RestoreIsDue)
+}
 
-// Restore writes the extra limits of each running container.
+// Restore writes the extra limits of the containers that were scheduled, and leaves all others alone.
 func (l *Limits) Restore(ctx context.Context) (err error) {
-	for _, c := range l.running() {
-		err = errors.Join(err, l.store.locks.With(ctx, c.ID, calls.Exclusive, func() error { return l.apply(ctx, c) }))
+	for key := range l.scheduled.Range {
+		l.scheduled.Delete(key)
+		id, _ := key.(string)
+		if c := l.store.Docker.Mirror.LastKnown().Object(id); c != nil && c.Running() {
+			err = errors.Join(err, l.store.locks.With(ctx, id, calls.Exclusive, func() error { return l.apply(ctx, c) }))
+		}
 	}
 	return err
 }

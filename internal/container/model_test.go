@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"testing"
 
@@ -121,16 +122,22 @@ func (m *model) stopPod(podID string) {
 
 // meddle changes Docker behind our back, at times while dockshim is down.
 func (m *model) meddle(name string, choice int) {
+	if _, inDocker := m.engine.Container(m.ids[name]); !inDocker {
+		return
+	}
 	down := m.random.IntN(3) == 0
 	if down {
 		m.stop()
 	}
-	if choice == 16 {
-		m.must(m.engine.Remove(m.ids[name]))
-		delete(m.containers, name)
-	} else {
+	if choice != 16 {
 		m.must(m.engine.Exit(m.ids[name], choice-17))
 		m.containers[name].end(int64(choice - 17))
+	}
+	if choice == 16 || m.random.IntN(3) == 0 {
+		m.must(m.engine.Remove(m.ids[name]))
+		if m.containers[name].end(killed); m.containers[name].state != exited {
+			delete(m.containers, name) // It never ran, so the kubelet may make it again.
+		}
 	}
 	if down {
 		m.restart()
@@ -171,6 +178,9 @@ func TestContainersFollowAModel(t *testing.T) {
 			m.must(m.Limits.Upkeep()) // For those that were removed while dockshim was down.
 			if left := m.engine.Containers(); len(left) > 0 || len(m.Limits.Records.All()) > 0 {
 				t.Errorf("left behind: %+v, and the records %v", left, m.Limits.Records.All())
+			}
+			if left, err := os.ReadDir(m.dir + "/containers"); err != nil || len(left) > 0 {
+				t.Errorf("containers' records: %v, %v", left, err)
 			}
 		})
 	}

@@ -1,6 +1,6 @@
 // Package container owns the containers of pods: their life, their limits and the copy of their logs.
 //
-// Docker is their database, and reads come from the mirror. A container's lock, taken after its pod's, orders
+// Reads come from the mirror. A container's lock, taken after its pod's, orders
 // its start and its updates. Stops hold no lock, as a grace period may be hours long.
 package container
 
@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -44,8 +43,7 @@ type Store struct {
 	locks  calls.Locks // By id.
 	naming calls.Locks // By Docker name, while a container is created.
 
-	unfinished   calls.Unfinished // By pod id.
-	failedStarts sync.Map         // The ids of containers whose last start failed, as far as its caller knows.
+	unfinished calls.Unfinished // By pod id.
 }
 
 // Open needs no Docker yet.
@@ -87,6 +85,20 @@ func (s *Store) FindRunning(prefix string) (*translate.Object, error) {
 		return nil, fmt.Errorf("container %s is not running: %w", c.ID, errdefs.ErrFailedPrecondition)
 	}
 	return c, err
+}
+
+// FindForProbe is FindRunning for an exec probe, which must not fail just because Docker is out of touch.
+// A container that started through the hook can be entered without Docker.
+func (s *Store) FindForProbe(prefix string) (*translate.Object, error) {
+	c, err := s.FindRunning(prefix)
+	if !errdefs.IsUnavailable(err) {
+		return c, err
+	}
+	known := s.Finished(s.Docker.Mirror.LastKnown().WithPrefix(prefix))
+	if len(known) != 1 || !known[0].Container.GetHooked() || !known[0].Running() || hasEnded(known[0].Pid) {
+		return nil, err
+	}
+	return known[0], nil
 }
 
 // In lists a pod's containers, as last known.
@@ -134,15 +146,16 @@ func (s *Store) start(ctx context.Context, p *pod.Pod, c *translate.Object) erro
 	} else if err := s.Logs.Follow(c); err != nil {
 		return err
 	}
-	wasRunning := c.Running()
-	err := s.startAlone(ctx, c, func() error {
-		return s.startAnnounced(ctx, c, func() (err error) {
-			c, err = s.startInDocker(ctx, p, c)
-			return err
-		})
+	if err := s.stopSuperseded(ctx, p.ID); err != nil {
+		return err
+	}
+	id, wasRunning := c.ID, c.Running()
+	err := s.startAnnounced(ctx, c, func() (err error) {
+		c, err = s.startInDocker(ctx, p, c)
+		return err
 	})
 	if err != nil {
-		s.Limits.Doubt() // It may be running all the same.
+		s.Limits.ScheduleRestore(id) // It may be running all the same.
 		return err
 	}
 	limited := false
@@ -214,7 +227,6 @@ func (s *Store) RemoveAllIn(ctx context.Context, podID string) error {
 // Before is nil for a container that is new to us, and after for one that is gone.
 func (s *Store) Settle(before, after *translate.Object) error {
 	if after == nil {
-		s.failedStarts.Delete(before.ID)
 		return cmp.Or(s.Logs.Settle(before, nil), s.Limits.Records.Remove(before.ID), removeEdits(before))
 	}
 	return s.Logs.Settle(before, after)
@@ -222,15 +234,27 @@ func (s *Store) Settle(before, after *translate.Object) error {
 
 // Changed follows Settle, once the change shows.
 func (s *Store) Changed(before, after *translate.Object) {
-	// A start by hand, or one that Docker finished after its caller gave up, has no extra limits yet.
-	if before != nil && after != nil && after.Running() && after.StartedAt != before.StartedAt && !s.locks.Wanted(after.ID) {
-		s.Limits.Doubt()
-	}
-	if after != nil && after.Running() && s.startFailed(after.ID) {
-		go s.stopIfSuperseded(after)
+	if before != nil && after != nil && after.Running() && after.StartedAt != before.StartedAt {
+		s.stopSupersededLater(after.Container.GetSandboxId())
+		// A start by hand, or one that Docker finished after its caller gave up, has no extra limits yet.
+		if !s.locks.Wanted(after.ID) {
+			s.Limits.ScheduleRestore(after.ID)
+		}
 	}
 	if before != nil && (after == nil || after.Exited() && !before.Exited()) {
 		go s.announceEnd(before, after)
+	}
+}
+
+// Connected sees to the containers that may have started while Docker was out of touch.
+func (s *Store) Connected() {
+	pods := map[string]bool{}
+	for _, c := range s.Limits.running() {
+		s.Limits.ScheduleRestore(c.ID)
+		pods[c.Container.GetSandboxId()] = true
+	}
+	for podID := range pods {
+		s.stopSupersededLater(podID)
 	}
 }
 

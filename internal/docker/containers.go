@@ -2,10 +2,13 @@ package docker
 
 import (
 	"context"
+	"errors"
+	"io"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/client"
 )
@@ -54,20 +57,36 @@ func (c *Client) StartContainer(ctx context.Context, id string) error {
 	})
 }
 
-// StopContainer sends the stop signal, and kills the container after grace; with no grace, it
-// only kills. A container that is stopped or gone is no error.
-func (c *Client) StopContainer(ctx context.Context, id string, grace time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout+grace)
-	defer cancel()
-	_, err := open(ctx, c, "stop_container", func(ctx context.Context, api *client.Client) (none struct{}, err error) {
-		if grace > 0 {
-			err = api.ContainerStop(ctx, id, container.StopOptions{Timeout: new(int(grace / time.Second))})
-		} else if err = api.ContainerKill(ctx, id, "KILL"); errdefs.IsConflict(err) {
-			err = nil // It wasn't running.
+// SignalContainer succeeds too for a container that is stopped or gone. With SIGKILL, it waits for the exit.
+func (c *Client) SignalContainer(ctx context.Context, id, signal string) error {
+	return c.do(ctx, "stop_container", func(ctx context.Context, api *client.Client) error {
+		err := api.ContainerKill(ctx, id, signal)
+		if errdefs.IsConflict(err) {
+			return nil // It wasn't running.
 		}
-		return none, ignoreNotFound(err)
+		return ignoreNotFound(err)
 	})
-	return err
+}
+
+// ContainerHistory returns a container's events, oldest first, even if it is gone. Docker remembers
+// only the last 256 events of the whole node, and none from before its own start.
+func (c *Client) ContainerHistory(ctx context.Context, id string) ([]events.Message, error) {
+	return call(ctx, c, "container_history", func(ctx context.Context, api *client.Client) (history []events.Message, _ error) {
+		messages, ended := api.Events(ctx, events.ListOptions{
+			Since: "1", Until: time.Now().Format(time.RFC3339Nano), Filters: filters.NewArgs(filters.Arg("container", id)),
+		})
+		for {
+			select {
+			case message := <-messages:
+				history = append(history, message)
+			case err := <-ended:
+				if errors.Is(err, io.EOF) {
+					return history, nil
+				}
+				return nil, err
+			}
+		}
+	})
 }
 
 // UpdateContainer changes limits. Docker leaves those that are zero as they are.

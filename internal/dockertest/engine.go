@@ -26,6 +26,7 @@ import (
 	"testing"
 
 	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/api/types/versions"
 )
@@ -66,6 +67,7 @@ type Engine struct {
 	images      map[string]*Image
 	registry    map[string]Remote
 	subscribers map[*subscriber]struct{}
+	history     []events.Message
 }
 
 // New starts an Engine that ends with the test.
@@ -162,7 +164,7 @@ func (e *Engine) handler() http.Handler {
 			_, err := w.Write([]byte("OK"))
 			return err
 		},
-		Version: e.version, Info: e.info, Events: e.events,
+		Version: e.version, Info: e.info, Events: e.events, EventHistory: e.eventHistory,
 		ContainerCreate: e.createContainer, ContainerList: e.listContainers,
 		ContainerInspect: e.inspectContainer, ContainerSize: e.inspectContainer,
 		ContainerStart: e.startContainer, ContainerStop: e.stopContainer, ContainerKill: e.killContainer,

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +16,9 @@ import (
 
 // eventBacklog is about how far a reader can fall behind before Docker drops its events in silence.
 const eventBacklog = 1200
+
+// historyLength is how many events Docker remembers.
+const historyLength = 256
 
 type subscriber struct {
 	filter filters.Args
@@ -47,20 +51,50 @@ func (e *Engine) events(w http.ResponseWriter, r *http.Request) error {
 	}
 }
 
+// eventHistory serves all that the Engine remembers, whatever times are asked for.
+func (e *Engine) eventHistory(w http.ResponseWriter, r *http.Request) error {
+	filter, err := parseFilters(r)
+	if err != nil {
+		return err
+	}
+	e.mu.Lock()
+	history := slices.Clone(e.history)
+	e.mu.Unlock()
+	_ = reply(w, http.StatusOK, nil)
+	for _, message := range history {
+		if passes(message, filter) {
+			_ = json.NewEncoder(w).Encode(message)
+		}
+	}
+	return nil
+}
+
+// ForgetEvents empties the history, as a restart of dockerd does.
+func (e *Engine) ForgetEvents() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.history = nil
+}
+
+func passes(m events.Message, filter filters.Args) bool {
+	verb, _, _ := strings.Cut(string(m.Action), ":")
+	return filter.ExactMatch("type", string(m.Type)) && filter.ExactMatch("event", verb) &&
+		filter.MatchKVList("label", m.Actor.Attributes) && filter.FuzzyMatch("container", m.Actor.ID)
+}
+
 func (e *Engine) publish(kind events.Type, action events.Action, id string, attributes map[string]string) {
 	now := time.Now()
-	verb, _, _ := strings.Cut(string(action), ":")
+	message := events.Message{
+		Type: kind, Action: action, Actor: events.Actor{ID: id, Attributes: attributes},
+		Scope: "local", Time: now.Unix(), TimeNano: now.UnixNano(),
+	}
+	e.history = append(e.history[max(len(e.history)+1-historyLength, 0):], message)
 	for s := range e.subscribers {
-		if !s.filter.ExactMatch("type", string(kind)) || !s.filter.ExactMatch("event", verb) ||
-			!s.filter.MatchKVList("label", attributes) || !s.filter.FuzzyMatch("container", id) {
-			continue
-		}
-		select {
-		case s.queue <- events.Message{
-			Type: kind, Action: action, Actor: events.Actor{ID: id, Attributes: attributes},
-			Scope: "local", Time: now.Unix(), TimeNano: now.UnixNano(),
-		}:
-		default:
+		if passes(message, s.filter) {
+			select {
+			case s.queue <- message:
+			default:
+			}
 		}
 	}
 }

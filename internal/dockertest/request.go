@@ -12,6 +12,7 @@ const (
 	Version          = "GET /version"
 	Info             = "GET /info"
 	Events           = "GET /events"
+	EventHistory     = "GET /events?until"
 	ContainerCreate  = "POST /containers/create"
 	ContainerList    = "GET /containers/json"
 	ContainerInspect = "GET /containers/{id}/json"
@@ -74,6 +75,8 @@ func parseRequest(r *http.Request) Request {
 		request.Route = Ping
 	case request.Route == ContainerInspect && flag(r, "size"):
 		request.Route = ContainerSize
+	case request.Route == Events && r.URL.Query().Has("until"):
+		request.Route = EventHistory
 	case request.Route == ContainerCreate:
 		request.ID = r.URL.Query().Get("name")
 	}

@@ -31,7 +31,7 @@ func (m *Mirror) saveCache() {
 	facts := map[string]translate.Facts{}
 	for _, o := range *snapshot {
 		// For the others, the list doesn't tell enough to describe them, or to see that they have changed.
-		if !o.Adopted && !o.Unconfirmed && o.Damage == nil && !o.NeverStarted() {
+		if !o.Adopted && !o.Unconfirmed && !o.Lost && o.Damage == nil && !o.NeverStarted() {
 			facts[o.ID] = o.Facts
 		}
 	}

@@ -3,6 +3,7 @@
 // Events are hints: one marks an id dirty, and an inspect supplies the truth. Each id has at most
 // one inspect under way, and a container that hangs delays no other. A relist now and then heals dropped
 // events. Until a connection has caught up with Docker, the mirror says Unavailable rather than guess.
+// A container that has run stays until the kubelet removes it, even if Docker loses it.
 package mirror
 
 import (
@@ -56,13 +57,16 @@ type Options struct {
 // Mirror is safe for concurrent use.
 type Mirror struct {
 	Options
-	queue queue
-	exits exits
-	cache *state.Store[*pb.CacheRecord]
+	queue   queue
+	exits   exits
+	records records
+	stops   stops
+	cache   *state.Store[*pb.CacheRecord]
 
 	publishing       sync.Mutex // Orders the writes to snapshot.
 	snapshot, cached atomic.Pointer[Snapshot]
-	outage           atomic.Pointer[error] // Nil while the snapshot can be trusted.
+	published        atomic.Pointer[chan struct{}] // Each is closed at the next change to snapshot.
+	outage           atomic.Pointer[error]         // Nil while the snapshot can be trusted.
 	confirmedAt      atomic.Int64
 	resyncs          atomic.Uint64
 
@@ -80,10 +84,15 @@ func Open(options Options) (m *Mirror, err error) {
 	m.exits = exits{engine: m.Engine, absent: map[string]absence{}}
 	m.snapshot.Store(&Snapshot{})
 	m.cached.Store(m.snapshot.Load())
+	m.published.Store(new(make(chan struct{})))
 	m.outage.Store(new(fmt.Errorf("connecting to Docker at %s: %w", m.Engine.Endpoint(), errdefs.ErrUnavailable)))
-	if m.exits.lost, err = state.OpenTable[*pb.LostExitRecord](filepath.Join(m.StateDir, "exits")); err == nil {
-		m.cache, err = state.Open[*pb.CacheRecord](filepath.Join(m.StateDir, "cache"))
+	if m.records.table, err = state.OpenTable[*pb.ContainerRecord](filepath.Join(m.StateDir, "containers")); err != nil {
+		return nil, err
 	}
+	if m.exits.lost, err = state.OpenTable[*pb.LostExitRecord](filepath.Join(m.StateDir, "exits")); err != nil {
+		return nil, err
+	}
+	m.cache, err = state.Open[*pb.CacheRecord](filepath.Join(m.StateDir, "cache"))
 	return m, err
 }
 
@@ -168,6 +177,7 @@ func (m *Mirror) beat(ctx context.Context) error {
 		cancel()
 		m.queue.retryFailed()
 		m.exits.lost.Flush()
+		m.records.table.Flush()
 		for _, o := range m.LastKnown() {
 			if m.exits.processGone(o) { // Asking the kernel costs next to nothing.
 				m.queue.mark(o.ID, nil)
@@ -181,6 +191,8 @@ func (m *Mirror) hint(event events.Message) {
 	switch _, labelled := event.Actor.Attributes[translate.TypeLabel]; {
 	case event.Type == events.DaemonEventType:
 		calls.Signal(m.reloaded)
+	case m.stops.wasSignalled(event.Actor.ID): // A stop is waiting for this news.
+		m.queue.mark(event.Actor.ID, nil)
 	case event.Type == events.ContainerEventType && (labelled || !m.Lacks(event.Actor.ID)):
 		m.queue.markSoon(event.Actor.ID)
 	}

@@ -211,7 +211,7 @@ func (m *model) misbehave() {
 func (m *model) compare(id string, o *translate.Object) error {
 	age, exists := m.ages[id]
 	switch {
-	case exists != (o != nil):
+	case exists != (o != nil && !o.Lost):
 		return fmt.Errorf("%.12s exists: %v, but the mirror has %+v", id, exists, o)
 	case exists && (o.NeverStarted() != (age == 0) || o.Running() != (age%2 == 1) || o.Exited() && int(o.ExitCode) != age):
 		return fmt.Errorf("%.12s is of age %d, but the mirror has %+v", id, age, o)
@@ -255,7 +255,7 @@ func (m *model) agrees() error {
 	for id := range m.ages {
 		err = errors.Join(err, m.compare(id, snapshot.Object(id)))
 	}
-	if held := len(snapshot); held != len(m.ages) {
+	if held := len(snapshot.Where(func(o *translate.Object) bool { return !o.Lost })); held != len(m.ages) {
 		err = errors.Join(err, fmt.Errorf("the mirror holds %d containers of %d", held, len(m.ages)))
 	}
 	images, listErr := m.imageStore.List(m.t.Context())

@@ -23,7 +23,7 @@ const (
 	confirmPause = 10 * time.Millisecond
 )
 
-// list returns Docker's containers, and an empty summary for each one that only the mirror has.
+// list returns Docker's containers, and an empty summary for each one that only the mirror or a record has.
 func (m *Mirror) list(ctx context.Context) (map[string]*container.Summary, error) {
 	summaries, err := m.Engine.ListContainers(ctx, translate.TypeLabel)
 	if err != nil {
@@ -32,6 +32,12 @@ func (m *Mirror) list(ctx context.Context) (map[string]*container.Summary, error
 	byID := make(map[string]*container.Summary, len(summaries))
 	for _, o := range m.LastKnown() {
 		byID[o.ID] = &container.Summary{}
+	}
+	for id := range m.records.table.All() {
+		byID[id] = &container.Summary{}
+	}
+	for id := range m.records.table.Problems() {
+		byID[id] = &container.Summary{}
 	}
 	for i, summary := range summaries {
 		byID[summary.ID] = &summaries[i]
@@ -98,6 +104,9 @@ func (m *Mirror) relistLoop(ctx context.Context) {
 
 // agrees reports whether a list gives no cause to inspect a container again.
 func agrees(known translate.Facts, summary *container.Summary) bool {
+	if known.Lost {
+		return summary.ID == ""
+	}
 	switch summary.State {
 	case container.StateRunning, container.StatePaused:
 		return known.Running()

@@ -49,19 +49,31 @@ func (m *Mirror) update(id string, listed *container.Summary) error {
 			after = m.exits.judge(after)
 		}
 	case errdefs.IsNotFound(err):
-		m.exits.forget(id)
-		after, err = nil, nil
+		after, err = m.afterLoss(id, before, timeout)
 	case before == nil && listed != nil && !errdefs.IsUnavailable(err):
-		after = translate.FromSummary(*listed, m.Unmarked)
+		after = m.standIn(id, listed)
+	}
+	// The record comes first, so that no exit is reported and then forgotten.
+	if after != nil && !after.NeverStarted() {
+		m.records.save(after)
+	} else if after == nil && err == nil {
+		m.records.forget(id)
+		m.exits.forget(id)
+		m.stops.signalled.Delete(id)
 	}
 	if before != after && (before == nil || after == nil || *before != *after) {
 		m.Observer.Settle(before, after)
-		m.publishing.Lock()
-		m.snapshot.Store(new(m.LastKnown().with(id, after)))
-		m.publishing.Unlock()
+		m.publish(id, after)
 		m.Observer.Changed(before, after)
 	}
 	return err
+}
+
+func (m *Mirror) publish(id string, o *translate.Object) {
+	m.publishing.Lock()
+	defer m.publishing.Unlock()
+	m.snapshot.Store(new(m.LastKnown().with(id, o)))
+	close(*m.published.Swap(new(make(chan struct{}))))
 }
 
 func (m *Mirror) inspect(id string, timeout time.Duration) (container.InspectResponse, error) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"time"
 
 	"github.com/containerd/errdefs"
 
@@ -64,40 +63,28 @@ func (w Writer) clearName(ctx context.Context, name string, makeRoom func(*trans
 
 // Start succeeds too when the container already runs.
 func (w Writer) Start(ctx context.Context, id string) (*translate.Object, error) {
+	// Record, then act: it could run, exit and be pruned before we next look.
+	if o := w.Mirror.LastKnown().Object(id); o != nil && o.NeverStarted() {
+		w.Mirror.records.save(o)
+	}
 	startErr := w.Engine.StartContainer(ctx, id)
 	started, err := w.show(ctx, id) // A failed start changes the container too, and sends no event.
 	return started, cmp.Or(startErr, err)
 }
 
-// Stop ends a container, at once or after a grace period. One that has exited or is gone is no error.
-func (w Writer) Stop(ctx context.Context, id string, grace time.Duration) (err error) {
-	o := w.Mirror.LastKnown().Object(id)
-	// Told to stop what has ended already, Docker might make up the exit code. So wait for the mirror's verdict.
-	for delay := time.Duration(0); err == nil && o != nil && w.Mirror.exits.processGone(o); delay = exitPoll {
-		sleep(ctx, delay)
-		o, err = w.Mirror.Refresh(ctx, id)
-	}
-	if err != nil || o == nil || o.Exited() {
-		return err
-	}
-	// The closer we time the end of its process, the surer we can tell a real exit code from one made up.
-	watching, stopWatching := context.WithCancel(ctx)
-	defer stopWatching()
-	go func() {
-		for sleep(watching, exitPoll) && !w.Mirror.exits.processGone(o) {
-		}
-	}()
-	return w.after(ctx, id, w.Engine.StopContainer(ctx, id, grace))
-}
-
 // Remove kills and removes a container. One that is gone is no error.
 func (w Writer) Remove(ctx context.Context, id string) error {
+	w.Mirror.records.unwanted.Store(id, true)
 	return w.after(ctx, id, w.Engine.RemoveContainer(ctx, id))
 }
 
 // RemoveStopped is Remove, but refuses a container that runs.
 func (w Writer) RemoveStopped(ctx context.Context, id string) error {
-	return w.after(ctx, id, w.Engine.RemoveStoppedContainer(ctx, id))
+	if err := w.Engine.RemoveStoppedContainer(ctx, id); err != nil {
+		return err
+	}
+	w.Mirror.records.unwanted.Store(id, true)
+	return w.after(ctx, id, nil)
 }
 
 func (w Writer) after(ctx context.Context, id string, err error) error {

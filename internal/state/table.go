@@ -93,12 +93,18 @@ func (t *Table[T]) put(id string, record T) error {
 
 // Keep is Put for a record of what has already happened. If the disk won't take it, it is visible
 // all the same, and Flush saves it later.
-func (t *Table[T]) Keep(id string, record T) {
+func (t *Table[T]) Keep(id string, record T) { t.keep(id, record, t.store.Save) }
+
+// KeepLazily is Keep for a record that need not survive a power cut.
+func (t *Table[T]) KeepLazily(id string, record T) { t.keep(id, record, t.store.SaveLazily) }
+
+func (t *Table[T]) keep(id string, record T, save func(string, T) error) {
 	_ = t.writing.Alone(id, func() error {
-		if err := t.put(id, record); err != nil {
+		err := save(id, record)
+		if err != nil {
 			klog.ErrorS(err, "Cannot save a record; keeping it in memory until the disk takes it")
-			t.show(id, record, errdefs.IsFailedPrecondition(err))
 		}
+		t.show(id, record, err == nil || errdefs.IsFailedPrecondition(err))
 		return nil
 	})
 }

@@ -37,6 +37,8 @@ type Facts struct {
 	Adopted bool
 	// Unconfirmed means that only Docker's list has told of it, so all but its state is unknown.
 	Unconfirmed bool
+	// Lost means that Docker no longer has it, as after a prune. It has exited, and only our record tells of it.
+	Lost bool
 
 	State                 runtimeapi.ContainerState
 	StartedAt, FinishedAt int64 // Nanoseconds since the epoch, or 0.
@@ -49,8 +51,8 @@ type Facts struct {
 	Hostname     string
 	HostUTS      bool
 	TTY, Stdin   bool
-	CDI          bool // It has CDI devices.
-	StopSignal   runtimeapi.Signal
+	CDI          bool   // It has CDI devices.
+	StopSignal   string // As Docker spells it. It is empty for SIGTERM.
 	MountLabel   string
 	UpperDir     string // The writable layer, where Docker tells.
 	JSONLogPath  string // An adopted container's log.
@@ -68,6 +70,9 @@ func (f *Facts) Exited() bool { return f.State == runtimeapi.ContainerState_CONT
 
 // NeverStarted is true until the first attempt to start the container.
 func (f *Facts) NeverStarted() bool { return f.State == runtimeapi.ContainerState_CONTAINER_CREATED }
+
+// HasStatus is false while all that is known is that it doesn't run. Its exit code would be a guess.
+func (f *Facts) HasStatus() bool { return !f.Unconfirmed || f.Running() }
 
 // CreatedAt is in nanoseconds since the epoch.
 func (o *Object) CreatedAt() int64 {
@@ -99,7 +104,7 @@ func FromInspect(details container.InspectResponse, known *Object, unmarked Unma
 		TTY:          config.Tty,
 		Stdin:        config.OpenStdin,
 		CDI:          len(host.DeviceRequests) > 0,
-		StopSignal:   signalFromDocker(config.StopSignal),
+		StopSignal:   config.StopSignal,
 		MountLabel:   details.MountLabel,
 		UpperDir:     details.GraphDriver.Data["UpperDir"],
 		Confinement: Confinement{
@@ -134,8 +139,7 @@ func FromInspect(details container.InspectResponse, known *Object, unmarked Unma
 }
 
 // FromSummary stands in for FromInspect when Docker lists a container but won't inspect it.
-// Leaving it out would tell the kubelet that it is gone. It is running or, with no exit code to
-// report, UNKNOWN.
+// Leaving it out, or calling it UNKNOWN, would have the kubelet run it again.
 func FromSummary(summary container.Summary, unmarked Unmarked) *Object {
 	// A summary doesn't show ownerMark, but an image can't supply a name either.
 	if len(summary.Names) == 0 || !strings.HasPrefix(summary.Names[0], "/"+NamePrefix) {
@@ -156,8 +160,12 @@ func FromSummary(summary container.Summary, unmarked Unmarked) *Object {
 		},
 		Config: &container.Config{Image: summary.Image, Labels: summary.Labels},
 	}, nil, unmarked)
-	if o != nil {
-		o.Unconfirmed = true
+	if o == nil {
+		return nil
+	}
+	o.Unconfirmed = true
+	if !o.Running() && summary.State != container.StateCreated {
+		return o.WithLostExit(0)
 	}
 	return o
 }
@@ -186,26 +194,28 @@ func (o *Object) setState(state *container.State) {
 	case state.Running:
 		o.State, o.Pid = runtimeapi.ContainerState_CONTAINER_RUNNING, state.Pid
 		return
-	case state.Status == "":
-		o.State, o.Message = runtimeapi.ContainerState_CONTAINER_UNKNOWN, "Docker doesn't answer for this container"
-		return
 	case o.StartedAt == 0 && finishedAt == 0 && state.ExitCode == 0:
 		o.State = runtimeapi.ContainerState_CONTAINER_CREATED
 		return
 	case o.StartedAt == 0 && state.ExitCode != 0:
 		o.Reason, o.StartedAt = ReasonCannotRun, o.CreatedAt()
-	case state.ExitCode == 0:
-		// Docker's OOM flag is also set when only a child was killed.
-		o.Reason = "Completed"
-	case state.OOMKilled:
-		o.Reason = "OOMKilled"
 	default:
-		o.Reason = "Error"
+		o.Reason = exitReason(state.ExitCode, state.OOMKilled)
 	}
 	o.State, o.ExitCode = runtimeapi.ContainerState_CONTAINER_EXITED, int32(state.ExitCode)
 	o.Message = state.Error
 	// Docker 20.10 can stamp a quick exit before its start.
 	o.FinishedAt = max(finishedAt, o.StartedAt)
+}
+
+func exitReason(code int, oomKilled bool) string {
+	switch {
+	case code == 0: // Docker's OOM flag is also set when only a child was killed.
+		return "Completed"
+	case oomKilled:
+		return "OOMKilled"
+	}
+	return "Error"
 }
 
 // Nanoseconds returns 0 for the year 1, which is Docker's "never".

@@ -85,7 +85,7 @@ func ContainerStatus(o *Object, resources *runtimeapi.LinuxContainerResources) *
 		Mounts:      c.GetMounts(),
 		LogPath:     c.GetLogPath(),
 		Resources:   &runtimeapi.ContainerResources{Linux: resources},
-		StopSignal:  o.StopSignal,
+		StopSignal:  signalFromDocker(o.StopSignal),
 	}
 	if c.GetUser() != nil {
 		status.User = &runtimeapi.ContainerUser{Linux: c.GetUser()}
