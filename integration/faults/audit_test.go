@@ -255,7 +255,7 @@ func (a *audit) checkNetwork() {
 }
 
 func (a *audit) checkFiles() {
-	permanentFiles := []string{a.stateDir + "/cni/last-good", a.stateDir + "/cache/containers", a.stateDir + "/bin/" + filepath.Base(testnode.SmallProgram)}
+	permanentFiles := []string{a.stateDir + "/cni/last-good", a.stateDir + "/images/record", a.stateDir + "/cache/containers", a.stateDir + "/bin/" + filepath.Base(testnode.SmallProgram)}
 	for kind, dir := range map[string]string{
 		"state file": a.stateDir, "CNI cache file": a.dir + "/cni-cache", "pinned namespace": "/run/netns",
 		"holder's record": testnode.HoldersDir, "shm folder": shmDir, "edits": editsDir,

@@ -133,3 +133,14 @@ func TestAnExitIsNotGuessedWhileDockerWontTell(t *testing.T) {
 	m.want(unrecorded, "CONTAINER_EXITED 2 Error")
 	m.want(pruned, "CONTAINER_EXITED 2 Error")
 }
+
+func TestAStopSignalThatFailsIsSentAgain(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, 0)
+	id := m.createContainer()
+	m.advance(id)
+	m.converge()
+	m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerKill, Nth: 1, Do: dockertest.Fail})
+	m.must(m.writer().Stop(t.Context(), id, patience))
+	m.want(id, "CONTAINER_EXITED 0 Completed")
+}

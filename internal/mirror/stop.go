@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
+	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/translate"
@@ -15,6 +16,8 @@ import (
 // Docker's own stop signals a container at each call, and goes on to kill it after its caller has given up.
 // Many programs take a second signal to mean "quit now". So we time the grace period ourselves, as containerd
 // does: each run gets one signal, each call has its own deadline, and a call that is cancelled kills nothing.
+
+const resendDelay = 2 * time.Second
 
 // stops is safe for concurrent use.
 type stops struct {
@@ -60,30 +63,33 @@ func (w Writer) settled(ctx context.Context, id string) (o *translate.Object, er
 	return o, err
 }
 
-// askToStop returns when the container has ended, or its grace period has.
+// askToStop returns when the container has ended, or its grace period has. A signal that Docker fails to
+// send is tried again meanwhile, and never spares the container its kill.
 func (w Writer) askToStop(ctx context.Context, id string, grace time.Duration) error {
-	// The signal outlives a cancelled call, or the next call could not tell whether it was sent.
 	sent := make(chan error, 1)
-	go func() { sent <- w.signalOnce(context.WithoutCancel(ctx), id) }()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case err := <-sent:
-		if err != nil {
-			return err
-		}
-	}
-	over, poll := time.After(grace), time.Tick(exitPoll)
-	for {
+	// The signal outlives a cancelled call, or the next call could not tell whether it was sent.
+	send := func() { sent <- w.signalOnce(context.WithoutCancel(ctx), id) }
+	go send()
+	var over, resend <-chan time.Time
+	for poll := time.Tick(exitPoll); ; {
 		changed := *w.Mirror.published.Load()
-		if o := w.Mirror.LastKnown().Object(id); o == nil || !o.Running() || w.Mirror.exits.processGone(o) {
+		o := w.Mirror.LastKnown().Object(id)
+		if over != nil && (o == nil || !o.Running() || w.Mirror.exits.processGone(o)) {
 			return nil
 		}
 		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		case err := <-sent:
+			over = cmp.Or(over, time.After(grace))
+			if err != nil {
+				klog.ErrorS(err, "Cannot send a container its stop signal", "id", id)
+				resend = time.After(resendDelay)
+			}
+		case <-resend:
+			go send()
 		case <-over:
 			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		case <-changed:
 		case <-poll:
 		}
