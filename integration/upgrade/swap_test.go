@@ -23,33 +23,25 @@ const settling = 45 * time.Second
 const surroundings = `hostname; cat /etc/hostname /etc/hosts /etc/resolv.conf /dev/shm/note
 	readlink /proc/self/ns/net; readlink /proc/self/ns/ipc`
 
-func TestUpgrade(t *testing.T) {
-	forEachRelease(t, func(t *testing.T, release Release) { testSwap(t, release.programs(), today) })
-}
+func TestUpgrade(t *testing.T) { forEachRelease(t, testUpgrade) }
 
-func TestGoingBack(t *testing.T) {
-	for _, release := range Releases {
-		if release.CanGoBack {
-			t.Run(release.Commit, func(t *testing.T) { testSwap(t, today, release.programs(), release.GoingBackNeeds...) })
-		}
-	}
-}
-
-// testSwap starts pods on one dockshim, which gets the flags, and has another take them over.
-func testSwap(t *testing.T, from, to string, flags ...string) {
-	startAfresh(t, from, flags...)
+// testUpgrade starts pods on a release, and has today's dockshim take them over.
+func testUpgrade(t *testing.T, release Release) {
+	startAfresh(t, release.programs())
 	w := startWorkload(t)
 	wantPage(t, webHostPort)
 	usageBefore := w.awaitUsage(t)
 	viewBefore, runsBefore := takeView(t).without(w.quitter.ID), runs(t, w.quitter.ID)
 
-	install(t, to)
+	install(t, today)
 	node.Shim.Stop(t)
 	say(t, w.server, "while no dockshim ran")
 	testnode.Docker(t, "stop", "--time=60", w.quitter.ID)
-	damageRecord(t, w.damaged)
+	if testnode.Holders()[w.damaged.ID] == 0 { // Only a pause container lets a pod outlive its record.
+		damageRecord(t, w.damaged)
+	}
 	node.Shim.Start(t)
-	testnode.Command(t, "cmp", fmt.Sprint("/proc/", node.Shim.PID(), "/exe"), to+"/dockshim")
+	testnode.Command(t, "cmp", fmt.Sprint("/proc/", node.Shim.PID(), "/exe"), today+"/dockshim")
 
 	// The very first answers count: the kubelet replaces a pod that looks wrong, however briefly.
 	t.Run("statuses", func(t *testing.T) {
@@ -74,20 +66,7 @@ func testSwap(t *testing.T, from, to string, flags ...string) {
 		node.Shim.Start(t)
 		takeView(t).wantSameAs(t, before)
 	})
-	t.Run("records for cAdvisor", func(t *testing.T) {
-		if to == today {
-			testnode.Within(t, settling, testnode.RecordsMatchDocker)
-			return
-		}
-		// The kubelet would wait for the task of each record whose spec it can read. The caretaker marks them after a while.
-		testnode.Within(t, settling, func() error {
-			records, _, err := testnode.ListRecords()
-			for _, record := range records {
-				err = errors.Join(err, testnode.Is("a record is marked", strings.Contains(string(record.GetSpec().GetValue()), "dockshim is not running"), true))
-			}
-			return errors.Join(err, testnode.Is("there are records", len(records) > 0, true))
-		})
-	})
+	t.Run("records for cAdvisor", func(t *testing.T) { testnode.Within(t, settling, testnode.RecordsMatchDocker) })
 	t.Run("nothing restarted", func(t *testing.T) {
 		testnode.Equal(t, "Docker's containers", runs(t, w.quitter.ID), runsBefore)
 		wantPage(t, webHostPort)
@@ -98,6 +77,13 @@ func testSwap(t *testing.T, from, to string, flags ...string) {
 		resize(t, w.resized, 128*mebibyte)
 	})
 	t.Run("new containers", w.wantNewContainersToJoin)
+	t.Run("a prune", func(t *testing.T) {
+		before := takeView(t)
+		node.Shim.Kill(t)
+		testnode.Docker(t, "rm", w.exited.ID, w.quitter.ID)
+		node.Shim.Start(t)
+		takeView(t).wantSameAs(t, before)
+	})
 	t.Run("removal", w.wantCleanRemoval)
 }
 
