@@ -47,6 +47,9 @@ func (s observer) Changed(before, after *translate.Object) {
 		s.containers.Changed(before, after)
 		s.announce(c.ID, s.pods.Get(c.Container.GetSandboxId()), containerEvents(before, after))
 	}
+	if after == nil {
+		s.images.PodsChanged()
+	}
 }
 
 func (s observer) holderChanged(id string, holder *pod.Holder) {
@@ -59,6 +62,7 @@ func (s observer) podChanged(before, after *pod.Pod) {
 	s.namePod(p.ID, after)
 	s.meterPod(p.ID, after)
 	s.announce(p.ID, p, podEvents(before, after))
+	s.images.PodsChanged()
 }
 
 // Connected implements mirror.Observer.

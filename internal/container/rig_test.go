@@ -82,7 +82,7 @@ func (r *rig) restart() {
 	r.must(err)
 	cgroups, err := cgroup.Open(r.dir + "/cgroup")
 	r.must(err)
-	images, err := image.New(engine, image.Options{Pause: "pause:1"})
+	images, err := image.New(engine, image.Options{StateDir: r.dir, Pause: "pause:1"})
 	r.must(err)
 	wiring := &observer{}
 	m, err := mirror.Open(mirror.Options{Engine: engine, StateDir: r.dir, Observer: wiring, Unmarked: legacy.Describe})

@@ -71,7 +71,7 @@ func newModel(t *testing.T, seed uint64) *model {
 func (m *model) start() {
 	client, err := docker.New(m.engine.Endpoint(), patience, nil)
 	m.must(err)
-	m.imageStore, err = image.New(client, image.Options{Pause: baseImage})
+	m.imageStore, err = image.New(client, image.Options{StateDir: m.dir, Pause: baseImage})
 	m.must(err)
 	m.mirror, err = mirror.Open(mirror.Options{
 		Engine: client, StateDir: m.dir, Unmarked: legacy.Describe,
