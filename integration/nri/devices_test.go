@@ -97,7 +97,7 @@ func TestADevicesGroupsAndVariablesReachEveryProcess(t *testing.T) {
 		}
 		testnode.Must(t, err)
 		testnode.Must(t, app.TryStart(t))
-		testnode.Equal(t, "what the container has", app.Exec(t, "until [ -s /tmp/seen ]; do sleep 0.05; done; cat /tmp/seen"), want)
+		testnode.Equal(t, "what the container has", app.Exec(t, "until [ -e /tmp/seen ]; do sleep 0.05; done; cat /tmp/seen"), want)
 		testnode.Must(t, r.resources(t, app, &runtimeapi.LinuxContainerResources{MemoryLimitInBytes: 64 << 20}))
 		testnode.Equal(t, "what a probe has", app.Exec(t, script), want)
 		testnode.Equal(t, "what an exec has", r.exec(t, app, script), want)

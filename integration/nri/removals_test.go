@@ -25,7 +25,7 @@ func TestAnAdjustmentThatOnlyRemoves(t *testing.T) {
 			app, err := adjusted(t, r, c.script, c.adjust)
 			testnode.Must(t, err)
 			testnode.Must(t, app.TryStart(t))
-			testnode.Equal(t, "what the container sees", app.Exec(t, "until [ -s /tmp/seen ]; do sleep 0.05; done; cat /tmp/seen"), "gone")
+			testnode.Equal(t, "what the container sees", app.Exec(t, "until [ -e /tmp/seen ]; do sleep 0.05; done; cat /tmp/seen"), "gone")
 			testnode.Equal(t, "what a probe sees", app.Exec(t, c.script), "gone")
 			testnode.Equal(t, "what an exec sees", r.exec(t, app, c.script), "gone")
 		})
