@@ -26,7 +26,7 @@ var anyID = strings.Repeat("[0-9a-f]", 64)
 // --state-dir may name a folder that holds other things.
 var ownFiles = []string{
 	"sandboxes/" + anyID, "etc/" + anyID, "resources/" + anyID, "logs/" + anyID, "layers/" + anyID, "exits/" + anyID,
-	"cache/containers", "node/network", "cni/last-good", "bin/" + stub.Program,
+	"cache/containers", "node/network", "cni/last-good", "images/record", "bin/" + stub.Program,
 }
 
 func stateFiles(stateDir string) (paths []string) {
@@ -55,7 +55,7 @@ func (n Node) RemoveRest(ctx context.Context) error {
 	} else if len(left.Pods) > 0 {
 		return fmt.Errorf("pod %q, %s, could not be removed", left.Pods[0].Name, left.Pods[0].ID)
 	}
-	for _, id := range left.Probes {
+	for _, id := range left.Containers {
 		err = errors.Join(err, n.Engine.RemoveContainer(ctx, id))
 	}
 	for _, id := range left.Namespaces {

@@ -38,8 +38,8 @@ type Node struct {
 // Inventory is all that dockshim has on a node.
 type Inventory struct {
 	Pods []*Pod
-	// Probes are the containers that dockshim makes for its own use, which a crash can leave behind.
-	Probes []string
+	// Containers are those that dockshim makes for its own use: to hold an image, or to look into one.
+	Containers []string
 	// Namespaces, Records and Files are the ids of pinned network namespaces, those of records in containerd, and paths.
 	Namespaces, Records, Files []string
 	// Chains describe the firewall's chains that let pods through.
@@ -65,18 +65,26 @@ func (n Node) Survey(ctx context.Context) (*Inventory, error) {
 	found := &Inventory{Namespaces: network.Pinned(), Files: n.files(), containerdSocket: cadvisor.DockersSocket(daemon.ContainerdAddress)}
 	pods := podsByID{}
 	pods.addRecorded(n.StateDir)
-	probes, probesErr := n.Engine.ListContainers(ctx, translate.ProbeLabel)
-	for _, probe := range probes {
-		if strings.HasPrefix(strings.Join(probe.Names, ","), "/"+translate.ProbePrefix) {
-			found.Probes = append(found.Probes, probe.ID)
-		}
-	}
+	probes, probesErr := n.ownContainers(ctx, translate.ProbeLabel, translate.ProbePrefix)
+	holds, holdsErr := n.ownContainers(ctx, translate.HoldLabel, translate.HoldPrefix)
+	found.Containers = slices.Concat(probes, holds)
 	found.Records, err = cadvisor.ListRecords(ctx, found.containerdSocket)
 	chains, chainsErr := firewall.Installed()
 	found.Chains = chains
-	err = errors.Join(err, probesErr, chainsErr, pods.addFromDocker(ctx, n.Engine))
+	err = errors.Join(err, probesErr, holdsErr, chainsErr, pods.addFromDocker(ctx, n.Engine))
 	found.Pods = slices.SortedFunc(maps.Values(pods), func(a, b *Pod) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return found, err
+}
+
+// ownContainers goes by the name too, since an image can supply any label.
+func (n Node) ownContainers(ctx context.Context, label, namePrefix string) (ids []string, _ error) {
+	summaries, err := n.Engine.ListContainers(ctx, label)
+	for _, summary := range summaries {
+		if strings.HasPrefix(strings.Join(summary.Names, ","), "/"+namePrefix) {
+			ids = append(ids, summary.ID)
+		}
+	}
+	return ids, err
 }
 
 type podsByID map[string]*Pod
@@ -133,7 +141,7 @@ func (i *Inventory) Lines() (lines []string) {
 		facts := append([]string{map[bool]string{true: "running", false: "stopped"}[p.Running], fmt.Sprint("containers: ", p.Containers)}, p.Addresses...)
 		lines = append(lines, fmt.Sprintf("pod %q, %.13s (%s)", p.Name, p.ID, strings.Join(facts, ", ")))
 	}
-	for _, id := range i.Probes {
+	for _, id := range i.Containers {
 		lines = append(lines, fmt.Sprintf("container %.13s, which dockshim made for its own use", id))
 	}
 	for _, id := range i.Namespaces {
