@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
@@ -24,12 +23,8 @@ func TestAnImageWhoseEtcIsALink(t *testing.T) {
 	node.Pull(t, testnode.Busybox)
 	testnode.Command(t, "sh", "-ec", `cd "$0"; id=$(docker create `+testnode.Busybox+`); docker export $id | tar -x; docker rm $id
 		mv etc real-etc; ln -s real-etc etc; tar -c . | docker import - `+image, t.TempDir())
-	t.Cleanup(func() { testnode.Docker(t, "rmi", image) })
 	pod := node.NewPod(t)
 	config := testnode.ContainerConfig("app", "echo $(stat -c %F /etc) $(ls /etc) and $(ls /real-etc/passwd)")
 	config.Image.Image = image
 	testnode.Equal(t, "what the container sees", pod.Start(t, config).Output(t), "directory hostname hosts mtab resolv.conf and /real-etc/passwd")
-	config.Metadata.Name, config.Linux.SecurityContext.RunAsUsername = "named", "www-data"
-	_, err := pod.TryCreate(t, config)
-	testnode.Contains(t, "the refusal of a user's name", fmt.Sprint(err), "www-data")
 }

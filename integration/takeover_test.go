@@ -112,6 +112,14 @@ func TestTakeoverKeepsPodsAsTheyAre(t *testing.T) {
 			testnode.Equal(t, "the link", target, testnode.Docker(t, "inspect", "-f", "{{.LogPath}}", c.ID))
 		}
 	})
+	t.Run("a prune", func(t *testing.T) {
+		before := exited.Status(t).String()
+		node.Shim.Stop(t)
+		testnode.Docker(t, "rm", exited.ID)
+		node.Shim.Start(t)
+		testnode.Equal(t, "the status", exited.Status(t).String(), before)
+		testnode.Equal(t, "the log", exited.Output(t), "first attempt")
+	})
 	t.Run("records for the kubelet's cAdvisor", func(t *testing.T) {
 		testnode.Eventually(t, testnode.RecordsMatchDocker)
 		records, _ := listRecords(t)

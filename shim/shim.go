@@ -183,7 +183,8 @@ func (s *parts) open(c Config) error {
 	}
 	containers := container.Options{
 		StateDir: c.StateDir, Docker: writer, Node: s.node, Images: s.images,
-		Logs: legacy.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}}, LogOptions: logOptions, DoubtHook: s.prover.Doubt,
+		Logs:       legacy.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}, Dir: filepath.Join(c.StateDir, "adopted-logs")},
+		LogOptions: logOptions, DoubtHook: s.prover.Doubt,
 	}
 	if c.NRI != nil {
 		if s.nri, err = nri.New(nri.Config(*c.NRI), c.Version); err != nil {

@@ -1,9 +1,12 @@
 package legacy
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,9 +19,14 @@ import (
 )
 
 // Logs keeps the log of a container from cri-dockerd as that did: as a link to Docker's file.
+// A prune would take that file. So at the exit its end is copied, and the link turns to the copy if Docker loses its own.
 type Logs struct {
 	Ours container.Logs // For all other containers.
+	Dir  string         // The folder of the copies.
 }
+
+// maxCopy is the kubelet's usual limit on a log file. Docker's files may have none.
+const maxCopy = 10 << 20
 
 // Follow implements container.Logs.
 func (l Logs) Follow(c *translate.Object) error {
@@ -39,16 +47,60 @@ func (l Logs) Follow(c *translate.Object) error {
 func (l Logs) Settle(before, after *translate.Object) error {
 	switch {
 	case after == nil && before.Adopted:
-		// Only a link that has lost its file is removed, and nothing else that may be at its path.
-		if target, _ := os.Readlink(before.Container.GetLogPath()); strings.Contains(target, before.ID) {
-			return os.Remove(before.Container.GetLogPath())
-		}
+		return errors.Join(removeLink(before), os.RemoveAll(filepath.Join(l.Dir, before.ID)))
 	case after == nil || !after.Adopted:
 		return l.Ours.Settle(before, after)
-	case after.Running() || before != nil && before.NeverStarted(): // Docker names the file only at the start.
+	case after.Lost:
+		return l.linkToCopy(after)
+	case after.Running():
 		return l.Follow(after)
+	case before != nil && before.NeverStarted(): // Docker names the file only at the start.
+		return errors.Join(l.Follow(after), l.copyEnd(after))
+	}
+	return l.copyEnd(after)
+}
+
+// removeLink removes only a link to the container's own log, and nothing else that may be at its path.
+func removeLink(c *translate.Object) error {
+	if target, _ := os.Readlink(c.Container.GetLogPath()); strings.Contains(target, c.ID) {
+		return os.Remove(c.Container.GetLogPath())
 	}
 	return nil
+}
+
+func (l Logs) linkToCopy(c *translate.Object) error {
+	link, saved := c.Container.GetLogPath(), filepath.Join(l.Dir, c.ID)
+	if target, _ := os.Readlink(link); target == saved || !strings.Contains(target, c.ID) {
+		return nil
+	}
+	if err := os.Remove(link); err != nil {
+		return err
+	}
+	return os.Symlink(saved, link)
+}
+
+// copyEnd saves the last whole lines of an exited container's log, unless that was done after its exit.
+func (l Logs) copyEnd(c *translate.Object) error {
+	saved := filepath.Join(l.Dir, c.ID)
+	if info, err := os.Stat(saved); !c.Exited() || err == nil && info.ModTime().UnixNano() >= c.FinishedAt {
+		return nil
+	}
+	source, err := os.Open(c.JSONLogPath)
+	if errors.Is(err, fs.ErrNotExist) { // It never started, or has another log driver.
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer source.Close()
+	_, seekErr := source.Seek(-maxCopy, io.SeekEnd) // That fails for a smaller file, which is copied whole.
+	text, err := io.ReadAll(io.LimitReader(source, maxCopy))
+	if seekErr == nil {
+		_, text, _ = bytes.Cut(text, []byte("\n"))
+	}
+	if err = cmp.Or(err, os.MkdirAll(l.Dir, 0o700), os.WriteFile(saved+".new", text, 0o600)); err != nil {
+		return errors.Join(err, os.RemoveAll(saved+".new"))
+	}
+	return os.Rename(saved+".new", saved)
 }
 
 // Reopen implements container.Logs.
