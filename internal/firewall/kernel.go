@@ -61,15 +61,15 @@ func (k *kernel) nftFingerprint(ipv6 bool) (string, error) {
 	} else if err != nil {
 		return "", err
 	}
-	fingerprint := fmt.Sprintln(attribute(chains, unix.NFTA_CHAIN_POLICY))
+	values := [][][]byte{attribute(chains, unix.NFTA_CHAIN_POLICY)}
 	for _, name := range []string{forwardChain, ownChain, dockerForwardChain} {
 		rules, err := k.ask(ipv6, unix.NFT_MSG_GETRULE, netlink.Dump, map[uint16]string{unix.NFTA_RULE_TABLE: filter, unix.NFTA_RULE_CHAIN: name})
 		if err != nil {
 			return "", err
 		}
-		fingerprint += fmt.Sprintln(attribute(rules, unix.NFTA_RULE_HANDLE))
+		values = append(values, attribute(rules, unix.NFTA_RULE_HANDLE))
 	}
-	return fingerprint, nil
+	return fmt.Sprint(values), nil
 }
 
 // nfgenmsgSize is that of the header before a message's attributes. Its first byte is the family.
