@@ -170,6 +170,19 @@ func TestKubeletCollectsOnlyWhatOurPullsBrought(t *testing.T) {
 	wantSpared(t, "an image that someone removed and pulled again", name)
 }
 
+func TestKubeletCollectsWhatANewerPullReplaced(t *testing.T) {
+	t.Parallel()
+	published := publishedImage(t)
+	host := frontRegistry(t, func(w http.ResponseWriter, r *http.Request, registry http.Handler) { registry.ServeHTTP(w, r) })
+	name := strings.Replace(published, "registry.k8s.io", host, 1)
+	old := node.Pull(t, name)
+	importImage(t, published, "")
+	testnode.Shell(t, fmt.Sprintf("docker push %[1]s; docker rmi %[1]s", published))
+	testnode.Must(t, pullWith(t.Context(), name, nil))
+	wantCollected(t, "the old version", old)
+	wantCollected(t, "the new version", idInDocker(name))
+}
+
 func TestPulledImageThatOthersUseIsPinned(t *testing.T) {
 	names, untouched, reloaded, brief := map[string]string{}, publishedImage(t), publishedImage(t), publishedImage(t)
 	for what := range otherUses {

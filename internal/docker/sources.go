@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -68,6 +69,6 @@ func (s Sources) Has(name string) bool {
 	if err != nil {
 		return false
 	}
-	host, _, _ := strings.Cut(reference.Domain(named), ":") // containerd leaves out a registry's port.
+	host := (&url.URL{Host: reference.Domain(named)}).Hostname() // containerd leaves out a registry's port.
 	return slices.Contains(s.Repositories, named.Name()) || slices.Contains(s.Repositories, host+"/"+reference.Path(named))
 }

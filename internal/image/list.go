@@ -41,6 +41,8 @@ type list struct {
 	review func(context.Context) error
 	// heard counts the events that may have changed the images, and shown those that the list has caught up with.
 	heard, shown atomic.Uint64
+	// begun counts the relists, so that callers who wait together share the next.
+	begun atomic.Uint64
 
 	mu     sync.Mutex
 	images []*translate.Image // Sorted by id. It is replaced, never changed.
@@ -142,12 +144,14 @@ func (l *list) follow(ctx context.Context) {
 
 // relist lists Docker's images, if forced to or if our copy is not trusted.
 func (l *list) relist(ctx context.Context, force bool) error {
+	begunBefore := l.begun.Load()
 	return l.relisting.With(ctx, "the image list", calls.Exclusive, func() error {
+		if _, _, trusted := l.load(); trusted && (!force || l.begun.Load() > begunBefore) {
+			return nil
+		}
 		for {
-			known, seen, trusted := l.load()
-			if trusted && !force {
-				return nil
-			}
+			l.begun.Add(1)
+			known, seen, _ := l.load()
 			select {
 			case <-l.dirty: // This list will do for the events so far.
 			default:
