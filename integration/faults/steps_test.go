@@ -94,15 +94,17 @@ func inContainer(from, to runtimeapi.ContainerState, call func(context.Context, 
 }
 
 func createContainerTrial(t *testing.T, r *rig, host *pod, sandboxID string) trial {
-	// An image that dockshim has yet to look into takes the most steps.
+	// An image that dockshim has yet to look into takes the most steps. It is pulled, since a local one
+	// would be held in the background, and those steps would mix with the call's.
 	sibling := host.sibling()
-	if image := sibling.container.GetImage(); r.fake != nil {
-		image.Image = r.fake.AddImage(dockertest.Image{Files: accounts})
+	name := "registry.k8s.io/unseen:" + sibling.container.GetMetadata().GetName()
+	if r.fake != nil {
+		r.fake.Publish(name, dockertest.Remote{Image: dockertest.Image{Files: accounts}})
 	} else {
-		image.Image = testnode.BuildImage(t, "unseen", "VOLUME /"+sibling.container.GetMetadata().GetName())
-		// Until dockshim has heard of the build, a create asks Docker for the image, so its steps would vary.
-		testnode.Eventually(t, imageIsListed(image.GetImage(), true))
+		testnode.BuildImage(t, name, "VOLUME /"+sibling.container.GetMetadata().GetName())
+		testnode.Shell(t, fmt.Sprintf("docker push %[1]s; docker rmi %[1]s", name))
 	}
+	sibling.container.Image.Image = node.Pull(t, name)
 	var id string
 	return trial{
 		call: func(ctx context.Context) error { return errorOf(sibling.create(ctx, sandboxID, 0)) },

@@ -29,8 +29,7 @@ func NewService(config Config, report func() node.Report, manager *runtimecm.Man
 	return &Service{config: config, report: report, manager: manager}
 }
 
-// Status describes the daemon from its memory, /proc and the cgroups. It waits for Docker only
-// during the hook's first trial, and then briefly.
+// Status describes the daemon from its memory, /proc and the cgroups. It waits for nothing.
 func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
 	cgroups, err := cgroup.Detect()
 	if err != nil {

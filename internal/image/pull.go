@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -93,14 +94,15 @@ func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfi
 func (s *Store) beginPull(ctx context.Context, name string) (*pb.Pull, error) {
 	pull := &pb.Pull{Id: rand.Text(), Name: name}
 	s.list.catchUp()
-	namesake, err := s.list.refresh(ctx, name)
-	if err == nil {
-		pull.Namesakes = []string{namesake.ID}
-	} else if ctx.Err() != nil || errdefs.IsUnavailable(err) { // A pull may mend an image that Docker can't inspect.
-		return nil, err
+	// Other errors don't stop it, since a pull may mend an image that Docker can't inspect.
+	if _, err := s.list.refresh(ctx, name); errdefs.IsUnavailable(err) || ctx.Err() != nil {
+		return nil, cmp.Or(err, ctx.Err())
 	}
 	for _, image := range s.LastKnown() {
 		pull.Present = append(pull.Present, image.ID)
+		if image.HasName(name) {
+			pull.Namesakes = append(pull.Namesakes, image.ID)
+		}
 	}
 	s.pulls.set(pull.Id, time.Time{})
 	s.record.addPull(pull)
