@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"path/filepath"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -31,17 +31,20 @@ func (i Images) LinkTarget(ctx context.Context, id, path string) (string, error)
 	})
 }
 
-// AddProgram puts a file that anyone may run in a container's writable layer.
-func (i Images) AddProgram(ctx context.Context, id, path string, program []byte) error {
+// WriteFiles puts files in a container's writable layer, in the place of whatever has their paths. Anyone may read and run them.
+func (i Images) WriteFiles(ctx context.Context, id string, files map[string][]byte) (err error) {
 	var archive bytes.Buffer
-	files := tar.NewWriter(&archive)
-	headerErr := files.WriteHeader(&tar.Header{Name: filepath.Base(path), Mode: 0o555, Size: int64(len(program))})
-	_, writeErr := files.Write(program)
-	if err := errors.Join(headerErr, writeErr, files.Close()); err != nil {
+	writer := tar.NewWriter(&archive)
+	for path, content := range files {
+		headerErr := writer.WriteHeader(&tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o555, Size: int64(len(content))})
+		_, writeErr := writer.Write(content)
+		err = errors.Join(err, headerErr, writeErr)
+	}
+	if err = errors.Join(err, writer.Close()); err != nil {
 		return err
 	}
-	return i.client.do(ctx, "write_file", func(ctx context.Context, api *client.Client) error {
-		return api.CopyToContainer(ctx, id, filepath.Dir(path), &archive, container.CopyToContainerOptions{AllowOverwriteDirWithFile: true})
+	return i.client.do(ctx, "write_files", func(ctx context.Context, api *client.Client) error {
+		return api.CopyToContainer(ctx, id, "/", &archive, container.CopyToContainerOptions{AllowOverwriteDirWithFile: true})
 	})
 }
 

@@ -251,6 +251,8 @@ func (s *Store) startHold(ctx context.Context, u use) (id string, err error) {
 	if err != nil {
 		return "", err
 	}
+	// Docker reads the accounts at each start, and would wait for ever on an image that has a FIFO there.
+	files := map[string][]byte{translate.HoldProgram: sleeper, "/etc/passwd": nil, "/etc/group": nil}
 	// The containerd store's prune spares the name that a container was made with.
 	spec := translate.HoldSpec(u.id, u.id)
 	if image := s.Known(u.id); image != nil && image.HasName(u.name) {
@@ -264,7 +266,7 @@ func (s *Store) startHold(ctx context.Context, u use) (id string, err error) {
 		return "", err
 	} else if details.Image != u.id {
 		return "", fmt.Errorf("%s names another image now: %w", u.name, errdefs.ErrConflict)
-	} else if err := s.engine.AddProgram(ctx, id, translate.HoldProgram, sleeper); err != nil {
+	} else if err := s.engine.WriteFiles(ctx, id, files); err != nil {
 		return "", err
 	}
 	err = s.client.StartContainer(ctx, id)
