@@ -345,6 +345,11 @@ func TestImagesOfOlderPodsAreAdopted(t *testing.T) {
 		pod.Start(t, configWithImage(t, fmt.Sprint("app", i), "true", name))
 	}
 	testnode.Docker(t, "tag", tagged, tagged+"-mine")
+	// cri-dockerd makes a container from the image's id.
+	foreign := publishedImage(t)
+	testnode.Docker(t, "pull", foreign)
+	testnode.Docker(t, "create", "--name", "k8s_old_old_default_uid_0", "--label", "io.kubernetes.docker.type=container",
+		"--label", "io.kubernetes.sandbox.id="+pod.ID, idInDocker(foreign), "sh")
 
 	// Earlier releases kept no record.
 	const record = "/var/lib/dockshim/images"
@@ -359,6 +364,7 @@ func TestImagesOfOlderPodsAreAdopted(t *testing.T) {
 	wantSpared(t, "an older pod's local image", local)
 	wantSpared(t, "what someone pulled for a newer pod", later)
 	wantCollected(t, "an older pod's pulled image", idInDocker(pulled))
+	wantCollected(t, "the image of cri-dockerd's container", idInDocker(foreign))
 }
 
 func TestPinnedSpaceIsReported(t *testing.T) {

@@ -5,6 +5,7 @@ package integration
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -153,4 +154,24 @@ func TestUserOfAnImageWhoseEtcIsALink(t *testing.T) {
 		}
 		testnode.Equal(t, "the ids, with a link to "+target, pod.Start(t, config).Output(t), "1234 2345 77")
 	}
+}
+
+func TestPauseImageIsPulledWithAWildcardLogin(t *testing.T) {
+	const config = "/var/lib/kubelet/config.json"
+	host := frontRegistry(t, func(w http.ResponseWriter, r *http.Request, registry http.Handler) {
+		if user, password, _ := r.BasicAuth(); user == "ada" && password == "right" {
+			registry.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	})
+	// The kubelet tries each login that matches, the closest first.
+	testnode.WriteFile(t, config, fmt.Sprintf(`{"auths": {%q: {"username": "ada", "password": "right"}, %q: {"username": "ada", "password": "old"}}}`,
+		strings.Replace(host, "127.0.0.1", "127.0.0.*", 1), host+"/pause"))
+	t.Cleanup(func() { testnode.Must(t, os.Remove(config)) })
+	pause := host + "/pause:3.10.2"
+	t.Cleanup(func() { _, _ = testnode.Output(exec.Command("docker", "rmi", pause)) })
+	node.Shim.Use(t, "--pod-holder=pause", "--pod-infra-container-image="+pause)
+	testnode.Equal(t, "the pod's image", testnode.Docker(t, "inspect", "--format", "{{.Config.Image}}", node.NewPod(t).ID), pause)
 }

@@ -116,7 +116,7 @@ func extraNames(image *translate.Image) []string {
 	if len(names) == 0 {
 		return nil
 	}
-	digests := repositoryOf(names[0]) + "@"
+	digests := translate.Repository(names[0]) + "@"
 	return slices.DeleteFunc(names[1:], func(name string) bool { return strings.HasPrefix(name, digests) })
 }
 

@@ -90,10 +90,10 @@ func AskedName(asked *runtimeapi.ImageSpec, id string) string {
 
 // Repository is a full name without its tag or digest.
 func Repository(name string) string {
-	if named, err := reference.ParseNormalizedNamed(name); err == nil {
-		return named.Name()
+	if repository, _, isDigest := strings.Cut(name, "@"); isDigest {
+		return repository
 	}
-	return ""
+	return name[:max(0, strings.LastIndex(name, ":"))]
 }
 
 // ShortName spells a full name as Docker's users do.
