@@ -21,7 +21,7 @@ func TestResetRemovesTheHoldOfAnImage(t *testing.T) {
 	const image = "local/held:1"
 	r := newRig(t, direct)
 	p := newPod(t, testnode.Idle).onHostNetwork()
-	testnode.BuildImage(t, image, "ENV HELD=1")
+	testnode.Eventually(t, imageIsListed(testnode.BuildImage(t, image, "ENV HELD=1"), true))
 	p.container.Image.Image = image
 	p.run(t)
 	awaitHoldOf(t, image)
