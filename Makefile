@@ -63,7 +63,7 @@ SLOW_AND_ALIKE = TestAnExitThatDockerMisses|TestAResizeNeedsNoRoom|TestSpoiltLog
 # Parallel tests run without -v, which would scatter a failure's message among the others' lines.
 test: lint unit
 	$(call in_node,distro$(comma)containerd,./integration)
-	$(call in_node,distro$(comma)containerd,./integration/upgrade/... ./integration/nri)
+	$(call in_node,distro$(comma)containerd,./integration/upgrade ./integration/nri)
 	$(call in_node,distro$(comma)containerd,./integration/parity) -quick
 	$(call in_node,$(DOCKER),./integration/nri,pause)
 	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
