@@ -99,6 +99,11 @@ var differences = []difference{
 			{shape: "image-volume.*", fact: `\w+.mounts\[\d].(host_path|image.image_ref)`},
 		},
 	},
+	{
+		what: "An image that was built, loaded, or used outside Kubernetes", containerd: "The kubelet may collect it", dockshim: "Pinned",
+		why:     "Docker's other users share the images",
+		excuses: []excuse{{"", "image.pinned", "-", "true"}},
+	},
 }
 
 // pauseDifferences are the further ones of a pod with a pause container. docs/pods.md shows them.
