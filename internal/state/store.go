@@ -26,7 +26,7 @@ type Store[T proto.Message] struct {
 	dir string
 
 	mu sync.Mutex
-	// unwanted holds the paths that Remove failed on, whose owners may be gone and never ask again.
+	// unwanted holds the paths that could not be removed, whose owners may be gone and never ask again.
 	unwanted map[string]bool
 }
 
@@ -102,12 +102,18 @@ func (s *Store[T]) SaveLazily(id string, record T) error {
 	return s.save(id, record, func(*os.File) error { return nil })
 }
 
-// Remove deletes a record, if there is one. If it fails, as on a read-only disk, each later save tries again.
+// Remove deletes a record, if there is one. If it fails, as on a read-only disk, each later change tries again.
 func (s *Store[T]) Remove(id string) error {
 	path, exists, err := s.writable(id)
 	if err != nil || !exists {
 		return err
 	}
+	s.removeUnwanted(path)
+	return s.discard(path)
+}
+
+// discard removes a file now or, failing that, with a later change.
+func (s *Store[T]) discard(path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -138,7 +144,7 @@ func (s *Store[T]) save(id string, record T, flush func(*os.File) error) error {
 	s.removeUnwanted(path)
 	data, err := encode(record)
 	if err == nil {
-		err = replace(path, data, flush)
+		err = s.replace(path, data, flush)
 	}
 	if err != nil {
 		return fmt.Errorf("save record %s: %w", path, err)
@@ -165,7 +171,7 @@ func (s *Store[T]) writable(id string) (path string, exists bool, err error) {
 	return path, !errdefs.IsNotFound(err), nil
 }
 
-func replace(path string, data []byte, flush func(*os.File) error) error {
+func (s *Store[T]) replace(path string, data []byte, flush func(*os.File) error) error {
 	dir, name := filepath.Split(path)
 	temp, err := os.CreateTemp(dir, tempPrefix+name)
 	if err != nil {
@@ -176,7 +182,7 @@ func replace(path string, data []byte, flush func(*os.File) error) error {
 		err = os.Rename(temp.Name(), path)
 	}
 	if err != nil {
-		_ = os.Remove(temp.Name())
+		_ = s.discard(temp.Name()) // The disk may have turned read-only meanwhile.
 		return err
 	}
 	folder, err := os.Open(dir)
