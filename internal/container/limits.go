@@ -120,9 +120,11 @@ func (l *Limits) apply(ctx context.Context, c *translate.Object) error {
 	return n.Cgroups.ApplyLimits(ctx, n.Driver, l.store.CgroupOf(c), extraLimits(l.Of(c)))
 }
 
-// ScheduleRestore is for when a container may have started with no call there to write its extra limits.
-func (l *Limits) ScheduleRestore(id string) {
-	l.scheduled.Store(id, true)
+// ScheduleRestore is for when containers may have started with no call there to write their extra limits.
+func (l *Limits) ScheduleRestore(ids ...string) {
+	for _, id := range ids {
+		l.scheduled.Store(id, true)
+	}
 	calls.Signal(l.RestoreIsDue)
 }
 

@@ -248,11 +248,12 @@ func (s *Store) Changed(before, after *translate.Object) {
 
 // Connected sees to the containers that may have started while Docker was out of touch.
 func (s *Store) Connected() {
+	var ids []string
 	pods := map[string]bool{}
 	for _, c := range s.Limits.running() {
-		s.Limits.ScheduleRestore(c.ID)
-		pods[c.Container.GetSandboxId()] = true
+		ids, pods[c.Container.GetSandboxId()] = append(ids, c.ID), true
 	}
+	s.Limits.ScheduleRestore(ids...)
 	for podID := range pods {
 		s.stopSupersededLater(podID)
 	}
