@@ -70,8 +70,41 @@ func testUserNamespace(t *testing.T) {
 	resize(t, c, kubeletResources(80*mib))
 	want(t, "its limit", c.Exec(t, "cat /sys/fs/cgroup/memory.max"), fmt.Sprint(80*mib))
 	layer := testnode.Docker(t, "inspect", "--format", "{{.GraphDriver.Data.MergedDir}}", c.ID)
+	sibling := pod.Run(t, "sibling", testnode.Idle)
 	c.Stop(t, 60)
 	testnode.Contains(t, "its log", read(t, c.LogPath), "stdout F reopened")
+	c.Remove(t)
+
+	// It joins a shim whose first container has gone, and its device's hook reads the spec.
+	testnode.WriteFile(t, "/opt/read-spec", `grep -q GADGET= "$(sed 's/.*"bundle":"\([^"]*\)".*/\1/')/config.json"`)
+	late := withCDIDevice(t, "echo $GADGET", `"env": ["GADGET=there"],
+		"hooks": [{"hookName": "createContainer", "path": "/bin/sh", "args": ["sh", "/opt/read-spec"], "env": ["PATH=/usr/bin"]}]`)
+	lateRun := pod.Start(t, late)
+	lateRun.Wait(t)
+	testnode.Contains(t, "a later container's log", read(t, lateRun.LogPath), "stdout F there")
+	want(t, "its sibling", sibling.Exec(t, "echo alive"), "alive")
 	pod.Remove(t)
 	want(t, "the mounts that are left", sh(t, "grep -e "+layer+" -e /run/dockshim/hook/containers /proc/self/mountinfo || true"), "")
+}
+
+// withCDIDevice describes a device by its edits, and returns a container that asks for it.
+func withCDIDevice(t *testing.T, script, edits string) *runtimeapi.ContainerConfig {
+	testnode.WriteFile(t, "/etc/cdi/gadget.json",
+		`{"cdiVersion": "0.7.0", "kind": "example.com/gadget", "devices": [{"name": "first", "containerEdits": {`+edits+`}}]}`)
+	config := testnode.ContainerConfig("gadget", script)
+	config.CDIDevices = []*runtimeapi.CDIDevice{{Name: "example.com/gadget=first"}}
+	return config
+}
+
+// testCDIDevice needs systemd to know of the device, as it builds the container's device filter anew at a reload.
+func testCDIDevice(t *testing.T) {
+	config := withCDIDevice(t, testnode.Idle, `"deviceNodes": [{"path": "/dev/gadget", "hostPath": "/dev/fuse"}]`)
+	config.Linux.Resources = kubeletResources(64 * mib)
+	sh(t, "modprobe fuse")
+	c := newPodInSlice(t, "").Start(t, config)
+	const open = "true </dev/gadget && echo opened"
+	want(t, "the device", c.Exec(t, open), "opened")
+	sh(t, "systemctl daemon-reload")
+	resize(t, c, kubeletResources(80*mib))
+	want(t, "the device, after a reload and a resize,", c.Exec(t, open), "opened")
 }

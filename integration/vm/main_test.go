@@ -65,6 +65,7 @@ func TestGuest(t *testing.T) {
 	runLimits := func() {
 		run("Pods", testPods)
 		run("Devices", testDevices)
+		run("CDIDevice", testCDIDevice)
 		run("Holder", testHolder)
 		run("UserNamespace", testUserNamespace)
 		run("InterruptedStarts", testInterruptedStarts)
