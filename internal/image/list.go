@@ -71,6 +71,16 @@ func (l *list) store(seen uint64, images []*translate.Image) (stored bool) {
 	return stored
 }
 
+// drop takes out an image that Docker has deleted, without waiting for a list.
+func (l *list) drop(id string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if withID(l.images, id) != nil {
+		l.images = slices.DeleteFunc(slices.Clone(l.images), func(image *translate.Image) bool { return image.ID == id })
+		l.writes++
+	}
+}
+
 func (l *list) trust(trusted bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

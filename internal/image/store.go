@@ -93,6 +93,10 @@ func (s *Store) Heard(event events.Message) {
 	if event.Type == events.ImageEventType && event.Action != events.ActionPull { // Our own pulls update the list themselves.
 		s.list.heard.Add(1)
 	}
+	// A pull must not take it for an image that was here before, however slow the next list is.
+	if event.Type == events.ImageEventType && event.Action == events.ActionDelete {
+		s.list.drop(event.Actor.ID)
+	}
 	if event.Type == events.ImageEventType || changesOwner {
 		calls.Signal(s.list.dirty)
 	}
