@@ -16,14 +16,14 @@ import (
 func TestStartAsThePodsLastContainerExits(t *testing.T) {
 	needProcess(t)
 	newRig(t, direct)
-	p, random := newPod(t, testnode.Idle).onHostNetwork(), newRand(1)
+	p, random := newPod(t, testnode.Idle), newRand(1)
 	in := p.run(t)
 	last, tries, joined := in.containerID, scale(20, 100), 0
 	// The exits are spread over the time that a start takes on this machine.
 	window := 100 * time.Millisecond
 	for try := range tries {
 		pid, err := strconv.Atoi(testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", last))
-		next, createErr := p.create(t.Context(), in.sandboxID, uint32(try+1))
+		next, createErr := p.sibling().create(t.Context(), in.sandboxID, 0) // A next attempt would wait for the last one to end.
 		testnode.Must(t, errors.Join(err, createErr))
 		shim, killed, began := testnode.ShimOf(t, last), make(chan error, 1), time.Now()
 		time.AfterFunc(time.Duration(random.Int64N(int64(window/4))), func() { killed <- syscall.Kill(pid, syscall.SIGKILL) })

@@ -146,10 +146,12 @@ func (s *Store) start(ctx context.Context, p *pod.Pod, c *translate.Object) erro
 	} else if err := s.Logs.Follow(c); err != nil {
 		return err
 	}
-	if err := s.stopSuperseded(ctx, p.ID); err != nil {
-		return err
-	}
 	id, wasRunning := c.ID, c.Running()
+	if !wasRunning {
+		if err := s.stopSuperseded(ctx, p.ID); err != nil {
+			return err
+		}
+	}
 	err := s.startAnnounced(ctx, c, func() (err error) {
 		c, err = s.startInDocker(ctx, p, c)
 		return err
