@@ -199,3 +199,21 @@ func TestKubernetesAndDockerShareANode(t *testing.T) {
 	n.wantEachJobToHaveRunOnce()
 	testnode.Must(t, n.nothingOfDockersIsLost())
 }
+
+func TestAPodThatPullsAFreshBuildIsToldWhy(t *testing.T) {
+	t.Parallel()
+	const image = "registry.k8s.io/never-pushed"
+	node.Pull(t, testnode.Busybox)
+	testnode.BuildImage(t, image, "ENV FRESH=1")
+	p := createPod(t, "fresh-build", "\ncontainers: [{name: app, image: "+image+", command: $IDLE}]")
+	testnode.Eventually(t, func() error {
+		events := kubectl(t, "get", "events", "--field-selector=involvedObject.name="+string(p))
+		return testnode.Is("whether its events name the policy", strings.Contains(events, "is on this node") && strings.Contains(events, "imagePullPolicy"), true)
+	})
+}
+
+func TestDockerShowsAPodsImageAndGracePeriod(t *testing.T) {
+	t.Parallel()
+	p := runPod(t, "described", "\ncontainers: [{name: app, image: $BUSYBOX, command: $IDLE}]")
+	testnode.Equal(t, "what Docker has", testnode.Docker(t, "inspect", "--format", "{{.Config.Image}} {{json .Config.StopTimeout}}", p.containerID(t)), testnode.Busybox+" 2")
+}
