@@ -16,6 +16,8 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/client"
 	"github.com/docker/go-connections/sockets"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // idleConnections covers the calls of a burst of pod starts, which would otherwise each dial anew.
@@ -112,10 +114,7 @@ func (c *Client) use(conn *connection) {
 	if old != nil {
 		_ = old.api.Close()
 	}
-	select {
-	case c.described <- struct{}{}:
-	default:
-	}
+	calls.Signal(c.described)
 }
 
 // Ping checks that the daemon still answers.

@@ -9,8 +9,6 @@ import (
 
 	content "github.com/containerd/containerd/api/services/content/v1"
 	"github.com/distribution/reference"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 )
 
@@ -42,7 +40,7 @@ func (i Images) Sources(ctx context.Context, id, containerdSocket string) (Sourc
 }
 
 func containerdSources(ctx context.Context, id, socket string) (sources Sources, err error) {
-	conn, err := grpc.NewClient("unix:"+strings.TrimPrefix(socket, "unix://"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := dialContainerd(socket)
 	if err != nil {
 		return sources, err
 	}

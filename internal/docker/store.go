@@ -44,7 +44,7 @@ func (d *Daemon) snapshotterRoot(ctx context.Context) (string, error) {
 	if d.ContainerdAddress == "" {
 		return "", nil
 	}
-	conn, err := grpc.NewClient("unix:"+strings.TrimPrefix(d.ContainerdAddress, "unix://"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := dialContainerd(d.ContainerdAddress)
 	if err != nil {
 		return "", err
 	}
@@ -58,4 +58,9 @@ func (d *Daemon) snapshotterRoot(ctx context.Context) (string, error) {
 		}
 	}
 	return "", err
+}
+
+// dialContainerd takes a socket's path, with or without its scheme.
+func dialContainerd(address string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("unix:"+strings.TrimPrefix(address, "unix://"), grpc.WithTransportCredentials(insecure.NewCredentials()))
 }

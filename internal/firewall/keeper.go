@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/errdefs"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker"
 )
 
@@ -69,10 +70,7 @@ func New(options Options) *Keeper {
 func (k *Keeper) Check() <-chan struct{} {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	select {
-	case k.wake <- struct{}{}:
-	default:
-	}
+	calls.Signal(k.wake)
 	return k.next
 }
 

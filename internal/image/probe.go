@@ -174,7 +174,7 @@ func (p *Probes) Sweep(ctx context.Context) error {
 	remaining := time.Until(until)
 	summaries, err := p.engine.ListContainers(ctx, translate.ProbeLabel)
 	for _, summary := range summaries {
-		name, busy := strings.TrimPrefix(strings.Join(summary.Names, ","), "/"), false
+		name, busy := nameOf(summary), false
 		if p.locked(func() { busy = p.inUse[name] }); !busy && strings.HasPrefix(name, translate.ProbePrefix) {
 			err = errors.Join(err, p.engine.RemoveContainer(ctx, summary.ID))
 		}
