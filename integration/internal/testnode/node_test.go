@@ -23,6 +23,10 @@ func TestNodeIsSealed(t *testing.T) {
 	if cgroups := ReadFile(t, "/proc/self/cgroup"); strings.Contains(cgroups, "dockshim-node") {
 		t.Errorf("the host's cgroups show:\n%s", cgroups)
 	}
+	// The kernel has one devtmpfs, so a file that a test made there would be the host's too.
+	if mounts := Command(t, "findmnt", "--noheadings", "--output", "FSTYPE", "/dev"); !strings.HasSuffix("\n"+mounts, "\ntmpfs") {
+		t.Errorf("the mounts at /dev are %q, want a tmpfs on top", mounts)
+	}
 }
 
 // Every set-up runs an image from the registry with a limit in force, so the node has its controllers.

@@ -2,7 +2,7 @@
 # seal.sh CMD...: runs CMD, as root, in a throw-away Linux node, and exits with its status.
 #
 # The node has PID, mount, network, IPC, UTS and cgroup namespaces of its own, no route out, and private
-# /run, /etc, /opt, /var/lib and /var/log. It is removed, with all that runs in it, when CMD ends, when
+# /dev, /run, /etc, /opt, /var/lib and /var/log. It is removed, with all that runs in it, when CMD ends, when
 # this script is signalled, or when its standard input closes, as it does if the caller dies.
 # Sysctls that no namespace covers are still the host's.
 set -euo pipefail
@@ -101,10 +101,21 @@ mount_cgroups() {
   done <"$dir/cgroups"
 }
 
+# The device files are copies, so that one which a test makes or removes is the node's alone.
+mount_dev() {
+  mkdir "$dir/dev"
+  mount -t tmpfs tmpfs "$dir/dev"
+  cp --archive --one-file-system /dev/. "$dir/dev"
+  mount -t devpts -o ptmxmode=666 devpts "$dir/dev/pts"
+  mount -t tmpfs tmpfs "$dir/dev/shm"
+  mount --no-mtab --move "$dir/dev" /dev
+}
+
 boot() {
   local private
   mount -t sysfs sysfs /sys
   mount_cgroups
+  mount_dev
   mount -t tmpfs tmpfs /run
   for private in /var/lib /var/log /opt; do
     mkdir -p "$dir/fs$private"
