@@ -36,8 +36,8 @@ var differences = []difference{
 		excuses: []excuse{{"mount-shared", `mount\./(dev|etc|proc|sys).*`, ".* shared.*", ""}, {"", "mount./(var/www|tmp)?", `\w+ r[ow],relatime`, `\w+ r[ow],relatime master`}},
 	},
 	{
-		what: "`/dev/shm`, and a mounted part of `/proc`", containerd: "Lose `nosuid`, `nodev` and `noexec`", dockshim: "Keep them",
-		why:     "Docker binds them without a remount. To run code from `/dev/shm`, mount an `emptyDir` there",
+		what: "`/dev/shm`, and a mounted part of `/proc`, with runc 1.1", containerd: "Lose `nosuid`, `nodev` and `noexec`", dockshim: "Keep them",
+		why: "That runc binds them without a remount. To run code from `/dev/shm`, mount an `emptyDir` there", oldDocker: true,
 		excuses: []excuse{{"", "mount./dev/shm|mount./host/net", `\w+ rw,relatime.*`, `\w+ rw,nosuid,nodev,noexec,relatime.*`}},
 	},
 	{
