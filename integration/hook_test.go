@@ -225,7 +225,9 @@ func TestMountOptions(t *testing.T) {
 }
 
 func TestAMemoryLimitUnderDockersMinimum(t *testing.T) {
-	withHolderProcesses(t)
+	node.Shim.Use(t, "--pod-holder=process")
+	// Not every runc fits in so little. Debian 13's 1.1.15 may charge a copy of itself to the container.
+	reloadRuntimes(t, "recent", runtimes{"recent": {Path: testnode.Tool("runc", "bin", "runc")}})
 	const mib = 1 << 20
 	file := onCgroupV2("memory.max", "memory.limit_in_bytes")
 	config := testnode.ContainerConfig("app", "cat /sys/fs/cgroup/"+onCgroupV2("", "memory/")+file+"; exec sleep 86400")

@@ -18,20 +18,30 @@ func testHolder(t *testing.T) {
 	holder, scope := pod.PID(t), "docker-"+pod.ID+".scope"
 
 	config := testnode.ContainerConfig("app", "cd /sys/fs/cgroup; exec cat memory.max memory.high memory.oom.group hugetlb.2MB.max pids.max")
-	config.Linux.Resources = kubeletResources(5*mib + mib/2)
+	config.Linux.Resources = kubeletResources(80 * mib)
 	config.Linux.Resources.Unified["memory.high"], config.Linux.Resources.Unified["pids.max"] = fmt.Sprint(64*mib), "77"
 	config.Linux.Resources.HugepageLimits[0].Limit = 4 * mib
 	first := pod.Create(t, config)
 	sh(t, "systemctl stop dockshim.socket dockshim")
+	defer sh(t, "systemctl start dockshim.socket") // The later tests need it, even if this one fails.
 	limits := strings.Join(strings.Fields(testnode.Docker(t, "start", "--attach", first.ID)), " ")
-	want(t, "the limits, with no dockshim to write them,", limits, fmt.Sprint(5*mib+mib/2, 64*mib, 1, 4*mib, 77))
+	want(t, "the limits, with no dockshim to write them,", limits, fmt.Sprint(80*mib, 64*mib, 1, 4*mib, 77))
 
 	for _, event := range []string{"start dockshim.socket dockshim", "restart dockshim", "restart docker containerd", "daemon-reload"} {
 		sh(t, "systemctl "+event)
 		testnode.Eventually(t, cri.Ready)
 		want(t, "after systemctl "+event+", the pod", pod.Status(t).GetState().String()+" "+pod.PID(t), "SANDBOX_READY "+holder)
 	}
-	want(t, "a later container's host name", pod.Run(t, "later", testnode.Idle).Exec(t, "hostname"), pod.Config.GetHostname())
+	config = testnode.ContainerConfig("later", testnode.Idle)
+	config.Linux.Resources = kubeletResources(64 * mib)
+	later := pod.Start(t, config)
+	want(t, "a later container's host name", later.Exec(t, "hostname"), pod.Config.GetHostname())
+	// Only a resize is sure to work with so little. At a start or an exec, this guest's runc 1.1.15 makes a
+	// 10 MB copy of itself, and a race decides how much of that is charged to the container.
+	const small = 5*mib + mib/2
+	resize(t, later, kubeletResources(small))
+	sh(t, "systemctl daemon-reload")
+	want(t, "a limit under Docker's minimum", read(t, scopeFile(later.ID, "memory.max")), fmt.Sprint(small))
 	want(t, "the holder's threads", read(t, scopeFile(pod.ID, "pids.current")), "1")
 
 	// As at a shutdown. A holder that ignored the signal would be killed only after 90 seconds.
