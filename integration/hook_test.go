@@ -213,8 +213,9 @@ func TestMountOptions(t *testing.T) {
 	testnode.Equal(t, "the feature", status.GetFeatures().GetMountOptions(), true)
 	dir := t.TempDir()
 	testnode.Must(t, os.WriteFile(dir+"/script", []byte("#!/bin/sh\necho ran\n"), 0o755))
+	// Docker makes mounts of the same depth in a random order.
 	got := outputOf(t, node.NewPod(t), "app", `/plain/script; /strict/script 2>/dev/null || echo refused
-		awk '$5 ~ /^.(strict|sealed)/ { print $5, $6 }' /proc/self/mountinfo | sed 's/,[a-z]*atime//'`, func(c *runtimeapi.ContainerConfig) {
+		awk '$5 ~ /^.(strict|sealed)/ { print $5, $6 }' /proc/self/mountinfo | sed 's/,[a-z]*atime//' | sort`, func(c *runtimeapi.ContainerConfig) {
 		c.Mounts = []*runtimeapi.Mount{
 			{HostPath: dir, ContainerPath: "/plain"},
 			{HostPath: dir, ContainerPath: "/sealed", Readonly: true, MountOptions: []string{"nosuid"}},
