@@ -117,15 +117,21 @@ func TestLogsGoOnAtOnceAfterDockersDiskWasFull(t *testing.T) {
 	testnode.Must(t, c.TryStart(t))
 	p, file := newPrinter(t, c), filepath.Join(dir, "container.log")
 
-	// A frame takes 28 bytes more than a short line, and 29 more than a long one.
-	tearAt := func(end int, line string) {
-		free := fillDisk(t, dir)
+	// After a short write Docker tries the rest once more, so the disk must stay full until it has given up.
+	failures := func() int { return strings.Count(node.Dockerd.Log(), file+": no space left") }
+	lose := func(line string, end int) {
+		before := failures()
 		p.printLost(line)
+		testnode.Eventually(t, func() error { return testnode.Is("whether Docker has given up", failures() > before, true) })
 		awaitSize(t, file, end)
-		time.Sleep(20 * time.Millisecond) // Docker tries to write the rest once more.
+	}
+	// A frame takes 28 bytes more than a short line, and 29 more than a long one.
+	tear := func(offset int, line string) {
+		end := p.padToPageEnd(file, 29, offset)
+		free := fillDisk(t, dir)
+		lose(line, end)
 		free()
 	}
-	tear := func(offset int, line string) { tearAt(p.padToPageEnd(file, 29, offset), line) }
 
 	// The second is a frame without a newline: its first tag is written in two bytes.
 	const forged = "\x00\x00\x00\x13\x8a\x00\x06stdout\x10\x01\x1a\x06forged\x00\x00\x00\x13"
@@ -152,9 +158,7 @@ func TestLogsGoOnAtOnceAfterDockersDiskWasFull(t *testing.T) {
 		testnode.WriteFile(t, dir+"/page", "x")
 		free := fillDisk(t, dir)
 		testnode.Must(t, os.Remove(dir+"/page"))
-		p.printLost(strings.Repeat("y", 16_000))
-		awaitSize(t, file, end)
-		time.Sleep(20 * time.Millisecond)
+		lose(strings.Repeat("y", 16_000), end)
 		free()
 	}
 	p.printLines(20)
