@@ -230,7 +230,22 @@ func TestARuntimeThatHangsLeavesNothing(t *testing.T) {
 		earlier := begin(t)
 		node.Shim.Kill(t)
 		r.onTrial(t, "")
+		node.Shim.Start(t, "--pod-holder=process", "--runtime-request-timeout=12s")
+		wantNothingLeft(t, r.trials(t)[earlier:])
+	})
+	// If its runtime is killed amid a delete, a containerd shim stays for ever.
+	t.Run("when dockshim is killed and the runtime is only slow", func(t *testing.T) {
+		node.Shim.Stop(t)
+		earlier, deleting := len(r.trials(t)), r.dir+"/deleting"
+		slow := `case "$*" in *" delete "*) touch ` + deleting + `; while [ -e ` + deleting + ` ]; do sleep 0.1; done; esac`
+		r.onTrial(t, "echo '"+slow+"' >"+r.dir+"/$last")
 		node.Shim.Start(t, "--pod-holder=process")
+		testnode.Eventually(t, func() error { return errorOf(os.Stat(deleting)) })
+		node.Shim.Kill(t)
+		r.onTrial(t, "")
+		node.Shim.Start(t, "--pod-holder=process")
+		r.awaitTrials(t, earlier+2)
+		testnode.Must(t, errors.Join(os.Remove(r.dir+"/"+r.trials(t)[earlier]), os.Remove(deleting)))
 		wantNothingLeft(t, r.trials(t)[earlier:])
 	})
 }

@@ -47,9 +47,12 @@ type trials struct {
 	tidied sync.Once
 }
 
+// timeout is for one container. Two that hang still end well before the call of a pod that waits for them.
+func (t *trials) timeout() time.Duration { return t.engine.Timeout() / 4 }
+
 // try is a tryFunc.
 func (t *trials) try(ctx context.Context, n *node.Node, runtime string) (outcome, error) {
-	t.tidied.Do(func() { t.abortLeftovers(ctx, n) })
+	t.tidied.Do(func() { t.watchLeftovers(ctx, n) })
 	found := escalate(ways(n), func(way string, users bool) (outcome, error) {
 		a := attempt{trials: t, node: n, runtime: runtime, proof: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}
 		err := a.run(ctx)
@@ -151,8 +154,7 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *hook.E
 		if err := hook.Save(id, edits); err != nil {
 			return err
 		}
-		// Two attempts that hang still end well before the call of a pod that waits for them.
-		timeout := a.engine.Timeout() / 4
+		timeout := a.timeout()
 		go watchdog.watch(ctx, timeout, func() { abort(a.node, created) })
 		err := a.startAndLook(watchdog.ctx, id, edits)
 		if err != nil && watchdog.fired.Load() {

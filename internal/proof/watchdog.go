@@ -110,14 +110,31 @@ func belowShim(id string) []int {
 	return family[len(shims):]
 }
 
-// abortLeftovers is for the trials of a dockshim that was killed. Once they don't hang, upkeep can remove them.
-func (t *trials) abortLeftovers(ctx context.Context, n *node.Node) {
+// watchLeftovers is for the trials of a dockshim that was killed. Upkeep removes them unless they hang, so they get
+// the time that any trial has. To kill a healthy runtime amid its delete would leave its shim running for ever.
+func (t *trials) watchLeftovers(ctx context.Context, n *node.Node) {
+	leftovers := t.list(ctx)
+	if len(leftovers) == 0 {
+		return
+	}
+	time.AfterFunc(t.timeout(), func() {
+		for _, id := range t.list(context.WithoutCancel(ctx)) {
+			if slices.Contains(leftovers, id) {
+				abort(n, id)
+			}
+		}
+	})
+}
+
+// list returns the ids of the trials' containers.
+func (t *trials) list(ctx context.Context) (ids []string) {
 	ctx, cancel := context.WithTimeout(ctx, abortInterval)
 	defer cancel()
 	summaries, _ := t.engine.ListContainers(ctx, translate.ProbeLabel) // If Docker is away, the trial will say so.
 	for _, summary := range summaries {
 		if summary.Command == "/"+hook.TrialName && strings.HasPrefix(strings.Join(summary.Names, ","), "/"+translate.ProbePrefix) {
-			abort(n, summary.ID)
+			ids = append(ids, summary.ID)
 		}
 	}
+	return ids
 }
