@@ -128,10 +128,16 @@ func TestRecordsAreMadeWholeAgain(t *testing.T) {
 			}
 		}},
 		{"a task is deleted by hand", func(t *testing.T) {
-			testnode.Must(t, testnode.WithRecords(func(ctx context.Context, r testnode.Records) error {
-				_, err := r.Tasks.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: c.ID})
-				return err
-			}))
+			// Only now and then does the new task come before containerd has finished with the old one.
+			for range 40 {
+				testnode.Within(t, 30*time.Second, testnode.RecordsMatchDocker)
+				testnode.Eventually(t, func() error {
+					return testnode.WithRecords(func(ctx context.Context, r testnode.Records) error {
+						_, err := r.Tasks.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: c.ID})
+						return err
+					})
+				})
+			}
 		}},
 		{"the small program is removed", func(t *testing.T) {
 			// Its link goes first, as this pod's containers need the program itself to start.

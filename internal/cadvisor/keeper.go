@@ -30,6 +30,8 @@ const (
 	patience, busyPatience = time.Second, 5 * time.Second
 	// linger is how long a record outlasts its process. A busy cAdvisor may only then get to its cgroup.
 	linger = 30 * time.Second
+	// cleanupTime is enough for containerd to finish with a deleted task.
+	cleanupTime = 2 * time.Second
 )
 
 // Keeper keeps the records and tasks. It is safe for concurrent use.
@@ -67,6 +69,8 @@ func New(program, scratch string) *Keeper {
 	k.tasks.deleted = func(id string) {
 		if _, wanted := k.entries.get(id); wanted {
 			calls.Signal(k.sweepWanted)
+			// containerd cleans up after a task a moment later, and by id. That may take the new task too.
+			time.AfterFunc(cleanupTime, func() { calls.Signal(k.sweepWanted) })
 		}
 	}
 	return k
