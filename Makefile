@@ -141,7 +141,7 @@ QEMU_ARM64 = $(CURDIR)/bin/tools/qemu-user/bin/qemu-aarch64
 test-arm64:
 	GOARCH=arm64 go build -o bin/arm64/ ./cmd/...
 	DOCKSHIM_ARM64_BIN=$(CURDIR)/bin/arm64/dockshim $(call in_node,$(DOCKER),./integration/arm64) -v
-	GOARCH=arm64 go test -count 1 -exec $(QEMU_ARM64) ./internal/holder -v -emulator $(QEMU_ARM64)
+	GOARCH=arm64 go test -count 1 -exec $(QEMU_ARM64) ./internal/agent/holder -v -emulator $(QEMU_ARM64)
 
 # BENCHFLAGS=-help lists the ways to measure less. CRI_DOCKERD=/path/to/cri-dockerd adds that peer.
 bench:

@@ -11,7 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
-	"github.com/dockshim/dockshim/internal/dockertest"
+	"github.com/dockshim/dockshim/internal/docker/dockertest"
 )
 
 // restartBehind starts dockshim as after a crash, with the faults between it and Docker, and doesn't wait until it is ready.

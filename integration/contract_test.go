@@ -22,7 +22,7 @@ import (
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
-	"github.com/dockshim/dockshim/internal/dockertest"
+	"github.com/dockshim/dockshim/internal/docker/dockertest"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 // settled reads what a real placement reads, and finds everything in place.

@@ -25,7 +25,7 @@ import (
 	"github.com/containerd/errdefs"
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 // shimName is what the kernel's 15 bytes keep of every shim's name.

@@ -3,9 +3,9 @@ package shim
 import (
 	"context"
 
-	"github.com/dockshim/dockshim/internal/cadvisor"
-	"github.com/dockshim/dockshim/internal/pod"
-	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/internal/core/pod"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
 // namePod says what the kubelet's cAdvisor should know of a pod, which is nil once it is gone.

@@ -7,7 +7,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
-	"github.com/dockshim/dockshim/internal/pod"
+	"github.com/dockshim/dockshim/internal/core/pod"
 )
 
 // RemovePods removes every pod and container, running or not, as the kubelet would. Run must be under way.

@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/admin/takeover"
 	"github.com/dockshim/dockshim/internal/calls"
-	"github.com/dockshim/dockshim/internal/legacy"
-	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
 type containerCalls struct{ *parts }
@@ -68,7 +68,7 @@ func (s containerCalls) ContainerStatus(_ context.Context, r *runtimeapi.Contain
 	}
 	reply := &runtimeapi.ContainerStatusResponse{Status: s.containers.Status(c)}
 	if c.Adopted {
-		legacy.NameImage(reply.Status, s.images.Known(c.Container.GetImageId()))
+		takeover.NameImage(reply.Status, s.images.Known(c.Container.GetImageId()))
 	}
 	if r.GetVerbose() {
 		reply.Info, err = verbose("info", s.containerInfo(c))

@@ -7,9 +7,9 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/hook"
-	"github.com/dockshim/dockshim/internal/node"
-	"github.com/dockshim/dockshim/internal/stub"
+	"github.com/dockshim/dockshim/internal/agent/stub"
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/host/node"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -18,7 +18,7 @@ func installHook(c Config) *pb.HookProof {
 	// It is installed even if new pods won't use it, since running ones may.
 	var err error
 	if c.HookProgram != "" {
-		err = hook.Install(c.HookProgram, filepath.Join(c.StateDir, "bin"))
+		err = wrapper.Install(c.HookProgram, filepath.Join(c.StateDir, "bin"))
 	}
 	switch {
 	case c.PauseContainers != "":

@@ -6,11 +6,11 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/cadvisor"
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/docker"
-	"github.com/dockshim/dockshim/internal/image"
-	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
 func (s *parts) openImages(engine *docker.Client) (err error) {

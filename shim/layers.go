@@ -8,8 +8,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/docker"
-	"github.com/dockshim/dockshim/internal/state"
-	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/stats"
 )
@@ -18,7 +18,7 @@ import (
 // lost or damaged is measured again.
 type layerStore struct {
 	engine  *docker.Client
-	records *state.Store[*pb.LayerRecord]
+	records *records.Store[*pb.LayerRecord]
 	dir     atomic.Value // A string.
 }
 

@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
-	"github.com/dockshim/dockshim/internal/network"
-	"github.com/dockshim/dockshim/internal/pod"
+	"github.com/dockshim/dockshim/internal/host/network"
 	pb "github.com/dockshim/dockshim/proto"
 )
 

@@ -9,9 +9,9 @@ import (
 	"github.com/docker/docker/api/types/events"
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/cadvisor"
-	"github.com/dockshim/dockshim/internal/pod"
-	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/internal/core/pod"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
 const upkeepInterval = 10 * time.Second

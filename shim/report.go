@@ -1,8 +1,8 @@
 package shim
 
 import (
-	"github.com/dockshim/dockshim/internal/node"
-	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/host/node"
 )
 
 // Report is how a Shim stands, for people and for metrics.

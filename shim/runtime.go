@@ -9,8 +9,8 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
 	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 const (

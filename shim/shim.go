@@ -18,21 +18,21 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/cadvisor"
-	"github.com/dockshim/dockshim/internal/cgroup"
-	"github.com/dockshim/dockshim/internal/container"
+	"github.com/dockshim/dockshim/internal/admin/takeover"
+	"github.com/dockshim/dockshim/internal/core/container"
+	"github.com/dockshim/dockshim/internal/core/image"
+	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
-	"github.com/dockshim/dockshim/internal/image"
-	"github.com/dockshim/dockshim/internal/legacy"
-	"github.com/dockshim/dockshim/internal/logs"
-	"github.com/dockshim/dockshim/internal/mirror"
-	"github.com/dockshim/dockshim/internal/network"
-	"github.com/dockshim/dockshim/internal/node"
-	"github.com/dockshim/dockshim/internal/nri"
-	"github.com/dockshim/dockshim/internal/pod"
-	"github.com/dockshim/dockshim/internal/proof"
-	"github.com/dockshim/dockshim/internal/state"
-	"github.com/dockshim/dockshim/internal/stream"
+	"github.com/dockshim/dockshim/internal/docker/logcopy"
+	"github.com/dockshim/dockshim/internal/docker/mirror"
+	"github.com/dockshim/dockshim/internal/feature/cadvisor"
+	"github.com/dockshim/dockshim/internal/feature/nri"
+	"github.com/dockshim/dockshim/internal/feature/stream"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
+	"github.com/dockshim/dockshim/internal/host/network"
+	"github.com/dockshim/dockshim/internal/host/node"
+	"github.com/dockshim/dockshim/internal/host/records"
+	"github.com/dockshim/dockshim/internal/launch/trial"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/stats"
 )
@@ -97,12 +97,12 @@ type parts struct {
 	pauses     pod.Pauses
 	processes  *pod.Processes
 	resumed    atomic.Bool // The holder processes of an earlier dockshim have been found.
-	prover     *proof.Prover
+	prover     *trial.Prover
 	pods       *pod.Store
 	containers *container.Store
 	nri        *nri.Host // Nil if NRI is off.
-	legacy     legacy.Importer
-	logs       *logs.Copier
+	legacy     takeover.Importer
+	logs       *logcopy.Copier
 	streams    *stream.Server
 	stats      *stats.Collector
 	cadvisor   *cadvisor.Keeper
@@ -136,7 +136,7 @@ func New(config Config) (_ *Shim, err error) {
 		return nil, err
 	}
 	s := &parts{config: config, started: make(chan struct{}), cadvisor: cadvisor.New(config.CAdvisorStub, config.StateDir)}
-	if s.stateLock, err = state.Lock(config.StateDir); err != nil {
+	if s.stateLock, err = records.Lock(config.StateDir); err != nil {
 		return nil, fmt.Errorf("state folder %s: %w", config.StateDir, err)
 	}
 	if err := s.open(config); err != nil {
@@ -149,19 +149,19 @@ func New(config Config) (_ *Shim, err error) {
 // open makes each part from those before it.
 func (s *parts) open(c Config) error {
 	engine, engineErr := docker.New(c.DockerEndpoint, c.DockerTimeout, c.ObserveDocker)
-	logOptions, logErr := logs.DriverOptions(c.DockerLogSize)
+	logOptions, logErr := logcopy.DriverOptions(c.DockerLogSize)
 	cgroups, err := cgroup.Detect()
 	if err = errors.Join(engineErr, logErr, err); err != nil {
 		return err
 	}
 	s.node, s.layers.engine = node.Follow(engine, cgroups), engine
-	if s.layers.records, err = state.Open[*pb.LayerRecord](filepath.Join(c.StateDir, "layers")); err != nil {
+	if s.layers.records, err = records.Open[*pb.LayerRecord](filepath.Join(c.StateDir, "layers")); err != nil {
 		return err
 	}
 	if s.stats, err = stats.NewCollector(&s.layers); err != nil {
 		return err
 	}
-	if s.logs, err = logs.New(filepath.Join(c.StateDir, "logs")); err != nil {
+	if s.logs, err = logcopy.New(filepath.Join(c.StateDir, "logs")); err != nil {
 		return err
 	}
 	if err = s.openNetwork(engine); err != nil {
@@ -170,20 +170,20 @@ func (s *parts) open(c Config) error {
 	if err = s.openImages(engine); err != nil {
 		return err
 	}
-	if s.mirror, err = mirror.Open(mirror.Options{Engine: engine, StateDir: c.StateDir, Observer: observer{s}, Unmarked: legacy.Describe}); err != nil {
+	if s.mirror, err = mirror.Open(mirror.Options{Engine: engine, StateDir: c.StateDir, Observer: observer{s}, Unmarked: takeover.Describe}); err != nil {
 		return err
 	}
 	writer := mirror.Writer{Engine: engine, Mirror: s.mirror}
 	s.pauses = pod.Pauses{Docker: writer, Images: s.images, Node: s.node, Gate: s.cadvisor.Start}
 	s.processes = &pod.Processes{Node: s.node, Gate: s.cadvisor.Start, Observe: observer{s}.holderChanged}
-	s.prover = proof.New(proof.Options{Engine: engine, Node: s.node, Probes: s.images.Probes, Processes: s.processes, Unwanted: installHook(c)})
+	s.prover = trial.New(trial.Options{Engine: engine, Node: s.node, Probes: s.images.Probes, Processes: s.processes, Unwanted: installHook(c)})
 	pods := pod.Options{
 		StateDir: c.StateDir, Network: s.network, Changed: observer{s}.podChanged,
 		Holders: pod.Either{Pauses: s.pauses, Processes: s.processes, Prove: s.prover.Prove},
 	}
 	containers := container.Options{
 		StateDir: c.StateDir, Docker: writer, Node: s.node, Images: s.images,
-		Logs:       legacy.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}, Dir: filepath.Join(c.StateDir, "adopted-logs")},
+		Logs:       takeover.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}, Dir: filepath.Join(c.StateDir, "adopted-logs")},
 		LogOptions: logOptions, DoubtHook: s.prover.Doubt,
 	}
 	if c.NRI != nil {
@@ -195,7 +195,7 @@ func (s *parts) open(c Config) error {
 	if s.pods, err = pod.Open(pods); err != nil {
 		return err
 	}
-	s.legacy, containers.Pods = legacy.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}, s.pods
+	s.legacy, containers.Pods = takeover.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}, s.pods
 	if s.containers, err = container.Open(containers); err != nil {
 		return err
 	}

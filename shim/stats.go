@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/pod"
-	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/internal/core/pod"
+	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/stats"
 )
 

@@ -6,9 +6,9 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/network"
-	"github.com/dockshim/dockshim/internal/stream"
-	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/feature/stream"
+	"github.com/dockshim/dockshim/internal/host/network"
 )
 
 type streamCalls struct{ *parts }

@@ -7,9 +7,9 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/network"
-	"github.com/dockshim/dockshim/internal/pod"
-	"github.com/dockshim/dockshim/internal/translate"
+	"github.com/dockshim/dockshim/internal/core/pod"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/host/network"
 )
 
 // info is a verbose status. It spells its keys as containerd does, where that has them: scripts and agents read them.

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 // fakeStore plays the runtime, and counts the sizes that it is asked for.

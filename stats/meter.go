@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 // rateWindow is the least time that a CPU rate is averaged over, so that two

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 // Descriptors returns every series that a Collector reports. The list is fixed.

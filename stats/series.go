@@ -7,7 +7,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 // baseLabels are on every series, before its own.

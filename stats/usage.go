@@ -12,7 +12,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/cgroup"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 // ContainerStats returns the stats of those of the containers that it knows, in order.

@@ -9,9 +9,9 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/dockshim/dockshim/internal/holder"
-	"github.com/dockshim/dockshim/internal/hook"
-	"github.com/dockshim/dockshim/internal/stub"
+	"github.com/dockshim/dockshim/internal/agent/holder"
+	"github.com/dockshim/dockshim/internal/agent/stub"
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
 )
 
 // trialLifetime ends a trial's container that dockshim was killed before removing.
@@ -26,17 +26,17 @@ func main() {
 	switch name, args := filepath.Base(os.Args[0]), os.Args[1:]; {
 	case name == holder.Name:
 		err = holder.Hold()
-	case name == filepath.Base(hook.Wrapper):
-		err = hook.Wrap(args)
-	case name == hook.RunnerName:
+	case name == filepath.Base(wrapper.Wrapper):
+		err = wrapper.Wrap(args)
+	case name == wrapper.RunnerName:
 		var code int
-		if code, err = hook.RunCommand(); err == nil {
+		if code, err = wrapper.RunCommand(); err == nil {
 			os.Exit(code)
 		}
-	case name == hook.TrialName:
+	case name == wrapper.TrialName:
 		time.Sleep(trialLifetime)
 	case len(args) > 0:
-		err = hook.Front(args)
+		err = wrapper.Front(args)
 	default:
 		err = errors.New(stub.Program + " is a part of dockshim, which has containerd run it. It is not for use by hand")
 	}

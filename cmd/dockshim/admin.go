@@ -21,8 +21,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/dockshim/dockshim/internal/admin"
-	"github.com/dockshim/dockshim/internal/nri"
+	"github.com/dockshim/dockshim/internal/admin/doctor"
+	"github.com/dockshim/dockshim/internal/feature/nri"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -37,7 +37,7 @@ func newStatusCommand(o *options) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return format.print(command, reply, admin.StatusTable(reply))
+		return format.print(command, reply, doctor.StatusTable(reply))
 	}
 	return command
 }
@@ -55,10 +55,10 @@ func newDoctorCommand(o *options) *cobra.Command {
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		hasOwnFlags := slices.ContainsFunc([]string{"docker-endpoint", "pod-holder", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir", "pod-forwarding"}, command.Flags().Changed)
 		findings := diagnose(command.Context(), o, o.daemonEndpoints(command), hasOwnFlags)
-		if err := format.print(command, &pb.DoctorResponse{Findings: findings}, admin.DoctorTable(findings)); err != nil {
+		if err := format.print(command, &pb.DoctorResponse{Findings: findings}, doctor.DoctorTable(findings)); err != nil {
 			return err
 		}
-		if !admin.PodsCanRun(findings) {
+		if !doctor.PodsCanRun(findings) {
 			return errors.New("pods cannot run on this node")
 		}
 		return nil
@@ -66,9 +66,9 @@ func newDoctorCommand(o *options) *cobra.Command {
 	return command
 }
 
-func (o *options) adminConfig() admin.Config {
+func (o *options) adminConfig() doctor.Config {
 	c := o.shim
-	config := admin.Config{
+	config := doctor.Config{
 		Version: c.Version, DockerEndpoint: c.DockerEndpoint, PauseImage: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion,
 		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: o.cadvisorRecords, PauseContainers: c.PauseContainers,
 		StateDir: c.StateDir, PodForwarding: c.PodForwarding,
@@ -81,11 +81,11 @@ func (o *options) adminConfig() admin.Config {
 
 func diagnose(ctx context.Context, o *options, endpoints []string, hasOwnFlags bool) []*pb.Finding {
 	if hasOwnFlags {
-		return admin.Check(ctx, o.adminConfig())
+		return doctor.Check(ctx, o.adminConfig())
 	}
 	reply, err := ask(ctx, endpoints, pb.AdminClient.Doctor, &pb.DoctorRequest{})
 	if err != nil {
-		return append(admin.Check(ctx, o.adminConfig()), &pb.Finding{
+		return append(doctor.Check(ctx, o.adminConfig()), &pb.Finding{
 			Check: "daemon", Level: pb.Finding_WARN, Detail: err.Error(),
 			Remedy: "systemctl start dockshim; if it runs, be root and give its --container-runtime-endpoint",
 		})

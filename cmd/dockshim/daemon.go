@@ -11,10 +11,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/cri"
-	"github.com/dockshim/dockshim/internal/admin"
-	"github.com/dockshim/dockshim/internal/cadvisor"
-	"github.com/dockshim/dockshim/internal/nri"
-	"github.com/dockshim/dockshim/internal/state"
+	"github.com/dockshim/dockshim/internal/admin/doctor"
+	"github.com/dockshim/dockshim/internal/feature/cadvisor"
+	"github.com/dockshim/dockshim/internal/feature/nri"
+	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
@@ -38,7 +38,7 @@ func serve(ctx context.Context, o *options) error {
 		return err
 	}
 	// Nothing on the node is changed before this.
-	lock, err := state.LockNode()
+	lock, err := records.LockNode()
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func serve(ctx context.Context, o *options) error {
 	runtime.Register(server)
 	checked := o.adminConfig()
 	checked.Hook, checked.NRIHealth = runtime.Hook, func() nri.Health { return nri.Health(runtime.NRIHealth()) }
-	pb.RegisterAdminServer(server, admin.NewService(checked, reportOf(runtime), manager))
+	pb.RegisterAdminServer(server, doctor.NewService(checked, reportOf(runtime), manager))
 
 	// The background work outlasts the server, as the calls that are draining rely on it.
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))

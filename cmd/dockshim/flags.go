@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/admin"
+	"github.com/dockshim/dockshim/internal/admin/doctor"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
 )
@@ -42,7 +42,7 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.shim.DockerEndpoint, "docker-endpoint", "unix:///var/run/docker.sock", "Docker's socket")
 	flags.StringVar(&o.shim.PauseImage, "pod-infra-container-image", "registry.k8s.io/pause:3.10.1",
 		"The image of pause containers. Giving this flag chooses them; without it, the newest version on the node will do")
-	o.holder = admin.ProcessHolder
+	o.holder = doctor.ProcessHolder
 	flags.Var(&o.holder, "pod-holder", "What holds a new pod's namespaces: process, where the hook works, or pause for a pause container")
 	flags.StringVar(&o.shim.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "The folder of CNI configs; the first by name is used")
 	flags.StringSliceVar(&o.shim.CNIBinDirs, "cni-bin-dir", []string{"/opt/cni/bin", "/usr/lib/cni"}, "The folders of CNI plugins")
@@ -81,7 +81,7 @@ func (o *options) addFlags(command *cobra.Command) {
 // chooseHolder lets --pod-holder outrank --pod-infra-container-image, which then only names the image to fall back on.
 func (o *options) chooseHolder(flags *pflag.FlagSet) {
 	o.shim.AnyPauseVersion = !flags.Changed("pod-infra-container-image")
-	if o.holder == admin.PauseHolder {
+	if o.holder == doctor.PauseHolder {
 		o.shim.PauseContainers = "--pod-holder=pause asks for them"
 	} else if !o.shim.AnyPauseVersion && !flags.Changed("pod-holder") {
 		o.shim.PauseContainers = "--pod-infra-container-image is given, without --pod-holder=process"
@@ -96,7 +96,7 @@ func (k *holderKind) String() string { return string(*k) }
 func (*holderKind) Type() string { return "kind" }
 
 func (k *holderKind) Set(text string) error {
-	if text != admin.ProcessHolder && text != admin.PauseHolder {
+	if text != doctor.ProcessHolder && text != doctor.PauseHolder {
 		return errors.New("want process or pause")
 	}
 	*k = holderKind(text)

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/cadvisor"
-	"github.com/dockshim/dockshim/internal/stub"
+	"github.com/dockshim/dockshim/internal/agent/stub"
+	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
 func main() {

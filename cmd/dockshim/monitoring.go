@@ -13,9 +13,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/cri"
-	"github.com/dockshim/dockshim/internal/cgroup"
-	"github.com/dockshim/dockshim/internal/metrics"
-	"github.com/dockshim/dockshim/internal/node"
+	"github.com/dockshim/dockshim/internal/feature/metrics"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
+	"github.com/dockshim/dockshim/internal/host/node"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
 )

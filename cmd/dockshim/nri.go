@@ -5,7 +5,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/dockshim/dockshim/internal/nri"
+	"github.com/dockshim/dockshim/internal/feature/nri"
 	"github.com/dockshim/dockshim/shim"
 )
 

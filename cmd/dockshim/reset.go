@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/dockshim/dockshim/internal/admin/reset"
 	"github.com/dockshim/dockshim/internal/docker"
-	"github.com/dockshim/dockshim/internal/reset"
-	"github.com/dockshim/dockshim/internal/state"
+	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/shim"
 )
@@ -53,7 +53,7 @@ func newResetCommand(o *options, daemon *cobra.Command) *cobra.Command {
 		} else if running := found.Running(); len(running) > 0 && !*force {
 			return fmt.Errorf("these pods still run: %q. Drain the node, or add --force to kill them", running)
 		}
-		lock, err := state.LockNode()
+		lock, err := records.LockNode()
 		if err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
-	"github.com/dockshim/dockshim/internal/dockertest"
+	"github.com/dockshim/dockshim/internal/docker/dockertest"
 )
 
 // The prefixes of the measures at other sizes.

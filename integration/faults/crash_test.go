@@ -21,7 +21,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
-	"github.com/dockshim/dockshim/internal/dockertest"
+	"github.com/dockshim/dockshim/internal/docker/dockertest"
 )
 
 // counting prints 1, 2, 3 and so on until it is stopped.

@@ -18,7 +18,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
-	"github.com/dockshim/dockshim/internal/dockertest"
+	"github.com/dockshim/dockshim/internal/docker/dockertest"
 )
 
 // Patterns for atOpen. A record is written under a name that starts with a dot.

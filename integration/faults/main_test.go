@@ -3,7 +3,7 @@
 // Package faults shows that dockshim loses nothing and leaks nothing under crashes, hangs and bad input.
 //
 // Faults come from outside the product: signals, mounts, the docker command, and the Engine, proxy and
-// CNI plugins of internal/dockertest. Each test gets a rig, drives it as the kubelet would, and ends with
+// CNI plugins of internal/docker/dockertest. Each test gets a rig, drives it as the kubelet would, and ends with
 // the same audit of the whole node. The default is a short form; -soak is the full one.
 //
 // Tests on real Docker run with either kind of holder. Those on the fake Engine run only with pause containers.
@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
-	"github.com/dockshim/dockshim/internal/dockertest"
+	"github.com/dockshim/dockshim/internal/docker/dockertest"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"github.com/docker/docker/api/types/system"
 	"github.com/prometheus/procfs"
 
-	"github.com/dockshim/dockshim/internal/textfile"
+	"github.com/dockshim/dockshim/internal/host/textfile"
 )
 
 const defaultConfigFile = "/etc/docker/daemon.json"

@@ -1,0 +1,105 @@
+// Package doctor answers operators: it serves the admin API, checks a node, and
+// prints both as tables.
+//
+// It changes nothing, and keeps no state. A part that is down makes a gap in
+// the answer, with the cause, and never an error: that is when people ask.
+package doctor
+
+import (
+	"context"
+	"time"
+
+	"github.com/dockshim/dockshim/internal/host/cgroup"
+	"github.com/dockshim/dockshim/internal/host/node"
+	pb "github.com/dockshim/dockshim/proto"
+	"github.com/dockshim/dockshim/runtimecm"
+)
+
+// Service is the admin API of a daemon.
+type Service struct {
+	pb.UnimplementedAdminServer
+
+	config  Config
+	report  func() node.Report
+	manager *runtimecm.Manager
+}
+
+// NewService reports on a runtime with that config, and on a Manager.
+func NewService(config Config, report func() node.Report, manager *runtimecm.Manager) *Service {
+	return &Service{config: config, report: report, manager: manager}
+}
+
+// Status describes the daemon from its memory, /proc and the cgroups. It waits for nothing.
+func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
+	cgroups, err := cgroup.Detect()
+	if err != nil {
+		return nil, err
+	}
+	status := &pb.StatusResponse{Version: s.config.Version, CgroupVersion: 1, Runtime: runtimeInfo(s.manager.Status(), cgroups)}
+	if cgroups.V2() {
+		status.CgroupVersion = 2
+	}
+	report := s.report()
+	if report.DockerAPI != "" {
+		status.Docker = &pb.DockerInfo{
+			Version: report.DockerVersion, ApiVersion: report.DockerAPI, CgroupDriver: report.CgroupDriver,
+			ImageStore: imageStore(report.ContainerdStore, report.StorageDriver),
+		}
+		status.Images = &pb.ImagesInfo{
+			Count: int32(report.Images.Count), Bytes: report.Images.Bytes,
+			PinnedCount: int32(report.PinnedImages.Count), PinnedBytes: report.PinnedImages.Bytes,
+		}
+	}
+	if proof := s.config.proof(ctx); proof != nil {
+		status.Holder = holderInfo(proof)
+	}
+	if !report.ConfirmedAt.IsZero() {
+		status.MirrorAgeSeconds = new(time.Since(report.ConfirmedAt).Seconds())
+	}
+	if report.Outage != nil {
+		status.CountsError = report.Outage.Error()
+	} else {
+		status.Counts = &pb.Counts{
+			Pods: int32(report.Pods), ReadyPods: int32(report.ReadyPods),
+			Containers: int32(report.Containers), RunningContainers: int32(report.RunningContainers),
+		}
+	}
+	return status, nil
+}
+
+// Doctor checks the node.
+func (s *Service) Doctor(ctx context.Context, _ *pb.DoctorRequest) (*pb.DoctorResponse, error) {
+	findings := Check(ctx, s.config)
+	if report := s.report(); report.ImageDir != "" {
+		findings = append(findings, checkImages(report))
+	}
+	return &pb.DoctorResponse{Findings: findings}, nil
+}
+
+func runtimeInfo(status runtimecm.Status, cgroups *cgroup.Host) *pb.RuntimeInfo {
+	info := &pb.RuntimeInfo{Target: status.Target, Cgroup: status.Cgroup, Notes: status.Notes}
+	for _, p := range status.Processes {
+		info.Processes = append(info.Processes,
+			&pb.RuntimeProcess{Role: p.Role, Name: p.Name, Pid: int32(p.PID), Cgroup: p.Cgroup, OomScoreAdj: int32(p.OOMScore)})
+	}
+	if status.Cgroup == "" {
+		return info
+	}
+	usage, err := cgroups.Usage(status.Cgroup)
+	if err != nil {
+		info.Notes = append(info.Notes, "the runtime's usage is unknown: "+err.Error())
+		return info
+	}
+	info.Usage = &pb.RuntimeUsage{CpuSeconds: time.Duration(usage.CPUNanos).Seconds(), WorkingSetBytes: usage.WorkingSet()}
+	if usage.MemoryLimit != cgroup.Unlimited {
+		info.Usage.MemoryLimitBytes = usage.MemoryLimit
+	}
+	return info
+}
+
+func imageStore(containerd bool, storageDriver string) string {
+	if containerd {
+		return "containerd"
+	}
+	return storageDriver
+}

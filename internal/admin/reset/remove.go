@@ -1,0 +1,105 @@
+package reset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/agent/stub"
+	"github.com/dockshim/dockshim/internal/feature/cadvisor"
+	"github.com/dockshim/dockshim/internal/host/firewall"
+	"github.com/dockshim/dockshim/internal/host/network"
+	"github.com/dockshim/dockshim/internal/host/records"
+)
+
+const runDir = "/run/dockshim"
+
+var anyID = strings.Repeat("[0-9a-f]", 64)
+
+// ownFiles are the paths in the state folder, as patterns. Nothing else there is deleted, since
+// --state-dir may name a folder that holds other things.
+var ownFiles = []string{
+	"sandboxes/" + anyID, "etc/" + anyID, "resources/" + anyID, "logs/" + anyID, "layers/" + anyID, "exits/" + anyID,
+	"containers/" + anyID, "adopted-logs/" + anyID,
+	"cache/containers", "node/network", "cni/last-good", "images/record", "bin/" + stub.Program,
+}
+
+func stateFiles(stateDir string) (paths []string) {
+	for _, pattern := range ownFiles {
+		folder := filepath.Join(stateDir, filepath.Dir(pattern))
+		entries, _ := os.ReadDir(folder) // It may never have been made.
+		for _, entry := range entries {
+			if own, _ := filepath.Match(filepath.Base(pattern), entry.Name()); own {
+				paths = append(paths, filepath.Join(folder, entry.Name()))
+			}
+		}
+	}
+	return paths
+}
+
+// RemoveRest removes what is left once the pods are gone. It refuses while there is a pod, whose teardown needs the rest.
+func (n Node) RemoveRest(ctx context.Context) error {
+	lock, err := records.Lock(n.StateDir)
+	if err != nil {
+		return fmt.Errorf("state folder %s: %w", n.StateDir, err)
+	}
+	defer lock.Close()
+	left, err := n.Survey(ctx)
+	if err != nil {
+		return err
+	} else if len(left.Pods) > 0 {
+		return fmt.Errorf("pod %q, %s, could not be removed", left.Pods[0].Name, left.Pods[0].ID)
+	}
+	for _, id := range left.Containers {
+		err = errors.Join(err, n.Engine.RemoveContainer(ctx, id))
+	}
+	for _, id := range left.Namespaces {
+		err = errors.Join(err, network.Unpin(id))
+	}
+	err = errors.Join(err, firewall.Remove())
+	// containerd runs a program in runDir for each record that it removes.
+	if err = errors.Join(err, cadvisor.RemoveRecords(ctx, left.containerdSocket)); err != nil {
+		return err
+	}
+	return errors.Join(removeRunDir(), removeState(n.StateDir))
+}
+
+// removeRunDir deletes nothing while a mount is there, as that could show a volume or an image.
+func removeRunDir() error {
+	dir, err := filepath.EvalSymlinks(runDir)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for {
+		mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+		if err != nil {
+			return err
+		} else if len(mounts) == 0 {
+			return os.RemoveAll(dir)
+		}
+		last := mounts[len(mounts)-1].Mountpoint
+		if err := unix.Unmount(last, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil {
+			return fmt.Errorf("unmount %s: %w", last, err)
+		}
+	}
+}
+
+func removeState(stateDir string) (err error) {
+	for _, path := range stateFiles(stateDir) {
+		err = errors.Join(err, os.RemoveAll(path))
+	}
+	// A folder that holds something else stays.
+	for _, pattern := range ownFiles {
+		_ = unix.Rmdir(filepath.Join(stateDir, filepath.Dir(pattern)))
+	}
+	_ = unix.Rmdir(stateDir)
+	return err
+}

@@ -1,0 +1,120 @@
+package wrapper
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// ShimGroupAnnotation has containerd run a container under the shim process of another, as it does for
+// the pods of its own CRI. That spares each container a process, and its start the time to launch one.
+const ShimGroupAnnotation = "io.containerd.runc.v2.group"
+
+// NamespacePath is where a process's namespace can be opened.
+func NamespacePath(pid int, kind specs.LinuxNamespaceType) string {
+	if kind == specs.NetworkNamespace {
+		kind = "net"
+	}
+	return fmt.Sprintf("/proc/%d/ns/%s", pid, kind)
+}
+
+// applyToSpec edits a bundle's config.json. Like all in this file, it touches nothing else.
+func (e *Edits) applyToSpec(spec object) error {
+	// The names belong to the pod. runc would set them again at each start.
+	delete(spec, "hostname")
+	delete(spec, "domainname")
+	return errors.Join(
+		inside(spec, "process", e.applyToProcess),
+		inside(spec, "linux", e.applyToLinux),
+		e.Adjustment.applyToSpec(spec),
+		change(spec, "mounts", e.applyToMounts),
+	)
+}
+
+// applyToExec repeats the edits of the container's process, since Docker builds an exec from its own copy of the spec.
+func (e *Edits) applyToExec(process object) error {
+	return errors.Join(e.applyToProcess(process), e.Adjustment.applyToExec(process))
+}
+
+// applyToUpdate does the same for its limits.
+func (e *Edits) applyToUpdate(resources object) error {
+	return errors.Join(e.applyToResources(resources), e.Adjustment.applyToUpdate(resources))
+}
+
+func (e *Edits) applyToLinux(linux object) error {
+	// Besides the Guard, these are Docker's defaults, which would overwrite the pod's own values.
+	delete(linux, "sysctl")
+	err := change(linux, "namespaces", func(list *[]specs.LinuxNamespace) error {
+		*list = slices.DeleteFunc(*list, func(n specs.LinuxNamespace) bool { return slices.Contains(e.Join, n.Type) })
+		for _, kind := range e.Join {
+			*list = append(*list, specs.LinuxNamespace{Type: kind, Path: NamespacePath(e.HolderPID, kind)})
+		}
+		return nil
+	})
+	if e.Users != nil {
+		err = errors.Join(err,
+			set(linux, "uidMappings", []specs.LinuxIDMapping{e.Users.UIDs}),
+			set(linux, "gidMappings", []specs.LinuxIDMapping{e.Users.GIDs}))
+	}
+	return errors.Join(err, inside(linux, "resources", e.applyToResources))
+}
+
+func (e *Edits) applyToProcess(process object) error {
+	if len(e.Ambient) == 0 {
+		return nil
+	}
+	return change(process, "capabilities", func(c *specs.LinuxCapabilities) error {
+		// The kernel allows an ambient capability only if it is in the other sets too.
+		for _, names := range []*[]string{&c.Bounding, &c.Effective, &c.Permitted, &c.Inheritable, &c.Ambient} {
+			*names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(*names, e.Ambient))))
+		}
+		return nil
+	})
+}
+
+func (e *Edits) applyToResources(resources object) error {
+	var errs []error
+	if len(e.Limits.Unified) > 0 {
+		errs = append(errs, set(resources, "unified", e.Limits.Unified))
+	}
+	if len(e.Limits.Hugepages) > 0 {
+		errs = append(errs, set(resources, "hugepageLimits", e.Limits.Hugepages))
+	}
+	if e.Limits.Memory > 0 {
+		errs = append(errs, inside(resources, "memory", func(memory object) error {
+			if e.Limits.Swap > 0 {
+				errs = append(errs, set(memory, "swap", e.Limits.Swap))
+			}
+			return set(memory, "limit", e.Limits.Memory)
+		}))
+	}
+	return errors.Join(errs...)
+}
+
+func (e *Edits) applyToMounts(mounts *[]object) error {
+	unmet := maps.Clone(e.Mounts)
+	for _, m := range *mounts {
+		target := m.text("destination")
+		delete(unmet, target)
+		if added := e.Mounts[target].Options; len(added) > 0 {
+			err := change(m, "options", func(options *[]string) error {
+				*options = append(*options, added...)
+				return nil
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	if len(unmet) > 0 {
+		return fmt.Errorf("the spec from Docker has no mount at %q", slices.Sorted(maps.Keys(unmet)))
+	}
+	return nil
+}
+
+func (e *Edits) applyShimGroup(spec object) error {
+	return inside(spec, "annotations", func(annotations object) error { return set(annotations, ShimGroupAnnotation, e.ShimGroup) })
+}

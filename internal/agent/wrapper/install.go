@@ -1,0 +1,56 @@
+//go:build linux
+
+package wrapper
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Install prepares Dir, and points Wrapper at the small program.
+//
+// It uses a copy in copyDir where that can be run. Then a package can replace or remove the program
+// under running pods, and the wrapper is never older than the edits that it reads.
+func Install(program, copyDir string) error {
+	if copied := filepath.Join(copyDir, filepath.Base(program)); copyProgram(program, copied) == nil {
+		program = copied
+	}
+	// The root of a pod's user namespace must be able to reach the stage, whatever our umask.
+	for _, dir := range []string{filepath.Dir(Dir), Dir, filepath.Dir(Wrapper), stageDir} {
+		if err := errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o755)); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(os.MkdirAll(containersDir, 0o700), os.Chmod(containersDir, 0o700), mountStage()); err != nil {
+		return err
+	}
+	const next = Dir + "/runc.next"
+	_ = os.Remove(next)
+	if err := os.Symlink(program, next); err != nil {
+		return err
+	}
+	return os.Rename(next, Wrapper)
+}
+
+func copyProgram(from, to string) error {
+	want, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	if have, _ := os.ReadFile(to); !bytes.Equal(have, want) {
+		next := to + ".next"
+		err := errors.Join(os.MkdirAll(filepath.Dir(to), 0o700), os.WriteFile(next, want, 0o700), os.Chmod(next, 0o755))
+		if err == nil {
+			err = os.Rename(next, to)
+		}
+		if err != nil {
+			_ = os.Remove(next)
+			return err
+		}
+	}
+	return unix.Access(to, unix.X_OK) // This fails on a file system that is mounted noexec.
+}

@@ -1,0 +1,187 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// abandonedPullTimeout is how long Docker may take to finish a pull whose caller has gone.
+const abandonedPullTimeout = 3 * time.Second
+
+// pulls knows which of the record's pulls Docker may still be working on.
+type pulls struct {
+	mu sync.Mutex
+	// endsAt is zero while a call waits for the pull. A pull of an earlier dockshim is absent at first.
+	endsAt map[string]time.Time
+}
+
+func (p *pulls) set(id string, endsAt time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.endsAt[id] = endsAt
+}
+
+func (p *pulls) get(id string) (endsAt time.Time, known bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	endsAt, known = p.endsAt[id]
+	return endsAt, known
+}
+
+func (p *pulls) remove(id string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.endsAt, id)
+}
+
+// Pull returns once the list shows the image.
+func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (*translate.Image, error) {
+	name, err := translate.FullName(ref)
+	if err != nil {
+		return nil, fmt.Errorf("image.image: %w: %w", err, errdefs.ErrInvalidArgument)
+	}
+	login, err := translate.RegistryAuth(auth)
+	if err != nil {
+		return nil, err
+	}
+	// 1. Record what is on the node, so that what the pull adds is known for ours even after a crash.
+	pull, err := s.beginPull(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer s.abandonPull(pull.Id)
+
+	// 2. Pull. The local image is never the answer to a failure, as that would pass a failed check of credentials.
+	if err := s.engine.Pull(ctx, name, login, s.options.PullProgressDeadline); err != nil {
+		wasRefused := ctx.Err() == nil && !errdefs.IsUnavailable(err) && !errors.Is(err, context.DeadlineExceeded)
+		if wasRefused {
+			s.endPull(pull.Id)
+		}
+		if len(pull.Namesakes) > 0 {
+			err = fmt.Errorf("%s is on this node, and a pod can use it with imagePullPolicy: IfNotPresent or Never, but pulling it failed: %w",
+				translate.ShortName(name), err)
+		}
+		return nil, err
+	}
+
+	// 3. Record the outcome.
+	image, err := s.list.refresh(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.settlePulls(ctx, pull.Id); err != nil {
+		klog.ErrorS(err, "Cannot record a pull's outcome yet", "image", name)
+	} else {
+		s.endPull(pull.Id)
+	}
+	return image, nil
+}
+
+func (s *Store) beginPull(ctx context.Context, name string) (*pb.Pull, error) {
+	pull := &pb.Pull{Id: rand.Text(), Name: name}
+	s.list.catchUp()
+	// Other errors don't stop it, since a pull may mend an image that Docker can't inspect.
+	if _, err := s.list.refresh(ctx, name); errdefs.IsUnavailable(err) || ctx.Err() != nil {
+		return nil, cmp.Or(err, ctx.Err())
+	}
+	for _, image := range s.LastKnown() {
+		pull.Present = append(pull.Present, image.ID)
+		if image.HasName(name) {
+			pull.Namesakes = append(pull.Namesakes, image.ID)
+		}
+	}
+	s.pulls.set(pull.Id, time.Time{})
+	s.record.addPull(pull)
+	return pull, nil
+}
+
+func (s *Store) endPull(id string) {
+	s.record.removePull(id)
+	s.pulls.remove(id)
+}
+
+// abandonPull leaves a pull that has not been ended to a later review.
+func (s *Store) abandonPull(id string) {
+	if slices.ContainsFunc(s.record.get().GetPulls(), func(pull *pb.Pull) bool { return pull.GetId() == id }) {
+		s.pulls.set(id, time.Now().Add(abandonedPullTimeout))
+		time.AfterFunc(abandonedPullTimeout, func() { calls.Signal(s.list.dirty) })
+	}
+}
+
+// reviewPulls settles the pulls that a crash or a cancelled call left open, and ends those that Docker is done with.
+func (s *Store) reviewPulls(ctx context.Context) error {
+	open := s.record.get().GetPulls()
+	if err := s.settlePulls(ctx, ""); err != nil {
+		return err
+	}
+	for _, pull := range open {
+		switch endsAt, known := s.pulls.get(pull.GetId()); {
+		case !known:
+			s.abandonPull(pull.GetId())
+		case !endsAt.IsZero() && time.Now().After(endsAt):
+			s.endPull(pull.GetId())
+		}
+	}
+	return nil
+}
+
+// settlePulls records what each open pull has done so far. They are taken together, oldest first,
+// since several may bring one image under several names. Succeeded is the id of one that is known to have.
+func (s *Store) settlePulls(ctx context.Context, succeeded string) (err error) {
+	for _, pull := range s.record.get().GetPulls() {
+		image := s.called(pull.GetName())
+		if image == nil {
+			continue
+		}
+		if !slices.Contains(pull.GetNamesakes(), image.ID) {
+			// A build may have taken the name meanwhile. Where Docker can't tell, only a success counts.
+			switch sources, err := s.sources(ctx, image.ID); {
+			case sources.Has(pull.GetName()), err != nil && pull.GetId() == succeeded:
+				s.record.credit(pull, image.ID)
+			case err == nil:
+				s.record.addNamesake(pull.GetId(), image.ID)
+			}
+		}
+		for _, id := range pull.GetNamesakes() {
+			if id != image.ID {
+				err = errors.Join(err, s.nameDisplaced(ctx, id, pull.GetName()))
+			}
+		}
+	}
+	return err
+}
+
+// nameDisplaced tags a local image whose last tag a pull has taken. Untagged, it would go in the next `docker image prune`.
+func (s *Store) nameDisplaced(ctx context.Context, id, lostName string) error {
+	if slices.Contains(s.record.image(id).GetNames(), lostName) {
+		return nil
+	}
+	image, err := s.list.refresh(ctx, id)
+	if err != nil || len(image.Tags) > 0 {
+		return calls.GoneIsDone(err)
+	}
+	if sources, _ := s.sources(ctx, id); sources.Has(lostName) { // In doubt, it gets the tag.
+		return nil
+	}
+	name := translate.Repository(lostName) + ":local-" + translate.ShortID(id)
+	if err := s.engine.Tag(ctx, id, name); err != nil {
+		return calls.GoneIsDone(err)
+	}
+	klog.InfoS("A pull took the tag of a local image, which has a new one", "pulled", lostName, "newTag", name)
+	_, err = s.list.refresh(ctx, id)
+	return calls.GoneIsDone(err)
+}

@@ -1,0 +1,182 @@
+// Package image owns the node's images: their list, pulls and removals, the pins, and what is read from inside one.
+//
+// Docker has other users, who share these images. So the kubelet may collect only those that our own pulls
+// brought and that nobody else has used, and an image that a pod could not get again is held against a prune.
+//
+// The list has a health of its own. One bad image can make Docker fail it, and then only lists fail here.
+package image
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/events"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+)
+
+// Options are a Store's settings. Most are described by a field of shim.Config.
+type Options struct {
+	Pause                               string
+	AnyPauseVersion                     bool
+	Pinned                              []string
+	CollectAll                          bool
+	PullProgressDeadline, DockerTimeout time.Duration
+	StateDir                            string
+	// Pods is nil where there are none.
+	Pods Pods
+	// ContainerdSocket finds Docker's containerd, given the address that Docker tells, if any.
+	ContainerdSocket func(told string) string
+}
+
+// Store is safe for concurrent use.
+type Store struct {
+	options Options
+	client  *docker.Client
+	engine  docker.Images
+	list    list
+	pins    pins
+	record  *record
+	pulls   pulls
+	others  others
+	claims  claims
+	holds   holds
+	locks   calls.Locks // By image id, and by name for the pause image.
+	// irremovable holds the ids that a removal would fail for, as of the last review. Only CollectAll needs it.
+	irremovable atomic.Pointer[[]string]
+	// Probes look inside images.
+	Probes *Probes
+}
+
+// New needs no Docker yet.
+func New(engine *docker.Client, options Options) (s *Store, err error) {
+	s = &Store{options: options, client: engine, engine: engine.Images()}
+	s.list.engine, s.list.dirty, s.list.review = s.engine, make(chan struct{}, 1), s.review
+	s.others = others{uses: map[string]string{}, deletions: map[string]time.Time{}, histories: map[string][]string{}, sourceless: map[string]bool{}}
+	s.claims = claims{uses: map[*Claim][]use{}, removing: map[string]bool{}}
+	s.holds = holds{running: map[string]string{}, due: make(chan struct{}, 1)}
+	s.pulls.endsAt = map[string]time.Time{}
+	s.irremovable.Store(new([]string))
+	s.Probes = &Probes{engine: engine, store: s, inUse: map[string]bool{}, accounts: map[string]translate.Accounts{}}
+	if s.pins, err = parsePins(append([]string{options.Pause}, options.Pinned...)); err != nil {
+		return nil, err
+	} else if s.record, err = openRecord(options.StateDir); err != nil {
+		return nil, err
+	}
+	if options.Pods != nil {
+		s.record.begin()
+	}
+	return s, nil
+}
+
+// Run keeps the list current, and the pods' images held, until ctx ends.
+func (s *Store) Run(ctx context.Context) error {
+	var loops sync.WaitGroup
+	loops.Go(func() { s.list.follow(ctx) })
+	loops.Go(func() { s.keepHolds(ctx) })
+	loops.Wait()
+	return nil
+}
+
+// Heard takes one of Docker's events as a hint. It never blocks.
+func (s *Store) Heard(event events.Message) {
+	s.holds.heard(event)
+	changesOwner := s.noteOtherUse(event)
+	if event.Type == events.ImageEventType && event.Action != events.ActionPull { // Our own pulls update the list themselves.
+		s.list.heard.Add(1)
+	}
+	// A pull must not take it for an image that was here before, however slow the next list is.
+	if event.Type == events.ImageEventType && event.Action == events.ActionDelete {
+		s.list.drop(event.Actor.ID)
+	}
+	if event.Type == events.ImageEventType || changesOwner {
+		calls.Signal(s.list.dirty)
+	}
+}
+
+// Connected says that Docker may be another one now, and that events were missed. It waits a little for a new list.
+func (s *Store) Connected() {
+	s.Probes.expectStrays(strayAfterCrash)
+	s.list.trust(false)
+	s.list.tryRelist()
+	s.holds.doubt()
+}
+
+// List asks Docker only if our copy is in doubt, and fails rather than guess.
+func (s *Store) List(ctx context.Context) ([]*translate.Image, error) {
+	images, _, trusted := s.list.load()
+	if trusted {
+		return images, nil
+	}
+	err := s.list.relist(ctx, false)
+	return s.LastKnown(), err
+}
+
+// LastKnown is the list, however stale or partial.
+func (s *Store) LastKnown() []*translate.Image {
+	images, _, _ := s.list.load()
+	return images
+}
+
+// Known finds an image in LastKnown by its full id. It returns nil when there is none.
+func (s *Store) Known(id string) *translate.Image { return withID(s.LastKnown(), id) }
+
+// called finds an image in LastKnown by a name, an id or a prefix. It returns nil when there is none.
+func (s *Store) called(ref string) *translate.Image {
+	images := s.LastKnown()
+	if i := slices.IndexFunc(images, func(image *translate.Image) bool { return image.IsCalled(ref) }); i >= 0 {
+		return images[i]
+	}
+	return nil
+}
+
+// Find takes a name, an id or a prefix, which came in the named field. Only a full id is answered from
+// memory: a tag may have been rebuilt a moment ago, and its event may be late.
+func (s *Store) Find(ctx context.Context, field, ref string) (*translate.Image, error) {
+	if images, _, trusted := s.list.load(); trusted && withID(images, ref) != nil {
+		return withID(images, ref), nil
+	}
+	image, err := s.list.refresh(ctx, ref)
+	if errdefs.IsNotFound(err) {
+		err = notOnNode(field, ref)
+	}
+	return image, err
+}
+
+func notOnNode(field, ref string) error {
+	return fmt.Errorf("%s.image: %q is not on this node: %w", field, ref, errdefs.ErrNotFound)
+}
+
+// Entry describes an image to the kubelet.
+func (s *Store) Entry(image *translate.Image) *runtimeapi.Image {
+	return translate.ImageEntry(image, s.Pinned(image))
+}
+
+// Pinned reports whether the kubelet must leave an image alone. It asks nothing of Docker.
+func (s *Store) Pinned(image *translate.Image) bool {
+	isOtherPause := translate.NewestVersion(s.options.Pause, image.Tags) != s.options.Pause
+	switch {
+	case s.pins.match(image), isOtherPause && slices.Contains(image.Tags, s.Pause()):
+		return true
+	case s.options.CollectAll: // A removal that fails would fail the kubelet's whole collection.
+		return slices.Contains(*s.irremovable.Load(), image.ID) || s.holds.has(image.ID)
+	}
+	return s.whyNotOurs(image) != ""
+}
+
+// sources asks where an image came from.
+func (s *Store) sources(ctx context.Context, id string) (docker.Sources, error) {
+	socket := s.client.Daemon().ContainerdAddress
+	if s.options.ContainerdSocket != nil {
+		socket = s.options.ContainerdSocket(socket)
+	}
+	return s.engine.Sources(ctx, id, socket)
+}

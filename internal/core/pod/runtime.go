@@ -1,0 +1,93 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/containerd/errdefs"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/prometheus/procfs"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/host/node"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// A pod's containers get the runtime that the pod began with. If Docker has lost that one, as when NVIDIA's
+// installer stops, a pod that only had it as the default moves to today's default. Any other pod is refused.
+
+// Placement implements Holders.
+func (h Pauses) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
+	began := p.Placement.GetRuntime()
+	if began == "" || h.Node().HasRuntime(began) {
+		return p.Placement, nil
+	}
+	// Docker may have been reloaded a moment ago.
+	if err := h.Docker.Engine.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	n, handler := h.Node(), p.Sandbox.GetRuntimeHandler()
+	switch {
+	case n.HasRuntime(began):
+		return p.Placement, nil
+	case handler == began || handler != "" && handler != node.DockerHandler:
+		return nil, errRuntimeGone(p, "its RuntimeClass names it")
+	case p.Placement.GetDockerHasFiles():
+		return nil, errRuntimeGone(p, "cri-dockerd kept no record of whether a RuntimeClass named it")
+	case mayBeSandboxed(n, p):
+		return nil, errRuntimeGone(p, "it may have isolated the pod in a way that the default runtime does not")
+	}
+	runtime, err := n.RuntimeForPod("")
+	if err != nil {
+		return nil, err
+	}
+	moved := proto.CloneOf(p.Placement)
+	moved.Runtime = runtime
+	return moved, nil
+}
+
+// Placement implements Holders. A pod with a holder process moves only to a runtime that has passed the trial.
+func (h Either) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
+	placement, err := h.Pauses.Placement(ctx, p)
+	if err != nil || !p.HasProcess() || placement.GetRuntime() == p.Placement.GetRuntime() {
+		return placement, err
+	}
+	proof, err := h.Prove(ctx, placement.GetRuntime())
+	switch {
+	case err != nil:
+		return nil, err
+	case proof.GetDockerRuntime() == "":
+		return nil, errRuntimeGone(p, "the default runtime cannot join the pod: "+proof.GetProblem())
+	case translate.PodUsers(p.Sandbox) != nil && !proof.GetUserNamespaces():
+		return nil, errRuntimeGone(p, "the default runtime cannot join its user namespace: "+proof.GetUserNamespacesProblem())
+	}
+	placement.Hook = proof
+	return placement, nil
+}
+
+func errRuntimeGone(p *Pod, why string) error {
+	return fmt.Errorf("the pod's runtime %q is no longer one of Docker's, and %s; put it back in daemon.json, or delete the pod: %w",
+		p.Placement.GetRuntime(), why, errdefs.ErrFailedPrecondition)
+}
+
+// mayBeSandboxed asks the kernel, since only the name is left of the pod's runtime. Under one with a kernel of its
+// own, the process that Docker reports is not the pause program. Under one such as Sysbox, it has other users.
+func mayBeSandboxed(n *node.Node, p *Pod) bool {
+	if p.HasProcess() {
+		return false // The trial showed that its runtime joins the holder's namespaces.
+	} else if n.Sandboxer(p.Placement.GetRuntime()) != "" || !n.SharesPIDs {
+		return true
+	}
+	process, err := procfs.NewProc(p.Holder.Pid)
+	if err != nil {
+		return true
+	}
+	command, _ := process.CmdLine()
+	theirs, _ := os.Readlink(wrapper.NamespacePath(process.PID, specs.UserNamespace))
+	ours, _ := os.Readlink(wrapper.NamespacePath(os.Getpid(), specs.UserNamespace))
+	return len(command) == 0 || filepath.Base(command[0]) != "pause" || theirs != ours
+}

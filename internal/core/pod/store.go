@@ -1,0 +1,196 @@
+package pod
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/containerd/errdefs"
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/host/records"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// Network attaches pods, as network.Network does.
+type Network interface {
+	Plan(config *runtimeapi.PodSandboxConfig) (*pb.Attachment, error)
+	Add(ctx context.Context, id string, holderPID int, attachment *pb.Attachment, sysctls map[string]string) (ips []string, err error)
+	Del(ctx context.Context, id string, attachment *pb.Attachment) error
+}
+
+// Options are what a Store works with.
+type Options struct {
+	StateDir string
+	Holders  Holders
+	Network  Network
+	Plugins  Plugins // Nil if NRI is off.
+	// Changed is told of each change, in order for each pod. Before is nil for a new pod, and after for
+	// one that is gone. It must not block.
+	Changed func(before, after *Pod)
+}
+
+// Store holds the node's pods. It is safe for concurrent use.
+type Store struct {
+	Options
+	// Records may be read and flushed. Only the Store changes them.
+	Records *records.Table[*pb.SandboxRecord]
+
+	locks    calls.Locks // By metadata, as Run must take one before there is an id.
+	changing calls.Locks // By id, and held only from a change to its publication.
+
+	unfinished calls.Unfinished // By uid.
+
+	mu   sync.RWMutex
+	pods map[string]*Pod
+}
+
+// Open lists the pods that have records. None is ready until Observe has been told of its holder.
+func Open(options Options) (*Store, error) {
+	table, err := records.OpenTable[*pb.SandboxRecord](filepath.Join(options.StateDir, "sandboxes"))
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{Options: options, Records: table, pods: map[string]*Pod{}}
+	if s.Plugins == nil {
+		s.Plugins = noPlugins{}
+	}
+	for id := range table.All() {
+		s.pods[id] = s.compose(id, nil, nil)
+	}
+	return s, nil
+}
+
+// Get takes a full id. It returns nil when there is no such pod.
+func (s *Store) Get(id string) *Pod {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.pods[id]
+}
+
+// All lists the pods, in no order.
+func (s *Store) All() []*Pod {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.AppendSeq(make([]*Pod, 0, len(s.pods)), maps.Values(s.pods))
+}
+
+// Unfinished reports whether Run is still making a pod. No caller may see it until then.
+func (s *Store) Unfinished(p *Pod) bool {
+	return !p.Ready() && s.unfinished.Has(p.Sandbox.GetMetadata().GetUid(), p.Sandbox.GetCreatedAt())
+}
+
+// Find takes an id or a prefix of one.
+func (s *Store) Find(prefix string) (*Pod, error) {
+	if p := s.Get(prefix); p != nil {
+		return p, nil
+	}
+	matches := slices.DeleteFunc(s.All(), func(p *Pod) bool { return !strings.HasPrefix(p.ID, prefix) })
+	return calls.Only(matches, "sandbox", "pod_sandbox_id", prefix)
+}
+
+// With runs act under a pod's lock, with the pod as it stands once the lock is held. It first waits for
+// a look at a holder that has had none, so that nothing is decided on a guess.
+func (s *Store) With(ctx context.Context, prefix string, mode calls.LockMode, act func(*Pod) error) error {
+	p, err := s.Find(prefix)
+	if err == nil && p.Holder != nil && p.Holder.Unconfirmed {
+		err = s.Holders.Confirm(ctx, p.ID)
+	}
+	if err != nil {
+		return err
+	}
+	return s.locks.With(ctx, translate.SandboxName(p.Sandbox.GetMetadata()), mode, func() error {
+		if p, err = s.Find(p.ID); err != nil {
+			return err
+		}
+		return act(p)
+	})
+}
+
+// Observe takes note of a pod's holder, which is nil once it is gone.
+func (s *Store) Observe(id string, holder *Holder) {
+	_ = s.changing.Alone(id, func() error {
+		s.publish(id, holder)
+		return nil
+	})
+}
+
+// Amend changes a record to say what has already happened, and so needs no room on the disk. The edit gets a
+// copy, which is empty if there was no record.
+func (s *Store) Amend(id string, edit func(*pb.SandboxRecord)) {
+	_ = s.change(id, func() error {
+		record := proto.CloneOf(cmp.Or(s.Records.Get(id), &pb.SandboxRecord{}))
+		edit(record)
+		s.Records.Keep(id, record)
+		return nil
+	})
+}
+
+// Resize only takes note of a pod's resources: its cgroup belongs to the kubelet.
+func (s *Store) Resize(ctx context.Context, r *runtimeapi.UpdatePodSandboxResourcesRequest) error {
+	return s.With(ctx, r.GetPodSandboxId(), calls.Exclusive, func(p *Pod) error {
+		if p.Record == nil { // One made here would keep the sandbox from being imported.
+			return fmt.Errorf("sandbox %s has no readable record: %w", p.ID, errdefs.ErrFailedPrecondition)
+		}
+		return s.Plugins.PodResizing(ctx, p, r, func() {
+			s.Amend(p.ID, func(record *pb.SandboxRecord) {
+				record.Overhead = translate.MergeResources(record.GetOverhead(), r.GetOverhead())
+				record.Resources = translate.MergeResources(record.GetResources(), r.GetResources())
+			})
+		})
+	})
+}
+
+// save makes a record durable before anything can act on it.
+func (s *Store) save(id string, record *pb.SandboxRecord) error {
+	return s.change(id, func() error { return s.Records.Put(id, record) })
+}
+
+// change publishes what write does to a pod's record.
+func (s *Store) change(id string, write func() error) error {
+	return s.changing.Alone(id, func() error {
+		err := write()
+		s.publish(id, cmp.Or(s.Get(id), &Pod{}).Holder)
+		return err
+	})
+}
+
+func (s *Store) publish(id string, holder *Holder) {
+	before := s.Get(id)
+	after := s.compose(id, before, holder)
+	s.mu.Lock()
+	if s.pods[id] = after; after == nil {
+		delete(s.pods, id)
+	}
+	s.mu.Unlock()
+	if before != after {
+		s.Changed(before, after)
+	}
+}
+
+// compose is the one place where a record meets its holder. It returns nil if there is neither.
+func (s *Store) compose(id string, before *Pod, holder *Holder) *Pod {
+	record := s.Records.Get(id)
+	if record == nil && holder == nil {
+		return nil
+	}
+	standIn := cmp.Or(holder, &Holder{})
+	p := &Pod{
+		ID: id, Record: record, Holder: holder, Foreign: s.Records.Writable(id) != nil,
+		Sandbox: cmp.Or(record.GetSandbox(), standIn.Sandbox), Placement: cmp.Or(record.GetPlacement(), standIn.Placement),
+	}
+	if before != nil && before.Sandbox == p.Sandbox {
+		p.maps = before.maps
+	} else {
+		p.maps = translate.EncodeSandboxMaps(p.Sandbox)
+	}
+	return p
+}

@@ -1,0 +1,82 @@
+package mirror
+
+import (
+	"bytes"
+	"encoding/gob"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// The cache lets a restarted dockshim serve after one list, without first inspecting each container.
+// It only saves time: one that is lost, damaged or from another release is ignored.
+
+const cacheID = "containers"
+
+// cacheLayout names each field of the facts, so that a release with other fields ignores the cache.
+var cacheLayout = fmt.Sprintf("%#v", translate.Facts{})
+
+func (m *Mirror) saveCache() {
+	snapshot := m.snapshot.Load()
+	if m.cached.Swap(snapshot) == snapshot {
+		return
+	}
+	facts := map[string]translate.Facts{}
+	for _, o := range *snapshot {
+		// For the others, the list doesn't tell enough to describe them, or to see that they have changed.
+		if !o.Adopted && !o.Unconfirmed && !o.Lost && o.Damage == nil && !o.NeverStarted() {
+			facts[o.ID] = o.Facts
+		}
+	}
+	var encoded bytes.Buffer
+	err := gob.NewEncoder(&encoded).Encode(facts)
+	if err == nil {
+		err = m.cache.SaveLazily(cacheID, &pb.CacheRecord{Layout: cacheLayout, Facts: encoded.Bytes()})
+	}
+	if err != nil {
+		klog.V(2).InfoS("Cannot save the cache of containers", "err", err)
+	}
+}
+
+func (m *Mirror) loadCache() (facts map[string]translate.Facts) {
+	record, _ := m.cache.Load(cacheID)
+	if record.GetLayout() != cacheLayout || gob.NewDecoder(bytes.NewReader(record.GetFacts())).Decode(&facts) != nil {
+		return nil
+	}
+	return facts
+}
+
+// restore fills the empty mirror with the containers that Docker's list and the kernel show to be as
+// the cache has them, and returns those. No update runs before it has finished.
+func (m *Mirror) restore(summaries map[string]*container.Summary, cached map[string]translate.Facts) Snapshot {
+	defer close(m.restored)
+	restored := make(Snapshot, len(cached))
+	var workers errgroup.Group
+	workers.SetLimit(resyncWorkers)
+	slots := restored
+	for id, facts := range cached {
+		summary, slot := summaries[id], &slots[0]
+		if slots = slots[1:]; summary == nil || !agrees(facts, summary) || facts.Pid > 0 && !exists(facts.Pid) {
+			continue
+		}
+		workers.Go(func() error {
+			if *slot = translate.FromFacts(*summary, facts); *slot != nil {
+				m.Observer.Settle(nil, *slot)
+			}
+			return nil
+		})
+	}
+	_ = workers.Wait()
+	restored = restored.Where(func(o *translate.Object) bool { return o != nil })
+	slices.SortFunc(restored, func(a, b *translate.Object) int { return strings.Compare(a.ID, b.ID) })
+	m.snapshot.Store(&restored)
+	m.cached.Store(&restored)
+	return restored
+}

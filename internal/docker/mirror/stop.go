@@ -1,0 +1,119 @@
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+)
+
+// Docker's own stop signals a container at each call, and goes on to kill it after its caller has given up.
+// Many programs take a second signal to mean "quit now". So we time the grace period ourselves, as containerd
+// does: each run gets one signal, each call has its own deadline, and a call that is cancelled kills nothing.
+
+const resendDelay = 2 * time.Second
+
+// stops is safe for concurrent use.
+type stops struct {
+	signalling calls.Locks // By id.
+	signalled  sync.Map    // From an id to the start time of the run that has had its stop signal.
+}
+
+func (s *stops) wasSignalled(id string) bool {
+	_, was := s.signalled.Load(id)
+	return was
+}
+
+// Stop ends a container, at once or after a grace period. One that has exited or is gone is no error.
+func (w Writer) Stop(ctx context.Context, id string, grace time.Duration) error {
+	// 1. Ask it to stop, and give it time.
+	o, err := w.settled(ctx, id)
+	if err == nil && grace > 0 && o != nil && !o.Exited() {
+		if err = w.askToStop(ctx, id, grace); err == nil {
+			o, err = w.settled(ctx, id)
+		}
+	}
+	if err != nil || o == nil || o.Exited() {
+		return err
+	}
+	// 2. Kill it. The closer we time the end of its process, the surer we can tell a real exit code from one made up.
+	watching, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	go func() {
+		for sleep(watching, exitPoll) && !w.Mirror.exits.processGone(o) {
+		}
+	}()
+	return w.after(ctx, id, w.Engine.SignalContainer(ctx, id, "KILL"))
+}
+
+// settled returns a container once the mirror and the kernel agree on whether it runs.
+// Told to kill what has ended already, Docker might make up the exit code.
+func (w Writer) settled(ctx context.Context, id string) (o *translate.Object, err error) {
+	o = w.Mirror.LastKnown().Object(id)
+	for delay := time.Duration(0); err == nil && o != nil && w.Mirror.exits.processGone(o); delay = exitPoll {
+		sleep(ctx, delay)
+		o, err = w.Mirror.Refresh(ctx, id)
+	}
+	return o, err
+}
+
+// askToStop returns when the container has ended, or its grace period has. A signal that Docker fails to
+// send is tried again meanwhile, and never spares the container its kill.
+func (w Writer) askToStop(ctx context.Context, id string, grace time.Duration) error {
+	sent := make(chan error, 1)
+	// The signal outlives a cancelled call, or the next call could not tell whether it was sent.
+	send := func() { sent <- w.signalOnce(context.WithoutCancel(ctx), id) }
+	go send()
+	var over, resend <-chan time.Time
+	for poll := time.Tick(exitPoll); ; {
+		changed := *w.Mirror.published.Load()
+		o := w.Mirror.LastKnown().Object(id)
+		if over != nil && (o == nil || !o.Running() || w.Mirror.exits.processGone(o)) {
+			return nil
+		}
+		select {
+		case err := <-sent:
+			over = cmp.Or(over, time.After(grace))
+			if err != nil {
+				klog.ErrorS(err, "Cannot send a container its stop signal", "id", id)
+				resend = time.After(resendDelay)
+			}
+		case <-resend:
+			go send()
+		case <-over:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-changed:
+		case <-poll:
+		}
+	}
+}
+
+func (w Writer) signalOnce(ctx context.Context, id string) error {
+	stops := &w.Mirror.stops
+	return stops.signalling.Alone(id, func() (err error) {
+		o := w.Mirror.LastKnown().Object(id)
+		if o != nil && (o.Unconfirmed || o.NeverStarted()) { // Its signal is unknown, or it may be starting.
+			o, err = w.Mirror.Refresh(ctx, id)
+		}
+		if run, _ := stops.signalled.Load(id); err != nil || o == nil || !o.Running() || run == o.StartedAt {
+			return err
+		}
+		stops.signalled.Store(id, o.StartedAt)
+		err = w.Engine.SignalContainer(ctx, id, cmp.Or(o.StopSignal, "TERM"))
+		if errdefs.IsInvalidArgument(err) { // Its image names a signal that doesn't exist.
+			err = w.Engine.SignalContainer(ctx, id, "TERM")
+		}
+		if err != nil {
+			stops.signalled.Delete(id)
+		}
+		return err
+	})
+}

@@ -1,0 +1,117 @@
+package translate
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+
+	"github.com/docker/docker/api/types/container"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// ContainerInput is a checked request, with what was looked up for it.
+type ContainerInput struct {
+	Config        *runtimeapi.ContainerConfig
+	SandboxConfig *runtimeapi.PodSandboxConfig // As this request repeats it.
+	PodID         string
+	Sandbox       *pb.Sandbox
+	Placement     *pb.Placement
+	Image         *Image
+	User          *runtimeapi.LinuxContainerUser
+	TargetID      string            // The container whose PID namespace it joins, if any.
+	Volumes       map[string]*Image // The images that it mounts, by the references in Config.
+	PodFiles      map[string]string // Files such as /etc/resolv.conf, each to its path on the host.
+	PodShm        string            // The pod's /dev/shm, if its holder is a process.
+	Seccomp       []byte            // The file that SeccompProfile names.
+	LogOptions    map[string]string
+	CreatedAt     int64
+	Node          Node
+	Plugins       bool // NRI plugins are connected.
+}
+
+// ContainerSpec describes one of a pod's containers.
+func ContainerSpec(in ContainerInput) (Spec, error) {
+	labels, err := dockerLabels(&pb.Label{Kind: &pb.Label_Container{Container: containerRecord(in)}})
+	if err != nil {
+		return Spec{}, err
+	}
+	config := &container.Config{
+		Image:       in.Image.NameInDocker(in.Config.GetImage()),
+		Entrypoint:  in.Config.GetCommand(),
+		Cmd:         in.Config.GetArgs(),
+		Labels:      labels,
+		OpenStdin:   in.Config.GetStdin(),
+		StdinOnce:   in.Config.GetStdinOnce(),
+		Tty:         in.Config.GetTty(),
+		StopSignal:  signalToDocker(in.Config.GetStopSignal()),
+		StopTimeout: gracePeriod(in.Config),
+		Healthcheck: noHealthCheck(),
+	}
+	if dir := in.Config.GetWorkingDir(); dir != "" {
+		config.WorkingDir = inContainer(dir)
+	}
+	for _, env := range in.Config.GetEnvs() {
+		config.Env = append(config.Env, env.GetKey()+"="+string(env.GetValue()))
+	}
+
+	linux := in.Config.GetLinux()
+	host := newHostConfig(in.Placement.GetCgroupParent(), in.Placement.GetRuntime(), in.Node)
+	config.User, host.GroupAdd = dockerUser(in)
+	// The mode is named because the one in daemon.json may drop lines.
+	host.LogConfig = container.LogConfig{Type: "local", Config: map[string]string{"mode": "blocking"}}
+	maps.Copy(host.LogConfig.Config, in.LogOptions)
+	spec := Spec{Name: ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host}
+	if in.Placement.GetHook() != nil {
+		spec.Edits = &wrapper.Edits{Mounts: map[string]wrapper.Mount{}}
+	}
+	return spec, firstError([]error{
+		in.Node.check(),
+		joinNamespaces(spec, linux.GetSecurityContext().GetNamespaceOptions(), in),
+		setSecurity(host, in),
+		setAmbient(spec.Edits, linux.GetSecurityContext().GetCapabilities(), in.Node.Capabilities),
+		setResources(spec, linux.GetResources(), in.Node),
+		setMounts(spec, in),
+		setDevices(spec, in),
+	})
+}
+
+// WithBufferedLog is for a Docker whose daemon.json sets max-buffer-size for the local log driver. That
+// can't be unset, and forbids the blocking mode. So the buffer is made as large as one of the log's files.
+func (s Spec) WithBufferedLog() Spec {
+	host := *s.Host
+	options := maps.Clone(host.LogConfig.Config)
+	options["mode"], options["max-buffer-size"] = "non-blocking", options["max-size"]
+	host.LogConfig.Config, s.Host = options, &host
+	return s
+}
+
+func containerRecord(in ContainerInput) *pb.Container {
+	asked := in.Config.GetImage()
+	name := cmp.Or(asked.GetUserSpecifiedImage(), asked.GetImage())
+	record := &pb.Container{
+		Metadata:    in.Config.GetMetadata(),
+		CreatedAt:   in.CreatedAt,
+		Labels:      in.Config.GetLabels(),
+		Annotations: in.Config.GetAnnotations(),
+		SandboxId:   in.PodID,
+		Image:       &runtimeapi.ImageSpec{Image: name, UserSpecifiedImage: asked.GetUserSpecifiedImage(), RuntimeHandler: asked.GetRuntimeHandler()},
+		ImageId:     in.Image.ID,
+		ImageRef:    in.Image.Ref(name),
+		Mounts:      statusMounts(in.Config.GetMounts(), in.Volumes),
+		Resources:   in.Config.GetLinux().GetResources(),
+		User:        in.User,
+		Hooked:      in.Placement.GetHook() != nil,
+		Seccomp:     SeccompProfile(in.Config.GetLinux().GetSecurityContext()),
+	}
+	record.AwaitsPlugins = in.Plugins && !record.Hooked
+	if record.Hooked {
+		_, record.JoinsHoldersPids = ownPID(in.Config.GetLinux().GetSecurityContext().GetNamespaceOptions(), in)
+	}
+	if dir := cmp.Or(in.SandboxConfig.GetLogDirectory(), in.Sandbox.GetLogDirectory()); dir != "" && in.Config.GetLogPath() != "" {
+		record.LogPath = filepath.Join(dir, in.Config.GetLogPath())
+	}
+	return record
+}

@@ -1,0 +1,114 @@
+package translate
+
+import (
+	"cmp"
+
+	"github.com/docker/docker/api/types/container"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+const (
+	nodeMode      = runtimeapi.NamespaceMode_NODE
+	containerMode = runtimeapi.NamespaceMode_CONTAINER
+	targetMode    = runtimeapi.NamespaceMode_TARGET
+)
+
+func checkNamespaces(options *runtimeapi.NamespaceOption) error {
+	if err := checkUserNamespace(options); err != nil {
+		return err
+	}
+	switch {
+	case options.GetNetwork() == containerMode || options.GetNetwork() == targetMode:
+		return invalid(namespacesField+".network", "must be POD or NODE")
+	case options.GetIpc() == targetMode:
+		return invalid(namespacesField+".ipc", "must be POD, CONTAINER or NODE")
+	case options.GetPid() == targetMode:
+		return required(namespacesField+".target_id", options.GetTargetId())
+	}
+	return nil
+}
+
+func setSandboxNamespaces(config *container.Config, host *container.HostConfig, options *runtimeapi.NamespaceOption) {
+	if options.GetNetwork() == nodeMode {
+		host.NetworkMode = "host"
+		if config.Hostname == "" {
+			host.UTSMode = "host"
+		}
+	} else {
+		// This gives an empty namespace for CNI to fill, and skips Docker's slow network set-up.
+		host.NetworkMode, config.NetworkDisabled = "none", true
+	}
+	host.IpcMode = container.IPCModeShareable
+	if options.GetIpc() == nodeMode {
+		host.IpcMode = container.IPCModeHost
+	}
+	if options.GetPid() == nodeMode {
+		host.PidMode = "host"
+	}
+}
+
+// joinNamespaces puts a container in its pod.
+func joinNamespaces(spec Spec, options *runtimeapi.NamespaceOption, in ContainerInput) error {
+	if options.GetNetwork() == nodeMode && !HostNetwork(in.Sandbox) {
+		return invalid(namespacesField+".network", "is NODE, but the sandbox has a network of its own")
+	}
+	if spec.Edits != nil {
+		joinHolder(spec, options, in)
+	} else {
+		joinPause(spec.Host, options, in)
+	}
+	return checkSameUsers(options, in.Sandbox)
+}
+
+func joinPause(host *container.HostConfig, options *runtimeapi.NamespaceOption, in ContainerInput) {
+	inPause := "container:" + in.Placement.GetPauseId()
+	host.NetworkMode = container.NetworkMode(inPause)
+
+	// Docker can't share a UTS namespace. It copies the host name, and we the domain name.
+	if in.Placement.GetHostUts() {
+		host.UTSMode = "host"
+	}
+	host.Sysctls = in.Sandbox.GetUtsSysctls()
+
+	host.IpcMode = cmp.Or(ownIPC(options, in.Sandbox.GetNamespaces()), container.IpcMode(inPause))
+	var sharesPID bool
+	if host.PidMode, sharesPID = ownPID(options, in); sharesPID {
+		host.PidMode = container.PidMode(inPause)
+	}
+	if SharesShim(in.Sandbox, in.Node) {
+		host.Annotations[wrapper.ShimGroupAnnotation] = in.Placement.GetPauseId()
+	}
+}
+
+// ownIPC is empty for a container that joins its pod's IPC namespace.
+func ownIPC(options, pod *runtimeapi.NamespaceOption) container.IpcMode {
+	switch {
+	case options.GetIpc() == containerMode:
+		return container.IPCModePrivate
+	case options.GetIpc() == nodeMode || pod.GetIpc() == nodeMode:
+		return container.IPCModeHost
+	}
+	return ""
+}
+
+// ownPID returns a container's PID mode, unless it joins its pod's PID namespace.
+func ownPID(options *runtimeapi.NamespaceOption, in ContainerInput) (mode container.PidMode, joinsPod bool) {
+	switch {
+	case options.GetPid() == containerMode:
+		return "", false
+	case options.GetPid() == targetMode:
+		return container.PidMode("container:" + in.TargetID), false
+	case options.GetPid() == nodeMode || in.Sandbox.GetNamespaces().GetPid() == nodeMode:
+		return "host", false
+	}
+	return "", true
+}
+
+// SharesShim reports whether a pod's containers may run under one shim process. A shim from before
+// an upgrade may run its old runc on a spec that only the new one knows.
+func SharesShim(sandbox *pb.Sandbox, node Node) bool {
+	return node.ShimBuild != "" && node.ShimBuild == sandbox.GetShimBuild()
+}

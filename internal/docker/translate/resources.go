@@ -1,0 +1,197 @@
+package translate
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/docker/docker/api/types/container"
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
+)
+
+const (
+	// minShares is the kernel's least. Docker reads 0 as 1024, which would rank BestEffort as a whole core.
+	minShares = 2
+	// minMemory is the least limit that Docker accepts.
+	minMemory = 6 << 20
+	// unlimited lifts a limit in a request. Docker cannot clear a memory limit, so it is given
+	// boundless, which the kernel takes for no limit.
+	unlimited = -1
+	boundless = math.MaxInt64
+
+	maxOOMScore = 1000
+	swapKey     = "memory.swap.max"
+	oomGroupKey = "memory.oom.group"
+
+	// propertyPrefix starts the annotations that runc turns into properties of a container's systemd scope.
+	propertyPrefix = "org.systemd.property."
+)
+
+// memoryProperties are systemd's names for the settings of the kubelet's memory QoS.
+var memoryProperties = map[string]string{"memory.min": "MemoryMin", "memory.low": "MemoryLow", "memory.high": "MemoryHigh"}
+
+// CheckResources refuses limits that no Docker would accept.
+func CheckResources(field string, r *runtimeapi.LinuxContainerResources) error {
+	memory, swap := r.GetMemoryLimitInBytes(), r.GetMemorySwapLimitInBytes()
+	switch {
+	case r.GetCpuShares() < 0:
+		return invalid(field+".cpu_shares", "is negative")
+	case r.GetCpuPeriod() < 0:
+		return invalid(field+".cpu_period", "is negative")
+	case memory < unlimited:
+		return invalid(field+".memory_limit_in_bytes", "is negative")
+	case swap < unlimited || swap > 0 && swap < memory:
+		return invalid(field+".memory_swap_limit_in_bytes", "counts memory too, so it can't be below memory_limit_in_bytes")
+	case r.GetOomScoreAdj() < -maxOOMScore || r.GetOomScoreAdj() > maxOOMScore:
+		return invalid(field+".oom_score_adj", "%d is not between -1000 and 1000", r.GetOomScoreAdj())
+	}
+	if text, ok := r.GetUnified()[swapKey]; ok && text != "max" {
+		if _, err := strconv.ParseUint(text, 10, 62); err != nil {
+			return invalid(field+".unified", "%s: %q is not a number of bytes", swapKey, text)
+		}
+	}
+	return nil
+}
+
+func setResources(spec Spec, r *runtimeapi.LinuxContainerResources, node Node) error {
+	limits, err := dockerResources("linux.resources", r, node)
+	small, smallErr := raiseToMinimum("linux.resources", &limits, spec.Edits != nil)
+	if spec.Edits != nil {
+		spec.Edits.Limits = small
+	}
+	host := spec.Host
+	limits.CgroupParent = host.CgroupParent
+	host.Resources = limits
+	host.OomScoreAdj = int(max(r.GetOomScoreAdj(), node.MinOOMScore))
+	setScopeProperties(host, r.GetUnified(), node)
+	return cmp.Or(err, smallErr)
+}
+
+// raiseToMinimum gives Docker a memory limit that it accepts, and returns the true one for the hook.
+func raiseToMinimum(field string, limits *container.Resources, hooked bool) (wrapper.Limits, error) {
+	if limits.Memory <= 0 || limits.Memory >= minMemory {
+		return wrapper.Limits{}, nil
+	} else if !hooked {
+		return wrapper.Limits{}, invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB, so %s", limits.Memory, needsHook)
+	}
+	small := wrapper.Limits{Memory: limits.Memory, Swap: max(limits.MemorySwap, 0)}
+	if limits.Memory = minMemory; small.Swap > 0 {
+		limits.MemorySwap = plus(minMemory, small.Swap-small.Memory)
+	}
+	return small, nil
+}
+
+// setScopeProperties has systemd make a container's scope with the settings that it would otherwise reset
+// at its next reload. To tell it after the start would cost the container its GPUs.
+func setScopeProperties(host *container.HostConfig, unified map[string]string, node Node) {
+	if !node.CgroupV2 {
+		return
+	}
+	if node.OOMPolicy && unified[oomGroupKey] == "1" {
+		host.Annotations[propertyPrefix+"OOMPolicy"] = "'kill'"
+	}
+	for key, name := range memoryProperties {
+		if bytes, err := strconv.ParseUint(unified[key], 10, 64); err == nil && bytes > 0 {
+			host.Annotations[propertyPrefix+name] = fmt.Sprint("uint64 ", bytes)
+		}
+	}
+	// With a memory limit, Docker's own swap limit becomes this property.
+	if bytes, err := strconv.ParseUint(unified[swapKey], 10, 64); err == nil && host.Memory == 0 {
+		host.Annotations[propertyPrefix+"MemorySwapMax"] = fmt.Sprint("uint64 ", bytes)
+	}
+}
+
+// MergeResources returns old, with what update names laid over it.
+func MergeResources(old, update *runtimeapi.LinuxContainerResources) *runtimeapi.LinuxContainerResources {
+	merged := proto.CloneOf(cmp.Or(old, &runtimeapi.LinuxContainerResources{}))
+	merged.HugepageLimits = slices.DeleteFunc(merged.GetHugepageLimits(), func(kept *runtimeapi.HugepageLimit) bool {
+		return slices.ContainsFunc(update.GetHugepageLimits(), func(named *runtimeapi.HugepageLimit) bool {
+			return named.GetPageSize() == kept.GetPageSize()
+		})
+	})
+	proto.Merge(merged, update)
+	return merged
+}
+
+// Update is the limits that stand after an update.
+type Update struct {
+	Merged *runtimeapi.LinuxContainerResources
+	Docker container.Resources // It gets them all: sent alone, some reset others.
+	Hook   wrapper.Limits
+}
+
+// UpdateResources keeps what an update doesn't name.
+func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node, hooked bool) (Update, error) {
+	merged := MergeResources(old, update)
+	// The kubelet sends a score with each resize, but only a new process can be given one.
+	merged.OomScoreAdj = old.GetOomScoreAdj()
+
+	// The swap limit counts memory too, so it moves with the memory limit unless it is named.
+	if update.GetMemorySwapLimitInBytes() == 0 && old.GetMemorySwapLimitInBytes() > 0 {
+		merged.MemorySwapLimitInBytes = 0
+		if _, named := update.GetUnified()[swapKey]; !named && merged.GetMemoryLimitInBytes() > 0 {
+			merged.MemorySwapLimitInBytes = plus(merged.GetMemoryLimitInBytes(), old.GetMemorySwapLimitInBytes()-old.GetMemoryLimitInBytes())
+		}
+	}
+	if err := CheckResources("linux", merged); err != nil {
+		return Update{}, err
+	}
+	limits, err := dockerResources("linux", merged, node)
+	if merged.GetMemoryLimitInBytes() == unlimited {
+		limits.Memory, limits.MemorySwap = withSwap(boundless, merged.GetUnified()[swapKey])
+	}
+	if limits.MemorySwap == unlimited {
+		limits.MemorySwap = boundless
+	}
+	small, smallErr := raiseToMinimum("linux", &limits, hooked)
+	return Update{merged, limits, small}, cmp.Or(err, smallErr)
+}
+
+func dockerResources(field string, r *runtimeapi.LinuxContainerResources, node Node) (container.Resources, error) {
+	limits := container.Resources{
+		CPUShares:  max(r.GetCpuShares(), minShares),
+		CPUPeriod:  r.GetCpuPeriod(),
+		CPUQuota:   max(r.GetCpuQuota(), unlimited), // A kubelet's overflows for a huge limit.
+		CpusetCpus: r.GetCpusetCpus(),
+		CpusetMems: r.GetCpusetMems(),
+		Memory:     max(r.GetMemoryLimitInBytes(), 0),
+	}
+	both := r.GetMemorySwapLimitInBytes()
+	switch swap := r.GetUnified()[swapKey]; {
+	case limits.Memory == 0 && both > 0:
+		return limits, invalid(field+".memory_swap_limit_in_bytes", "needs memory_limit_in_bytes")
+	case limits.Memory == 0 && swap == "0" && node.CgroupV2 && !node.Annotations:
+		// This is the only way left to deny swap from the start, and Docker wants a memory limit with it.
+		limits.Memory, limits.MemorySwap = withSwap(boundless, swap)
+	case limits.Memory == 0:
+	case !node.SwapLimit: // The kernel doesn't account for swap. containerd too ignores the limit then.
+		limits.MemorySwap = unlimited
+	case both != 0:
+		limits.MemorySwap = both
+	case swap == "max":
+		limits.MemorySwap = unlimited
+	default:
+		// Left unset, Docker would allow as much swap again as memory.
+		limits.Memory, limits.MemorySwap = withSwap(limits.Memory, swap)
+	}
+	return limits, nil
+}
+
+// withSwap returns Docker's limits on memory, and on memory and swap together, for a value of memory.swap.max.
+func withSwap(memory int64, swap string) (alone, together int64) {
+	extra, _ := strconv.ParseInt(swap, 10, 64)
+	// runc tells systemd nothing of a swap limit of 0. It does tell of one byte, which the kernel rounds down to 0.
+	if swap == "0" {
+		extra = 1
+	}
+	memory = min(memory, boundless-extra)
+	return memory, memory + extra
+}
+
+// plus adds swap to memory without overflow.
+func plus(memory, swap int64) int64 { return memory + min(swap, boundless-memory) }

@@ -1,0 +1,46 @@
+package cadvisor
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/dockshim/dockshim/internal/agent/stub"
+)
+
+// UsualSocket is where the kubelet's cAdvisor looks for containerd.
+const UsualSocket = "/run/containerd/containerd.sock"
+
+// DockersSocket returns the socket of Docker's containerd. Docker tells it from version 27.
+func DockersSocket(told string) string {
+	const own = "/run/docker/containerd/"
+	if told != "" {
+		return told
+	} else if _, err := os.Stat(own + "containerd.pid"); err == nil { // It stays while dockerd restarts its own containerd.
+		return own + "containerd.sock"
+	}
+	return UsualSocket
+}
+
+// FindProgram returns the small program that is installed beside this one. Without it, this one stands in,
+// and so must call stub.Main first of all.
+func FindProgram() (path string, standsIn bool, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", false, err
+	}
+	if small, err := exec.LookPath(filepath.Join(filepath.Dir(self), stub.Program)); err == nil {
+		return small, false, nil
+	}
+	return self, true, nil
+}
+
+// linkStub replaces the link in one step, as containerd may be running it for an earlier daemon's tasks.
+func linkStub(program string) error {
+	const next = stub.Link + ".next"
+	_ = os.Remove(next)
+	if err := os.Symlink(program, next); err != nil {
+		return err
+	}
+	return os.Rename(next, stub.Link)
+}

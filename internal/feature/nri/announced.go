@@ -1,0 +1,81 @@
+package nri
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/containerd/nri/pkg/adaptation"
+	"github.com/containerd/nri/pkg/api"
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+)
+
+// announced is a pod or a container, from the event of its creation to that of its removal. It is
+// kept even while no plugin listens, since one may connect at any moment.
+type announced struct {
+	stopped atomic.Bool
+	ips     []string // A pod's. Its record has them only while it is ready.
+	// details are a container's. They are fetched when a plugin first needs them.
+	details atomic.Pointer[details]
+}
+
+func (h *Host) lookUp(id string) *announced {
+	value, _ := h.announced.Load(id)
+	known, _ := value.(*announced)
+	return known
+}
+
+// firstStop reports whether plugins have yet to hear that it has stopped.
+func (h *Host) firstStop(id string) bool {
+	known := h.lookUp(id)
+	return known != nil && !known.stopped.Swap(true)
+}
+
+// announceExisting takes stock of what an earlier dockshim left.
+func (h *Host) announceExisting() {
+	for _, p := range h.containers.Pods.All() {
+		if !h.containers.Pods.Unfinished(p) {
+			known := &announced{ips: p.Record.GetSetUp().GetIps()}
+			known.stopped.Store(!p.Holder.Running() && p.Record.GetAttachment() == nil)
+			h.announced.Store(p.ID, known)
+		}
+	}
+	for _, c := range h.containers.Finished(h.containers.Docker.Mirror.LastKnown()) {
+		known := &announced{}
+		known.stopped.Store(c.Exited())
+		h.announced.Store(c.ID, known)
+	}
+}
+
+// synchronize shows the node to plugins that have just connected. No event is told meanwhile.
+func (h *Host) synchronize(ctx context.Context, show adaptation.SyncCB) error {
+	var pods []*api.PodSandbox
+	for _, p := range h.containers.Pods.All() {
+		if h.lookUp(p.ID) != nil {
+			pods = append(pods, h.describePod(p))
+		}
+	}
+	// Like containerd, we leave out containers that have ended.
+	live := h.containers.Docker.Mirror.LastKnown().Where(func(c *translate.Object) bool {
+		known := h.lookUp(c.ID)
+		return c.Container != nil && known != nil && !known.stopped.Load()
+	})
+	if h.mayHavePlugins() {
+		_ = calls.ForEach(live, func(c *translate.Object) error { return h.fetchDetails(ctx, c) })
+	}
+	var containers []*api.Container
+	for _, c := range live {
+		containers = append(containers, h.describe(c))
+	}
+	updates, err := show(ctx, pods, containers)
+	// A container that is starting can't be updated until it has told of its start, which has to wait for us.
+	queued := h.queue(updates)
+	go func() {
+		if failed := queued(context.WithoutCancel(ctx)); len(failed) > 0 {
+			klog.Warningf("%d of the updates that an NRI plugin asked for when it connected have failed", len(failed))
+		}
+	}()
+	return err
+}

@@ -1,0 +1,108 @@
+package records
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/calls"
+)
+
+// nodeLock is a file that only root can open, since whoever can open it can keep dockshim from starting.
+const nodeLock = "/run/dockshim/lock"
+
+// LockNode keeps every other dockshim off this node, whatever its socket and state folder, until the file is
+// closed or the process ends. They would share /run/dockshim, Docker's containers and the pods' logs.
+// The holder may remove /run/dockshim, which frees the node.
+func LockNode() (*os.File, error) {
+	var lock *os.File
+	var err error
+	calls.Outwait(func() bool {
+		err = findEarlierRelease()
+		if err == nil {
+			lock, err = lockFile(nodeLock)
+		}
+		return errors.As(err, new(rivalError))
+	})
+	return lock, err
+}
+
+// rivalError is the pid of another dockshim, or 0 for one outside our PID namespace.
+type rivalError int
+
+func (pid rivalError) Error() string {
+	where := "on this node"
+	if pid > 0 {
+		where += fmt.Sprintf(", as process %d", int(pid))
+	}
+	return "another dockshim is running " + where + ": stop it first, as with systemctl stop dockshim.socket dockshim"
+}
+
+// lockFile takes a POSIX lock. Unlike one from flock, that names its owner, and no child inherits it.
+func lockFile(path string) (*os.File, error) {
+	for {
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return nil, err
+		}
+		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		whole := unix.Flock_t{Type: unix.F_WRLCK}
+		err = unix.FcntlFlock(file.Fd(), unix.F_SETLK, &whole)
+		if errors.Is(err, unix.EAGAIN) {
+			_ = unix.FcntlFlock(file.Fd(), unix.F_GETLK, &whole) // It only supplies the pid.
+			err = rivalError(whole.Pid)
+		} else if err != nil {
+			err = fmt.Errorf("lock %s: %w", path, err)
+		}
+		if err != nil {
+			_ = file.Close()
+			return nil, err
+		}
+		// The last holder may have removed the file since we opened it.
+		if sameFile(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), path) {
+			return file, nil
+		}
+		_ = file.Close()
+	}
+}
+
+// findEarlierRelease looks for a daemon from before the node's lock. It is known by its name, and by the
+// lock on its state folder, wherever that is. One with a /run of its own is another node's.
+func findEarlierRelease() error {
+	locks, _ := os.ReadFile("/proc/locks") // A kernel without it has no locks to take either.
+	for line := range strings.Lines(string(locks)) {
+		// As in "1: FLOCK ADVISORY WRITE 812 00:1a:23 0 EOF".
+		fields := strings.Fields(line)
+		if len(fields) < 5 || fields[1] != "FLOCK" {
+			continue
+		}
+		pid, err := strconv.Atoi(fields[4])
+		if err != nil || pid == os.Getpid() {
+			continue
+		}
+		process := "/proc/" + fields[4]
+		name, _ := os.ReadFile(process + "/comm") // It may have ended.
+		if strings.HasPrefix(string(name), "dockshim") && ownedByRoot(process) && sameFile(process+"/root/run", "/run") {
+			return rivalError(pid)
+		}
+	}
+	return nil
+}
+
+func ownedByRoot(path string) bool {
+	var stat unix.Stat_t
+	return unix.Stat(path, &stat) == nil && stat.Uid == 0
+}
+
+func sameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}

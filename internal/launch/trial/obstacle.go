@@ -1,0 +1,45 @@
+package trial
+
+import (
+	"fmt"
+
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/host/node"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+// Entry is how a Docker before 23 is told of the hook.
+const Entry = `"runtimes": {"` + wrapper.NamedRuntime + `": {"path": "` + wrapper.Wrapper + `"}}`
+
+// Obstacle says what in Docker's settings rules the hook out, or returns nil.
+func Obstacle(n *node.Node, runtime string) *pb.HookProof {
+	switch {
+	case n.IsHook(runtime):
+		return &pb.HookProof{Problem: "Docker's default runtime is the hook itself", Remedy: `remove "default-runtime" from /etc/docker/daemon.json, and reload Docker`}
+	case n.Sandboxer(runtime) != "":
+		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is %s, on which no pod runs", runtime, n.Sandboxer(runtime))}
+	case len(n.Runtimes[runtime].Command) == 0:
+		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is a containerd shim, with no runc to stand in for", runtime)}
+	case n.SELinux:
+		return &pb.HookProof{Problem: "Docker uses SELinux, and takes a pod's label from its pause container"}
+	case n.UsernsRemap || !n.SharesPIDs:
+		return &pb.HookProof{Problem: "dockerd doesn't share dockshim's users and processes"}
+	case len(ways(n)) == 0:
+		return &pb.HookProof{
+			Problem: "this Docker must be told of the hook",
+			Remedy:  "add " + Entry + " to /etc/docker/daemon.json, then systemctl reload docker",
+		}
+	}
+	return nil
+}
+
+// ways are the names under which this Docker may know the hook, the better one first.
+func ways(n *node.Node) (names []string) {
+	if n.FindsShims {
+		names = append(names, wrapper.ShimRuntime)
+	}
+	if n.IsHook(wrapper.NamedRuntime) {
+		names = append(names, wrapper.NamedRuntime)
+	}
+	return names
+}

@@ -1,0 +1,108 @@
+package trial
+
+import (
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/host/node"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+const firstRetry, lastRetry = 2 * time.Second, 10 * time.Minute
+
+// series is the trial of one runtime on one state of the node, with its retries.
+type series struct {
+	key     string
+	node    *node.Node
+	runtime string
+	// concluded is closed at the first outcome, and retired when another series takes over.
+	concluded, retired chan struct{}
+
+	// The Prover's lock guards these.
+	tried    bool
+	certain  bool     // An outcome has shown how things are.
+	programs programs // As they were when the hook last worked.
+}
+
+// outcome is what one trial found.
+type outcome struct {
+	proof    *pb.HookProof
+	programs programs
+	// uncertain means that a step timed out or lost Docker, as can happen where the hook works.
+	uncertain bool
+}
+
+// grade orders proofs by what pods can have.
+type grade int
+
+const (
+	failed grade = iota
+	withoutUsers
+	complete
+)
+
+func gradeOf(proof *pb.HookProof) grade {
+	switch {
+	case proof.GetDockerRuntime() == "":
+		return failed
+	case !proof.GetUserNamespaces():
+		return withoutUsers
+	}
+	return complete
+}
+
+// pursue makes trials until one passes in full.
+func (p *Prover) pursue(s *series) {
+	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+		found, err := p.try(p.ctx, s.node, s.runtime)
+		if err == nil {
+			p.conclude(s, found)
+		}
+		if err == nil && gradeOf(found.proof) == complete {
+			return
+		}
+		select {
+		case <-time.After(delay):
+		case <-s.retired:
+			return
+		case <-p.ctx.Done():
+			return
+		}
+	}
+}
+
+// conclude publishes an outcome, unless it would take a feature away on weak grounds.
+func (p *Prover) conclude(s *series, found outcome) {
+	p.mu.Lock()
+	if p.series[s.key] != s {
+		p.mu.Unlock()
+		return
+	}
+	earlier, first := p.proofs[s.key], !s.tried
+	// A retry is there to win features back. It would otherwise be one more chance of a mishap.
+	kept := gradeOf(found.proof) < gradeOf(earlier) && (found.uncertain || s.certain)
+	if !kept {
+		p.proofs[s.key], s.programs = found.proof, found.programs
+	}
+	s.tried, s.certain = true, s.certain || !found.uncertain
+	if first {
+		close(s.concluded)
+	}
+	p.settleIfKnown(p.node())
+	p.mu.Unlock()
+
+	switch proof := found.proof; {
+	case kept:
+		klog.InfoS("The hook's trial went wrong, and its last result stands", "runtime", s.runtime, "problem", proof.GetProblem()+proof.GetUserNamespacesProblem())
+		return
+	case !first && gradeOf(proof) == gradeOf(earlier):
+	case gradeOf(proof) == failed:
+		klog.InfoS("Pods get pause containers", "runtime", s.runtime, "reason", proof.GetProblem())
+	default:
+		klog.InfoS("Pods need no pause container", "runtime", s.runtime, "userNamespaces", proof.GetUserNamespaces(), "problem", proof.GetUserNamespacesProblem())
+	}
+	if p.store != nil {
+		_ = p.store.SaveLazily(s.key, found.proof)
+	}
+}

@@ -1,0 +1,209 @@
+package trial
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/agent/holder"
+	"github.com/dockshim/dockshim/internal/agent/stub"
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/core/image"
+	"github.com/dockshim/dockshim/internal/core/pod"
+	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
+	"github.com/dockshim/dockshim/internal/host/node"
+	pb "github.com/dockshim/dockshim/proto"
+)
+
+const (
+	trialUser = 65535
+
+	// unreachedRemedy has two halves, since containerd remembers where it first found a shim.
+	unreachedRemedy = "install " + stub.Program + " in a folder on containerd's PATH, such as /usr/local/bin; " +
+		"if it has moved there from another folder, restart containerd; then systemctl reload docker"
+)
+
+// trialIDs lie above the ranges that a kubelet gives to pods.
+var trialIDs = specs.LinuxIDMapping{HostID: 0x7ffe0000, Size: 65536}
+
+// trials start containers through the hook.
+type trials struct {
+	engine    *docker.Client
+	probes    *image.Probes
+	processes *pod.Processes
+
+	tidied sync.Once
+}
+
+// timeout is for one container. Two that hang still end well before the call of a pod that waits for them.
+func (t *trials) timeout() time.Duration { return t.engine.Timeout() / 4 }
+
+// try is a tryFunc.
+func (t *trials) try(ctx context.Context, n *node.Node, runtime string) (outcome, error) {
+	t.tidied.Do(func() { t.watchLeftovers(ctx, n) })
+	found := escalate(ways(n), func(way string, users bool) (outcome, error) {
+		a := attempt{trials: t, node: n, runtime: runtime, proof: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}
+		err := a.run(ctx)
+		return outcome{proof: a.proof, programs: a.programs}, err
+	})
+	if gradeOf(found.proof) == complete {
+		return found, nil
+	}
+	return found, t.engine.Ping(ctx) // A Docker that is shutting down refuses with any error.
+}
+
+// escalate makes the most demanding attempt first, since on most nodes that is the only one needed.
+func escalate(ways []string, attempt func(way string, users bool) (outcome, error)) (failure outcome) {
+	for _, way := range ways {
+		full, err := attempt(way, true)
+		if err == nil {
+			return full
+		}
+		plain, err := attempt(way, false)
+		if err != nil {
+			failure.proof = &pb.HookProof{Problem: "the hook's trial failed: " + text(err)}
+			failure.uncertain = failure.uncertain || isUncertain(err)
+			if errors.As(err, new(unreachedError)) && way == wrapper.ShimRuntime {
+				failure.proof.Remedy = unreachedRemedy
+			}
+			continue
+		}
+		// One mishap must not cost the node its user namespaces.
+		full, err = attempt(way, true)
+		if err == nil {
+			return full
+		}
+		plain.proof.UserNamespacesProblem, plain.uncertain = text(err), isUncertain(err)
+		return plain
+	}
+	return failure
+}
+
+func isUncertain(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || errdefs.IsUnavailable(err)
+}
+
+// unreachedError is that of a start that failed before it came to the wrapper.
+type unreachedError struct{ error }
+
+func (e unreachedError) Unwrap() error { return e.error }
+
+// text is fit for protobuf.
+func text(err error) string { return strings.ToValidUTF8(err.Error(), "?") }
+
+// attempt starts one container. Its proof says what to try, and then what was found.
+type attempt struct {
+	*trials
+	node     *node.Node
+	runtime  string
+	proof    *pb.HookProof
+	programs programs
+}
+
+func (a *attempt) run(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	edits := &wrapper.Edits{Join: []specs.LinuxNamespaceType{specs.NetworkNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.PIDNamespace}}
+	spec := holder.Spec{UID: trialUser, GID: trialUser}
+	var mount wrapper.Mount
+	if node.KernelHasRecursiveReadOnly() {
+		mount.Options = []string{"rro"}
+	}
+	// The folder is on a tmpfs, as a pod's secrets are. Kernels learned to id-map that last.
+	if a.proof.GetUserNamespaces() {
+		edits.Join, edits.Users = append(edits.Join, specs.UserNamespace), &wrapper.Users{UIDs: trialIDs, GIDs: trialIDs}
+		spec.UIDs, spec.GIDs, mount.IDMap = trialIDs, trialIDs, wrapper.MustMap
+	}
+	spec.Namespaces, edits.Mounts = edits.Join, map[string]wrapper.Mount{translate.TrialMount: mount}
+
+	return a.processes.Borrow(ctx, spec, func(podID string, holderPID int, folder string) error {
+		edits.PodID = podID
+		if err := a.node.CompleteEdits(edits, a.runtime, holderPID); err != nil {
+			return err
+		}
+		return a.runContainer(ctx, folder, edits)
+	})
+}
+
+func (a *attempt) runContainer(ctx context.Context, folder string, edits *wrapper.Edits) error {
+	var id string
+	watchdog := newWatchdog(ctx)
+	// Docker needs the edits, and may need the watchdog, until it has removed the container.
+	defer func() {
+		watchdog.release()
+		if id != "" {
+			_ = wrapper.Remove(id) // Upkeep prunes what is left.
+		}
+	}()
+	spec := translate.TrialSpec(rand.Text(), a.proof.GetDockerRuntime(), folder, a.node.For(a.runtime))
+	return a.probes.With(ctx, spec, func(created string) error {
+		id = created
+		if err := wrapper.Save(id, edits); err != nil {
+			return err
+		}
+		timeout := a.timeout()
+		go watchdog.watch(ctx, timeout, func() { abort(a.node, created) })
+		err := a.startAndLook(watchdog.ctx, id, edits)
+		if err != nil && watchdog.fired.Load() {
+			return fmt.Errorf("the runtime %q did not start a container within %v: %w", a.runtime, timeout.Round(time.Second), context.DeadlineExceeded)
+		}
+		return err
+	})
+}
+
+func (a *attempt) startAndLook(ctx context.Context, id string, edits *wrapper.Edits) error {
+	err := a.engine.StartContainer(ctx, id)
+	if err != nil && !wrapper.WasCalled(id) {
+		return unreachedError{err}
+	} else if err != nil {
+		return err
+	}
+	details, err := a.engine.InspectContainer(ctx, id)
+	if err != nil {
+		return err
+	} else if !wrapper.WasCalled(id) || details.State == nil || !details.State.Running {
+		return errors.New("its container is not running with the hook's edits")
+	}
+	if details.HostConfig != nil {
+		a.proof.ShmSize = details.HostConfig.ShmSize
+	}
+	a.programs = programsOf(a.proof.GetDockerRuntime(), details.State.Pid)
+	return a.look(id, details.State.Pid, edits)
+}
+
+// look asks the kernel whether a container got its edits.
+func (a *attempt) look(id string, pid int, edits *wrapper.Edits) error {
+	for _, kind := range edits.Join {
+		ours, _ := os.Readlink(wrapper.NamespacePath(edits.HolderPID, kind))
+		if theirs, err := os.Readlink(wrapper.NamespacePath(pid, kind)); err != nil || theirs != ours {
+			return fmt.Errorf("its container did not join the pod's %s namespace", kind)
+		}
+	}
+	if got, _ := a.node.Cgroups.Locate(id, pid); path.Base(got) != path.Base(cgroup.ContainerPath(a.node.Driver, "", id)) {
+		return fmt.Errorf("its container is in cgroup %q, which is not of Docker's %s driver", got, a.node.Driver)
+	}
+	root := fmt.Sprintf("/proc/%d/root", pid)
+	if edits.Users != nil {
+		for _, dir := range []string{"/etc", translate.TrialMount} {
+			if stat := (unix.Stat_t{}); unix.Stat(root+dir, &stat) != nil || stat.Uid != trialIDs.HostID {
+				return fmt.Errorf("%s in its container does not belong to the pod's root", dir)
+			}
+		}
+	}
+	var below unix.Statfs_t
+	a.proof.RecursiveReadOnly = unix.Statfs(path.Join(root, translate.TrialMount, pod.ShmName), &below) == nil && below.Flags&unix.ST_RDONLY != 0
+	return nil
+}
