@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dockshim/dockshim/internal/agent/holder"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 )
@@ -26,17 +27,17 @@ func main() {
 	switch name, args := filepath.Base(os.Args[0]), os.Args[1:]; {
 	case name == holder.Name:
 		err = holder.Hold()
-	case name == filepath.Base(wrapper.Wrapper):
-		err = wrapper.Wrap(args)
+	case name == filepath.Base(wrapper.Path):
+		err = wrapper.Wrap(oci.NodeStore, args)
 	case name == wrapper.RunnerName:
 		var code int
-		if code, err = wrapper.RunCommand(); err == nil {
+		if code, err = wrapper.RunCommand(oci.NodeStore); err == nil {
 			os.Exit(code)
 		}
 	case name == wrapper.TrialName:
 		time.Sleep(trialLifetime)
 	case len(args) > 0:
-		err = wrapper.Front(args)
+		err = wrapper.Front(oci.NodeStore, args)
 	default:
 		err = errors.New(stub.Program + " is a part of dockshim, which has containerd run it. It is not for use by hand")
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/containerd/errdefs"
 
 	"github.com/dockshim/dockshim/internal/admin/takeover"
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/holder"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
@@ -105,7 +105,7 @@ func (pods podsByID) addRecorded(stateDir string) {
 		pods.add(id, record.GetSandbox()).Addresses = record.GetSetUp().GetIps()
 	}
 	for id, record := range records.Peek[*pb.HolderRecord](pod.HoldersDir) {
-		pods.add(id, record.GetSandbox()).Running = wrapper.Holds(int(record.GetPid()), id)
+		pods.add(id, record.GetSandbox()).Running = holder.Holds(int(record.GetPid()), id)
 	}
 }
 

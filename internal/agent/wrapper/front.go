@@ -9,13 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 const (
 	realShim = "containerd-shim-runc-v2"
-	specFile = "config.json"
 	// pathPrefix makes the shim find the wrapper when it looks for runc.
-	pathPrefix = Dir + "/bin:"
+	pathPrefix = oci.Dir + "/bin:"
 	// shimVariable tells the wrapper where the real shim is.
 	shimVariable = "DOCKSHIM_REAL_SHIM"
 	// killedReply is what the real shim answers to a clean-up: a DeleteResponse whose exit status is 137.
@@ -24,12 +25,12 @@ const (
 
 // Front is the role of the program when containerd runs it as a shim. It becomes containerd's own
 // shim, with the wrapper in place of runc, unless there is nothing for that to do.
-func Front(args []string) error {
+func Front(store oci.Store, args []string) error {
 	// containerd runs it in the container's bundle, which is named by the id.
 	bundle, _ := os.Getwd()
-	id := filepath.Base(bundle)
+	folder := store.Folder(filepath.Base(bundle))
 	// After each shim's end, containerd has its program clean up in case it crashed. Docker reports the exit only after that.
-	if args[len(args)-1] == "delete" && wasDeleted(id) {
+	if args[len(args)-1] == "delete" && wasDeleted(folder) {
 		_, err := os.Stdout.WriteString(killedReply)
 		return err
 	}
@@ -39,8 +40,8 @@ func Front(args []string) error {
 	}
 	if slices.Contains(args, "start") {
 		// Without edits, the wrapper will refuse.
-		if e, err := Load(id); err == nil && e.ShimGroup != "" {
-			if err := editFile(specFile, e.applyShimGroup); err != nil {
+		if e, err := folder.Load(); err == nil && e.ShimGroup != "" {
+			if err := e.EditShimGroup(bundle); err != nil {
 				return err
 			}
 		}

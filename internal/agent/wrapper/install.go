@@ -9,9 +9,11 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
-// Install prepares Dir, and points Wrapper at the small program.
+// Install prepares oci.Dir, and points Path at the small program.
 //
 // It uses a copy in copyDir where that can be run. Then a package can replace or remove the program
 // under running pods, and the wrapper is never older than the edits that it reads.
@@ -19,21 +21,15 @@ func Install(program, copyDir string) error {
 	if copied := filepath.Join(copyDir, filepath.Base(program)); copyProgram(program, copied) == nil {
 		program = copied
 	}
-	// The root of a pod's user namespace must be able to reach the stage, whatever our umask.
-	for _, dir := range []string{filepath.Dir(Dir), Dir, filepath.Dir(Wrapper), stageDir} {
-		if err := errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o755)); err != nil {
-			return err
-		}
-	}
-	if err := errors.Join(os.MkdirAll(containersDir, 0o700), os.Chmod(containersDir, 0o700), mountStage()); err != nil {
+	if err := errors.Join(oci.PrepareNode(), os.MkdirAll(filepath.Dir(Path), 0o755), os.Chmod(filepath.Dir(Path), 0o755)); err != nil {
 		return err
 	}
-	const next = Dir + "/runc.next"
+	const next = oci.Dir + "/runc.next"
 	_ = os.Remove(next)
 	if err := os.Symlink(program, next); err != nil {
 		return err
 	}
-	return os.Rename(next, Wrapper)
+	return os.Rename(next, Path)
 }
 
 func copyProgram(from, to string) error {

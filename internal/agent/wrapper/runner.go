@@ -7,11 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 // RunnerName is the name under which the small program runs one command in a container, without Docker and
@@ -29,13 +30,13 @@ type Command struct {
 }
 
 // RunCommand is the runner's role. After an error, the command has not been started.
-func RunCommand() (exitCode int, _ error) {
+func RunCommand(store oci.Store) (exitCode int, _ error) {
 	unix.CloseOnExec(pidDescriptor)
 	var c Command
 	if err := json.NewDecoder(os.Stdin).Decode(&c); err != nil {
 		return 0, err
 	}
-	pid, err := c.start()
+	pid, err := c.start(store.Folder(c.ContainerID))
 	if err != nil {
 		return 0, err
 	}
@@ -48,22 +49,22 @@ func RunCommand() (exitCode int, _ error) {
 }
 
 // start does what the container's shim would. The command becomes our child when runc exits.
-func (c Command) start() (pid int, _ error) {
-	e, err := Load(c.ContainerID)
-	l, launchErr := loadLaunch(c.ContainerID)
-	if err = errors.Join(err, launchErr); err != nil {
+func (c Command) start(folder oci.Folder) (pid int, _ error) {
+	e, err := folder.Load()
+	l, invocationErr := loadInvocation(folder)
+	if err = errors.Join(err, invocationErr); err != nil {
 		return 0, err
 	}
 	process, err := c.describe(l.Bundle)
 	if err != nil {
 		return 0, err
 	}
-	pidFile := containerPath(c.ContainerID, fmt.Sprint("exec-", os.Getpid()))
+	pidFile := folder.Path(fmt.Sprint("exec-", os.Getpid()))
 	defer os.Remove(pidFile)
 	_ = os.Setenv("PATH", l.Path)
-	command, err := e.runtimeCommand([]string{"--root", l.Root, "--log", os.DevNull, "exec", "--process", process, "--detach", "--pid-file", pidFile, c.ContainerID})
+	command, err := e.RuntimeCommand([]string{"--root", l.Root, "--log", os.DevNull, "exec", "--process", process, "--detach", "--pid-file", pidFile, c.ContainerID})
 	noInput, inputErr := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err = errors.Join(err, inputErr, l.inherit(), e.handOverPipes(), unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)); err != nil {
+	if err = errors.Join(err, inputErr, l.inherit(), e.HandOverPipes(), unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)); err != nil {
 		return 0, err
 	}
 	runtime, err := syscall.ForkExec(command[0], command, &syscall.ProcAttr{Dir: l.Bundle, Env: os.Environ(), Files: []uintptr{uintptr(noInput), 1, 2}})
@@ -79,33 +80,18 @@ func (c Command) start() (pid int, _ error) {
 	return strconv.Atoi(string(text))
 }
 
-// describe returns the path of the command's OCI process: the container's own, with all its edits, but for the arguments.
-// That is a file in memory, as the environment may hold secrets.
+// describe returns the path of the command's OCI process. That is a file in memory, as the environment may hold secrets.
 func (c Command) describe(bundle string) (path string, _ error) {
-	var spec struct{ Process object }
-	text, err := os.ReadFile(filepath.Join(bundle, specFile))
-	if err == nil {
-		err = json.Unmarshal(text, &spec)
-	}
-	if err != nil || spec.Process == nil {
-		return "", errors.Join(errors.New("the container's spec has no process"), err)
-	}
-	delete(spec.Process, "terminal")
-	delete(spec.Process, "consoleSize")
-	err = errors.Join(set(spec.Process, "args", c.Args), change(spec.Process, "env", func(env *[]string) error {
-		*env = append(*env, c.Env...)
-		return nil
-	}))
-	text, encodeErr := json.Marshal(spec.Process)
-	if err = errors.Join(err, encodeErr); err != nil {
+	process, err := oci.ExecProcess(bundle, c.Args, c.Env)
+	if err != nil {
 		return "", err
 	}
-	fd, err := memoryFile(text)
+	fd, err := memoryFile(process)
 	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd), err
 }
 
 // inherit takes on what a command would have inherited from the container's shim.
-func (l launch) inherit() error {
+func (l runcInvocation) inherit() error {
 	unix.Umask(execUmask)
 	for resource := range l.Rlimits {
 		if err := unix.Setrlimit(resource, &l.Rlimits[resource]); err != nil {

@@ -4,36 +4,36 @@ package wrapper
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 const (
-	systemdFlag = "--systemd-cgroup"
 	// An exec inherits its umask, and dockerd gives its own containerd 0.
 	execUmask = 0o022
+	// deletedFile marks the folder of a container that its shim has had runc delete.
+	deletedFile = "deleted"
 )
 
 // Wrap is the role of the program when a shim runs it as runc. It applies the container's edits and
 // becomes the real runtime. It returns only if that fails, and must run on a locked thread.
-func Wrap(args []string) error {
+func Wrap(store oci.Store, args []string) error {
 	shim := os.Getenv(shimVariable)
 	_ = os.Unsetenv(shimVariable)
 	_ = os.Setenv("PATH", strings.TrimPrefix(os.Getenv("PATH"), pathPrefix))
 	unix.Umask(execUmask)
 
 	c := parseCall(args)
-	err := c.run(shim)
+	err := c.run(store.Folder(c.id), shim)
 	// The shim takes the cause from runc's log, and passes it on to Docker's caller.
 	if log, openErr := os.OpenFile(c.flags["--log"], os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600); openErr == nil {
 		_ = json.NewEncoder(log).Encode(map[string]string{"level": "error", "msg": "dockshim's hook: " + err.Error(), "time": time.Now().Format(time.RFC3339)})
@@ -49,13 +49,13 @@ type call struct {
 	args     []string // The whole of it.
 }
 
-func (c *call) run(shim string) error {
+func (c *call) run(folder oci.Folder, shim string) error {
 	// A shim runs in the bundle of its first container, and outlives that folder. A runtime that is
 	// a shell script would complain of that in each container's output.
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
-	e, err := c.prepare(shim)
+	e, err := c.prepare(folder, shim)
 	if err != nil {
 		return err
 	}
@@ -98,101 +98,63 @@ func (c *call) replace(flag, value string) {
 }
 
 // prepare returns the edits that say which runtime to become.
-func (c *call) prepare(shim string) (*Edits, error) {
-	e, err := Load(c.id)
+func (c *call) prepare(folder oci.Folder, shim string) (*oci.Edits, error) {
+	e, err := folder.Load()
 	switch c.verb {
 	case "create", "run", "restore":
 		if err != nil {
 			return nil, err
 		}
-		return e, c.create(e, shim)
+		return e, c.create(folder, e, shim)
 	case "start":
 		if err != nil {
 			return nil, err
 		}
-		return e, passGate(c.id)
+		return e, passBarrier(folder)
 	case "exec":
 		if err != nil {
 			return nil, err
 		}
-		return e, errors.Join(editFile(c.flags["--process"], e.applyToExec), e.handOverPipes())
+		return e, e.EditExec(c.flags["--process"])
 	case "update":
 		if err != nil {
 			return nil, err
 		}
-		return e, e.update(c.flags["--resources"])
+		return e, editUpdate(e, c.flags["--resources"])
 	case "delete":
-		awaitJoiners(c.id)
+		awaitJoiners(folder)
 		if err == nil {
-			_ = os.WriteFile(containerPath(c.id, deletedFile), nil, 0o600)
+			_ = os.WriteFile(folder.Path(deletedFile), nil, 0o600)
 		}
 	}
 	if err != nil { // A container can always be looked at and ended.
-		e = &Edits{Runtime: []string{"runc"}}
+		e = &oci.Edits{Runtime: []string{"runc"}}
 	}
 	return e, nil
 }
 
 // create prepares the bundle from which the runtime makes a container.
-func (c *call) create(e *Edits, shim string) error {
-	_ = os.Remove(containerPath(c.id, deletedFile)) // Someone may have started it again by hand.
+func (c *call) create(folder oci.Folder, e *oci.Edits, shim string) error {
+	_ = os.Remove(folder.Path(deletedFile)) // Someone may have started it again by hand.
 	bundle := c.flags["--bundle"]
-	if e.Users != nil {
-		c.replace("--bundle", stagedBundle(c.id))
-	}
-	if err := c.saveLaunch(); err != nil {
+	c.replace("--bundle", e.RuntimeBundle(folder, bundle))
+	if err := c.saveInvocation(folder); err != nil {
 		return err
 	}
 	stepAside(bundle, shim)
-	if e.Users == nil {
-		return e.editBundle(c.id, bundle)
-	}
-	if err := linkBundle(c.id); err != nil {
-		return err
-	}
-	if err := e.editBundle(c.id, bundle); err != nil {
-		return err
-	}
-	return e.Users.stageBundle(c.id, bundle)
+	return e.EditBundle(folder, bundle)
 }
 
-func (e *Edits) editBundle(id, bundle string) error {
-	if !Holds(e.HolderPID, e.PodID) {
-		return fmt.Errorf("sandbox %s has ended, so its containers cannot start", e.PodID)
-	} else if err := e.checkRuntimeKnows(); err != nil {
-		return err
-	}
-	return editFile(filepath.Join(bundle, specFile), func(spec object) error {
-		if err := e.applyToSpec(spec); err != nil {
-			return err
-		} else if err := e.stageMounts(id, spec); err != nil {
-			return err
-		}
-		return e.handOverPipes()
-	})
-}
-
-// Holds reports whether a process is the holder of a pod. A pid may have been reused, but only the
-// holder is in the cgroup that is named by the pod's id.
-func Holds(pid int, podID string) bool {
-	cgroups, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if err != nil || podID == "" || !strings.Contains(string(cgroups), podID) {
-		return false
-	}
-	_, err = os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid)) // A zombie has no namespaces.
-	return err == nil
-}
-
-// update edits the new limits, which the shim sends on standard input.
-func (e *Edits) update(source string) error {
+// editUpdate edits the new limits, which the shim sends on standard input.
+func editUpdate(e *oci.Edits, source string) error {
 	if source != "-" {
-		return editFile(source, e.applyToUpdate)
+		return e.EditUpdateFile(source)
 	}
 	resources, err := io.ReadAll(os.Stdin)
 	if err != nil {
 		return err
 	}
-	if resources, err = edited(resources, e.applyToUpdate); err != nil {
+	if resources, err = e.EditUpdate(resources); err != nil {
 		return err
 	}
 	fd, err := memoryFile(resources)
@@ -209,34 +171,10 @@ func memoryFile(content []byte) (fd int, err error) {
 	return fd, err
 }
 
-// handOverPipes gives a process's pipes to the root of its user namespace. Otherwise it could
-// write to them, but not open them again as /dev/stdout, which many images do.
-func (e *Edits) handOverPipes() error {
-	for fd := 0; fd <= 2 && e.Users != nil; fd++ {
-		if stat := (unix.Stat_t{}); unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO {
-			if err := unix.Fchown(fd, int(e.Users.UIDs.HostID), int(e.Users.GIDs.HostID)); err != nil {
-				return fmt.Errorf("give descriptor %d to the pod's root: %w", fd, err)
-			}
-		}
-	}
-	return nil
-}
-
-func become(e *Edits, args []string) error {
-	command, err := e.runtimeCommand(args)
+func become(e *oci.Edits, args []string) error {
+	command, err := e.RuntimeCommand(args)
 	if err != nil {
 		return err
 	}
 	return fmt.Errorf("run %s: %w", command[0], syscall.Exec(command[0], command, os.Environ()))
-}
-
-// runtimeCommand returns the real runtime's path and arguments.
-func (e *Edits) runtimeCommand(args []string) ([]string, error) {
-	path, err := exec.LookPath(e.Runtime[0])
-	// Docker passes its options only to a runtime from daemon.json. Without this one, runc would
-	// make a cgroup outside the pod's, and report no error.
-	if e.SystemdCgroup && !slices.Contains(args, systemdFlag) {
-		args = append([]string{systemdFlag}, args...)
-	}
-	return slices.Concat([]string{path}, e.Runtime[1:], args), err
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/containerd/errdefs"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/internal/host/devices"
@@ -67,7 +67,7 @@ func adjustDocker(asked translate.Spec, a translate.Adjustment, n *node.Node, ru
 }
 
 // adjust makes a container ready to start.
-func (s *Store) adjust(ctx context.Context, c *translate.Object, edits *wrapper.Edits, a translate.Adjustment) (err error) {
+func (s *Store) adjust(ctx context.Context, c *translate.Object, edits *oci.Edits, a translate.Adjustment) (err error) {
 	if edits != nil {
 		err = s.saveEdits(c, edits, a)
 	}
@@ -85,7 +85,7 @@ func (s *Store) adjust(ctx context.Context, c *translate.Object, edits *wrapper.
 }
 
 // saveEdits leaves a container's edits where the hook finds them by its id.
-func (s *Store) saveEdits(c *translate.Object, edits *wrapper.Edits, a translate.Adjustment) error {
+func (s *Store) saveEdits(c *translate.Object, edits *oci.Edits, a translate.Adjustment) error {
 	edits, err := translate.AdjustEdits(*edits, a)
 	if err != nil {
 		return err
@@ -94,7 +94,7 @@ func (s *Store) saveEdits(c *translate.Object, edits *wrapper.Edits, a translate
 	if err != nil {
 		return err
 	}
-	return wrapper.Save(c.ID, edits)
+	return oci.NodeStore.Folder(c.ID).Save(edits)
 }
 
 // requireAdjusted refuses a container whose creation was cut short before the plugins' changes were made.

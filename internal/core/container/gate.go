@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
@@ -17,7 +18,7 @@ func (s *Store) startAnnounced(ctx context.Context, c *translate.Object, start f
 	if c.Running() {
 		return start()
 	}
-	_ = os.Remove(wrapper.GatePath(c.ID)) // A start that failed may have left it, and nobody would open it.
+	_ = os.Remove(wrapper.BarrierPath(oci.NodeStore.Folder(c.ID))) // A start that failed may have left it, and nobody would open it.
 	if !c.Container.GetHooked() || !s.Plugins.Connected() {
 		if err := s.Plugins.Starting(ctx, c, 0); err != nil {
 			return err
@@ -25,7 +26,7 @@ func (s *Store) startAnnounced(ctx context.Context, c *translate.Object, start f
 		return start()
 	}
 	s.Plugins.Prepare(ctx, c)
-	gate, err := net.ListenUnix("unix", &net.UnixAddr{Name: wrapper.GatePath(c.ID)})
+	gate, err := net.ListenUnix("unix", &net.UnixAddr{Name: wrapper.BarrierPath(oci.NodeStore.Folder(c.ID))})
 	if err != nil {
 		return err
 	}
@@ -46,7 +47,7 @@ func answerAtGate(gate net.Listener, ask func(pid int) error) (refusal error) {
 		if _, refusal = fmt.Fscanln(conn, &pid); refusal == nil {
 			refusal = ask(pid)
 		}
-		answer := wrapper.GateOpen
+		answer := wrapper.BarrierOpen
 		if refusal != nil {
 			answer = refusal.Error()
 		}

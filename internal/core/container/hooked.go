@@ -9,6 +9,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
@@ -23,7 +24,7 @@ func (s *Store) startInDocker(ctx context.Context, p *pod.Pod, c *translate.Obje
 	if !c.Container.GetHooked() || c.Running() {
 		return s.Docker.Start(ctx, c.ID)
 	}
-	edits, err := wrapper.Load(c.ID)
+	edits, err := oci.NodeStore.Folder(c.ID).Load()
 	if err != nil {
 		return nil, err
 	}
@@ -31,12 +32,12 @@ func (s *Store) startInDocker(ctx context.Context, p *pod.Pod, c *translate.Obje
 	defer release()
 	if group != edits.ShimGroup {
 		edits.ShimGroup = group
-		if err := wrapper.Save(c.ID, edits); err != nil {
+		if err := oci.NodeStore.Folder(c.ID).Save(edits); err != nil {
 			return nil, err
 		}
 	}
 	started, err := s.Docker.Start(ctx, c.ID)
-	if err != nil && !wrapper.WasCalled(c.ID) {
+	if err != nil && !wrapper.WasCalled(oci.NodeStore.Folder(c.ID)) {
 		s.DoubtHook()
 	}
 	return started, err
@@ -51,11 +52,11 @@ func (s *Store) findShim(p *pod.Pod, c *translate.Object) (group string, release
 		if !sibling.Running() || sibling.Pid == 0 || sibling.Runtime != wrapper.ShimRuntime {
 			continue
 		}
-		release, err := wrapper.KeepShim(sibling.ID)
+		release, err := wrapper.KeepShim(oci.NodeStore.Folder(sibling.ID))
 		if err != nil {
 			continue
 		}
-		if edits, err := wrapper.Load(sibling.ID); err == nil && !hasEnded(sibling.Pid) {
+		if edits, err := oci.NodeStore.Folder(sibling.ID).Load(); err == nil && !hasEnded(sibling.Pid) {
 			return cmp.Or(edits.ShimGroup, sibling.ID), release
 		}
 		release()
@@ -64,7 +65,7 @@ func (s *Store) findShim(p *pod.Pod, c *translate.Object) (group string, release
 }
 
 // hookLimits adds the extra limits to a small memory limit, so that all are in force before the first instruction.
-func hookLimits(n *node.Node, small wrapper.Limits, r *runtimeapi.LinuxContainerResources) (wrapper.Limits, error) {
+func hookLimits(n *node.Node, small oci.Limits, r *runtimeapi.LinuxContainerResources) (oci.Limits, error) {
 	extra, err := n.Cgroups.ForRuntime(extraLimits(r))
 	return translate.HookLimits(small, extra.Unified, extra.Hugepages), err
 }
@@ -74,7 +75,7 @@ func withHookLimits(n *node.Node, c *translate.Object, after translate.Update, o
 	if !c.Container.GetHooked() || c.Exited() {
 		return update()
 	}
-	old, err := wrapper.Load(c.ID)
+	old, err := oci.NodeStore.Folder(c.ID).Load()
 	if err != nil {
 		return err
 	}
@@ -86,10 +87,10 @@ func withHookLimits(n *node.Node, c *translate.Object, after translate.Update, o
 	}
 	if edits.Limits, err = hookLimits(n, after.Hook, after.Merged); err != nil {
 		return err
-	} else if err := wrapper.Save(c.ID, &edits); err != nil {
+	} else if err := oci.NodeStore.Folder(c.ID).Save(&edits); err != nil {
 		return err
 	} else if err := update(); err != nil {
-		return errors.Join(err, wrapper.Save(c.ID, old))
+		return errors.Join(err, oci.NodeStore.Folder(c.ID).Save(old))
 	}
 	return nil
 }
@@ -98,7 +99,7 @@ func removeEdits(c *translate.Object) error {
 	if !c.Container.GetHooked() && c.Damage == nil {
 		return nil
 	}
-	return wrapper.Remove(c.ID)
+	return oci.NodeStore.Folder(c.ID).Remove()
 }
 
 // PruneEdits removes the edits of containers that went while dockshim was away. Call it only while Docker is in touch.
@@ -107,5 +108,5 @@ func (s *Store) PruneEdits(trialMayRun bool) error {
 	if trialMayRun {
 		grace = trialGrace
 	}
-	return wrapper.Prune(grace, s.Docker.Mirror.Lacks)
+	return oci.NodeStore.Prune(grace, s.Docker.Mirror.Lacks)
 }

@@ -79,7 +79,7 @@ func (h *Processes) Resume(ctx context.Context) (damaged []string, _ error) {
 		}
 		p := &process{record: record}
 		// The handle comes first. If the pid is still the holder's after that, the handle is too.
-		if handle, err := holder.Open(int(record.GetPid())); err == nil && wrapper.Holds(handle.PID, id) {
+		if handle, err := holder.Open(int(record.GetPid())); err == nil && holder.Holds(handle.PID, id) {
 			p.handle = handle
 		} else if err == nil {
 			handle.Release()
@@ -131,7 +131,7 @@ func (h *Processes) start(ctx context.Context, id string, attach func(pid int) e
 	if created == nil {
 		return fmt.Errorf("sandbox %s was removed meanwhile: %w", id, errdefs.ErrAborted)
 	}
-	child, err := holder.Spawn(wrapper.Wrapper, created.spec)
+	child, err := holder.Spawn(wrapper.Path, created.spec)
 	if err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (h *Processes) start(ctx context.Context, id string, attach func(pid int) e
 	go func() { confined <- h.confine(ctx, id, record, child, created.spec) }()
 	// Only now may the child be reaped: until attach returns, its pid must not come to mean another process.
 	defer func() {
-		if err = cmp.Or(<-confined, err); err == nil && !wrapper.Holds(child.PID, id) {
+		if err = cmp.Or(<-confined, err); err == nil && !holder.Holds(child.PID, id) {
 			err = errors.New("the pod's holder ended while its network was set up")
 		}
 		if err != nil {

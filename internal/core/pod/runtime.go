@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/procfs"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/node"
 	pb "github.com/dockshim/dockshim/proto"
@@ -87,7 +87,7 @@ func mayBeSandboxed(n *node.Node, p *Pod) bool {
 		return true
 	}
 	command, _ := process.CmdLine()
-	theirs, _ := os.Readlink(wrapper.NamespacePath(process.PID, specs.UserNamespace))
-	ours, _ := os.Readlink(wrapper.NamespacePath(os.Getpid(), specs.UserNamespace))
+	theirs, _ := os.Readlink(oci.NamespacePath(process.PID, specs.UserNamespace))
+	ours, _ := os.Readlink(oci.NamespacePath(os.Getpid(), specs.UserNamespace))
 	return len(command) == 0 || filepath.Base(command[0]) != "pause" || theirs != ours
 }

@@ -12,7 +12,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -21,7 +21,7 @@ type Adjustment struct {
 	Limits Limits
 	// Spec holds only what is added or replaced. It is nil if nothing but Limits changes.
 	Spec    *specs.Spec
-	Removed wrapper.Removed
+	Removed oci.Removed
 	// DeviceMounts are the mounts that CDI devices put in Spec.
 	DeviceMounts []specs.Mount
 
@@ -51,19 +51,19 @@ type Limits struct {
 }
 
 // AdjustEdits has the hook make an adjustment, but for its limits, after those that it already has.
-func AdjustEdits(edits wrapper.Edits, a Adjustment) (_ *wrapper.Edits, err error) {
+func AdjustEdits(edits oci.Edits, a Adjustment) (_ *oci.Edits, err error) {
 	if a.Spec == nil {
 		return &edits, nil
 	}
 	// What the request said of a mount doesn't hold for another in its place.
 	replaced := replacedMounts(a)
 	edits.Mounts = maps.Clone(edits.Mounts)
-	maps.DeleteFunc(edits.Mounts, func(target string, _ wrapper.Mount) bool { return slices.Contains(replaced, target) })
+	maps.DeleteFunc(edits.Mounts, func(target string, _ oci.Mount) bool { return slices.Contains(replaced, target) })
 	for _, m := range a.Spec.Mounts {
 		// In a user namespace, a device's files keep their owners, as on containerd.
 		isDevices := slices.ContainsFunc(a.DeviceMounts, func(d specs.Mount) bool { return reflect.DeepEqual(d, m) })
 		if edits.Users != nil && isDevices && isPlainBind(m) {
-			edits.Mounts[m.Destination] = wrapper.Mount{IDMap: wrapper.MapIfPossible}
+			edits.Mounts[m.Destination] = oci.Mount{IDMap: oci.MapIfPossible}
 		}
 	}
 	if edits.Adjustment, err = edits.Adjustment.Without(a.Removed); err != nil {
@@ -81,7 +81,7 @@ func isPlainBind(m specs.Mount) bool {
 
 // NamePodToHooks adds the annotations that tell an OCI hook which pod it runs for, if the edits add any hook.
 // What a plugin has set or removed stays so.
-func NamePodToHooks(edits wrapper.Edits, c *Object, pod *pb.Sandbox) (*wrapper.Edits, error) {
+func NamePodToHooks(edits oci.Edits, c *Object, pod *pb.Sandbox) (*oci.Edits, error) {
 	if edits.Adjustment.Patch["hooks"] == nil {
 		return &edits, nil
 	}
@@ -134,7 +134,7 @@ func AdjustDocker(old Spec, a Adjustment, node Node) (Spec, error) {
 	return Spec{Name: old.Name, Config: &config, Host: &host}, err
 }
 
-func adjustProcess(config *container.Config, host *container.HostConfig, process *specs.Process, removed wrapper.Removed) {
+func adjustProcess(config *container.Config, host *container.HostConfig, process *specs.Process, removed oci.Removed) {
 	if len(process.Args) > 0 {
 		config.Entrypoint, config.Cmd = process.Args, nil
 	}
@@ -232,7 +232,7 @@ func AddOtherLimits(update *container.Resources, other *specs.LinuxResources) er
 
 // refuseRest names a field that is set in a sparse spec, if there is one. It knows no field, so it can't overlook a new one.
 func refuseRest(rest *specs.Spec) error {
-	adjustment, err := wrapper.Adjustment{}.With(rest)
+	adjustment, err := oci.Adjustment{}.With(rest)
 	if field := firstSet(adjustment.Patch); err == nil && field != "" {
 		return inexpressible(field)
 	}

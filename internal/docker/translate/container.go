@@ -8,7 +8,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -65,7 +65,7 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 	maps.Copy(host.LogConfig.Config, in.LogOptions)
 	spec := Spec{Name: ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host}
 	if in.Placement.GetHook() != nil {
-		spec.Edits = &wrapper.Edits{Mounts: map[string]wrapper.Mount{}}
+		spec.Edits = &oci.Edits{Mounts: map[string]oci.Mount{}}
 	}
 	return spec, firstError([]error{
 		in.Node.check(),

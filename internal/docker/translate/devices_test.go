@@ -10,7 +10,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -35,8 +35,8 @@ func TestOnlyADevicesBindsAreMappedIntoAUserNamespace(t *testing.T) {
 		{Destination: "/driver", Options: []string{"bind"}}, {Destination: "/scratch", Type: "tmpfs"}, {Destination: "/replaced", Source: "/a", Type: "bind"},
 	}
 	a.Spec.Mounts = append(slices.Clone(a.DeviceMounts[:2]), specs.Mount{Destination: "/replaced", Source: "/b", Type: "bind"})
-	edits, err := AdjustEdits(wrapper.Edits{Users: &wrapper.Users{}, Mounts: map[string]wrapper.Mount{"/scratch": {IDMap: wrapper.MustMap}}}, a)
-	if err != nil || !reflect.DeepEqual(edits.Mounts, map[string]wrapper.Mount{"/driver": {IDMap: wrapper.MapIfPossible}}) {
+	edits, err := AdjustEdits(oci.Edits{Users: &oci.Users{}, Mounts: map[string]oci.Mount{"/scratch": {IDMap: oci.MustMap}}}, a)
+	if err != nil || !reflect.DeepEqual(edits.Mounts, map[string]oci.Mount{"/driver": {IDMap: oci.MapIfPossible}}) {
 		t.Errorf("got %+v, %v", edits, err)
 	}
 }
@@ -45,7 +45,7 @@ func TestAnAnnotationThatAPluginRemovedIsNotShownToHooks(t *testing.T) {
 	const kept, removed = "io.kubernetes.cri.sandbox-id", "io.kubernetes.cri.image-name"
 	devices, plugins := NewAdjustment(nil), NewAdjustment(nil)
 	devices.Spec.Hooks, plugins.Removed.Annotations = &specs.Hooks{Poststop: []specs.Hook{{Path: "/hook"}}}, []string{removed}
-	edits := &wrapper.Edits{}
+	edits := &oci.Edits{}
 	var err error
 	for _, a := range []Adjustment{devices, plugins} {
 		if edits, err = AdjustEdits(*edits, a); err != nil {

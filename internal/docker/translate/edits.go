@@ -9,6 +9,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 )
 
@@ -25,7 +26,7 @@ func NeedsHook(what string) error { return unsupported(what, needsHook) }
 // are cheap and harmless, and the edits replace them.
 func joinHolder(spec Spec, options *runtimeapi.NamespaceOption, in ContainerInput) {
 	config, host, edits, pod := spec.Config, spec.Host, spec.Edits, in.Sandbox.GetNamespaces()
-	host.Runtime, host.Sysctls = in.Placement.GetHook().GetDockerRuntime(), map[string]string{wrapper.Guard: "1"}
+	host.Runtime, host.Sysctls = in.Placement.GetHook().GetDockerRuntime(), map[string]string{oci.Guard: "1"}
 	edits.PodID, edits.Users = in.PodID, PodUsers(in.Sandbox)
 
 	host.NetworkMode = "host"
@@ -64,7 +65,7 @@ func podMounts(host *container.HostConfig, in ContainerInput) map[string]mount.M
 }
 
 // setAmbient lets a drop beat an add, as for other capabilities.
-func setAmbient(edits *wrapper.Edits, asked *runtimeapi.Capability, known []string) error {
+func setAmbient(edits *oci.Edits, asked *runtimeapi.Capability, known []string) error {
 	if len(asked.GetAddAmbientCapabilities()) == 0 {
 		return nil
 	} else if edits == nil {
@@ -79,7 +80,7 @@ func setAmbient(edits *wrapper.Edits, asked *runtimeapi.Capability, known []stri
 }
 
 // HookLimits lists huge pages in order, so that equal limits make equal edits.
-func HookLimits(small wrapper.Limits, unified map[string]string, hugepages map[string]uint64) wrapper.Limits {
+func HookLimits(small oci.Limits, unified map[string]string, hugepages map[string]uint64) oci.Limits {
 	small.Unified = unified
 	for _, size := range slices.Sorted(maps.Keys(hugepages)) {
 		small.Hugepages = append(small.Hugepages, specs.LinuxHugepageLimit{Pagesize: size, Limit: hugepages[size]})
@@ -94,9 +95,9 @@ func TrialSpec(unique, dockerRuntime, folder string, node Node) Spec {
 	spec.Config.Entrypoint = []string{"/" + wrapper.TrialName}
 	host := newHostConfig("", dockerRuntime, node)
 	host.ContainerIDFile, host.NetworkMode, host.IpcMode, host.LogConfig = "", "none", container.IPCModeNone, spec.Host.LogConfig
-	host.Sysctls, host.CapDrop, host.OomScoreAdj = map[string]string{wrapper.Guard: "1"}, []string{allCapabilities}, int(max(0, node.MinOOMScore))
+	host.Sysctls, host.CapDrop, host.OomScoreAdj = map[string]string{oci.Guard: "1"}, []string{allCapabilities}, int(max(0, node.MinOOMScore))
 	host.Mounts = []mount.Mount{
-		{Type: mount.TypeBind, Source: wrapper.Wrapper, Target: "/" + wrapper.TrialName, ReadOnly: true},
+		{Type: mount.TypeBind, Source: wrapper.Path, Target: "/" + wrapper.TrialName, ReadOnly: true},
 		{Type: mount.TypeBind, Source: folder, Target: TrialMount},
 	}
 	spec.Host = host

@@ -8,6 +8,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	pb "github.com/dockshim/dockshim/proto"
 )
@@ -61,18 +62,18 @@ func TestWhichNamespacesAContainerJoins(t *testing.T) {
 		if joins, docker := fmt.Sprint(spec.Edits.Join), fmt.Sprintf("%s %s %s", host.NetworkMode, host.IpcMode, host.PidMode); joins != c.joins || docker != c.docker {
 			t.Errorf("%s in %s: it joins %s and asks Docker for %q", c.container, c.pod, joins, docker)
 		}
-		if _, hasShm := spec.Edits.Mounts[shmPath]; hasShm != strings.Contains(c.joins, "ipc") || host.Sysctls[wrapper.Guard] == "" || host.Runtime != wrapper.ShimRuntime {
+		if _, hasShm := spec.Edits.Mounts[shmPath]; hasShm != strings.Contains(c.joins, "ipc") || host.Sysctls[oci.Guard] == "" || host.Runtime != wrapper.ShimRuntime {
 			t.Errorf("%s in %s: mounts %v, sysctls %v, runtime %s", c.container, c.pod, spec.Edits.Mounts, host.Sysctls, host.Runtime)
 		}
 	}
 }
 
 func TestMountsThatOnlyTheHookCanMake(t *testing.T) {
-	for sample, want := range map[string]wrapper.Mount{
+	for sample, want := range map[string]oci.Mount{
 		bind + `mount_options:"noexec"`:                 {Options: []string{"rw", "noexec"}},
 		bind + "readonly:true recursive_read_only:true": {Options: []string{"rro"}},
-		bind + "readonly:true " + someMappings:          {IDMap: wrapper.MustMap},
-		imageVolume + `} image_sub_path:"a/"`:           {IDMap: wrapper.MapIfPossible, Layers: []string{"/top", "/base"}, SubPath: "a"},
+		bind + "readonly:true " + someMappings:          {IDMap: oci.MustMap},
+		imageVolume + `} image_sub_path:"a/"`:           {IDMap: oci.MapIfPossible, Layers: []string{"/top", "/base"}, SubPath: "a"},
 	} {
 		spec, err := hookedSpec(t, fullProof, namespaces(someUsers), "mounts{"+sample+"}")
 		if err != nil || !reflect.DeepEqual(spec.Edits.Mounts["/in"], want) {

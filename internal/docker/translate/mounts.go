@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 // Propagations leaves PRIVATE to Docker's default. That is rprivate, but for a parent of Docker's
@@ -71,10 +71,10 @@ func checkMount(field string, m *runtimeapi.Mount) error {
 
 func setMounts(spec Spec, in ContainerInput) error {
 	// Docker refuses two mounts on one path. The later would hide the earlier, so keep that one.
-	byTarget, edits, uses := podMounts(spec.Host, in), map[string]wrapper.Mount{}, map[string]int{}
+	byTarget, edits, uses := podMounts(spec.Host, in), map[string]oci.Mount{}, map[string]int{}
 	for i, m := range in.Config.GetMounts() {
 		field, target := fmt.Sprintf("mounts[%d]", i), inContainer(m.GetContainerPath())
-		made, edit := mount.Mount{Target: target}, wrapper.Mount{Options: slices.Clone(m.GetMountOptions())}
+		made, edit := mount.Mount{Target: target}, oci.Mount{Options: slices.Clone(m.GetMountOptions())}
 		var err, mapErr error
 		if m.GetImage() != nil {
 			err = mountImage(&made, &edit, field, m, uses, in)
@@ -103,7 +103,7 @@ func setMounts(spec Spec, in ContainerInput) error {
 	return nil
 }
 
-func mountPath(made *mount.Mount, edit *wrapper.Mount, field string, m *runtimeapi.Mount, in ContainerInput) error {
+func mountPath(made *mount.Mount, edit *oci.Mount, field string, m *runtimeapi.Mount, in ContainerInput) error {
 	// Docker doesn't know what runtime is behind the hook, and so won't ask it for a recursive mount.
 	proof, recursive := in.Placement.GetHook(), m.GetRecursiveReadOnly()
 	if recursive && proof.GetRecursiveReadOnly() {
@@ -121,7 +121,7 @@ func mountPath(made *mount.Mount, edit *wrapper.Mount, field string, m *runtimea
 }
 
 // mountImage counts the uses of each image.
-func mountImage(made *mount.Mount, edit *wrapper.Mount, field string, m *runtimeapi.Mount, uses map[string]int, in ContainerInput) error {
+func mountImage(made *mount.Mount, edit *oci.Mount, field string, m *runtimeapi.Mount, uses map[string]int, in ContainerInput) error {
 	image, subPath := in.Volumes[m.GetImage().GetImage()], filepath.Clean(m.GetImageSubPath())
 	switch {
 	case in.Node.ImageMounts:

@@ -6,7 +6,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -79,7 +79,7 @@ func joinPause(host *container.HostConfig, options *runtimeapi.NamespaceOption, 
 		host.PidMode = container.PidMode(inPause)
 	}
 	if SharesShim(in.Sandbox, in.Node) {
-		host.Annotations[wrapper.ShimGroupAnnotation] = in.Placement.GetPauseId()
+		host.Annotations[oci.ShimGroupAnnotation] = in.Placement.GetPauseId()
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 const (
@@ -73,13 +73,13 @@ func setResources(spec Spec, r *runtimeapi.LinuxContainerResources, node Node) e
 }
 
 // raiseToMinimum gives Docker a memory limit that it accepts, and returns the true one for the hook.
-func raiseToMinimum(field string, limits *container.Resources, hooked bool) (wrapper.Limits, error) {
+func raiseToMinimum(field string, limits *container.Resources, hooked bool) (oci.Limits, error) {
 	if limits.Memory <= 0 || limits.Memory >= minMemory {
-		return wrapper.Limits{}, nil
+		return oci.Limits{}, nil
 	} else if !hooked {
-		return wrapper.Limits{}, invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB, so %s", limits.Memory, needsHook)
+		return oci.Limits{}, invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB, so %s", limits.Memory, needsHook)
 	}
-	small := wrapper.Limits{Memory: limits.Memory, Swap: max(limits.MemorySwap, 0)}
+	small := oci.Limits{Memory: limits.Memory, Swap: max(limits.MemorySwap, 0)}
 	if limits.Memory = minMemory; small.Swap > 0 {
 		limits.MemorySwap = plus(minMemory, small.Swap-small.Memory)
 	}
@@ -122,7 +122,7 @@ func MergeResources(old, update *runtimeapi.LinuxContainerResources) *runtimeapi
 type Update struct {
 	Merged *runtimeapi.LinuxContainerResources
 	Docker container.Resources // It gets them all: sent alone, some reset others.
-	Hook   wrapper.Limits
+	Hook   oci.Limits
 }
 
 // UpdateResources keeps what an update doesn't name.

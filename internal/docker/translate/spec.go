@@ -13,7 +13,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/docker"
 )
 
@@ -22,7 +22,7 @@ type Spec struct {
 	Name   string
 	Config *container.Config
 	Host   *container.HostConfig
-	Edits  *wrapper.Edits // For a container that starts through the hook.
+	Edits  *oci.Edits // For a container that starts through the hook.
 }
 
 // WithImage returns a copy that names its image by ref.

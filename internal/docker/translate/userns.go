@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -46,7 +46,7 @@ func checkUserNamespace(options *runtimeapi.NamespaceOption) error {
 }
 
 // PodUsers returns nil for a pod in the node's user namespace.
-func PodUsers(sandbox *pb.Sandbox) *wrapper.Users {
+func PodUsers(sandbox *pb.Sandbox) *oci.Users {
 	userns := sandbox.GetNamespaces().GetUsernsOptions()
 	if !ownUsers(sandbox.GetNamespaces()) || len(userns.GetUids()) == 0 || len(userns.GetGids()) == 0 {
 		return nil
@@ -54,7 +54,7 @@ func PodUsers(sandbox *pb.Sandbox) *wrapper.Users {
 	mapping := func(m *runtimeapi.IDMapping) specs.LinuxIDMapping {
 		return specs.LinuxIDMapping{HostID: m.GetHostId(), Size: m.GetLength()}
 	}
-	return &wrapper.Users{UIDs: mapping(userns.GetUids()[0]), GIDs: mapping(userns.GetGids()[0])}
+	return &oci.Users{UIDs: mapping(userns.GetUids()[0]), GIDs: mapping(userns.GetGids()[0])}
 }
 
 // checkSameUsers refuses a container that asks for another user namespace than its pod's. One that doesn't say gets the pod's.
@@ -70,7 +70,7 @@ func checkSameUsers(options *runtimeapi.NamespaceOption, sandbox *pb.Sandbox) er
 }
 
 // mountIDMap says whether a mount is id-mapped. The kubelet only ever asks for the pod's own mappings.
-func mountIDMap(field string, m *runtimeapi.Mount, sandbox *pb.Sandbox) (wrapper.IDMap, error) {
+func mountIDMap(field string, m *runtimeapi.Mount, sandbox *pb.Sandbox) (oci.IDMap, error) {
 	const onlyPods = "a mount can only have the mappings of its pod's user namespace"
 	pods := sandbox.GetNamespaces().GetUsernsOptions()
 	same := func(a, b []*runtimeapi.IDMapping) bool {
@@ -82,9 +82,9 @@ func mountIDMap(field string, m *runtimeapi.Mount, sandbox *pb.Sandbox) (wrapper
 	case !none && !same(m.GetGidMappings(), pods.GetGids()):
 		return "", unsupported(field+".gidMappings", onlyPods)
 	case m.GetImage() != nil && PodUsers(sandbox) != nil:
-		return wrapper.MapIfPossible, nil // Docker mounts an image as an overlay, which few kernels can id-map.
+		return oci.MapIfPossible, nil // Docker mounts an image as an overlay, which few kernels can id-map.
 	case none:
 		return "", nil
 	}
-	return wrapper.MustMap, nil
+	return oci.MustMap, nil
 }

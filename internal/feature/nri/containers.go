@@ -8,12 +8,12 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
 // Creating implements container.Plugins.
-func (h *Host) Creating(ctx context.Context, c *translate.Object, edits *wrapper.Edits, launch *translate.Launch, adjust func(translate.Adjustment) error) error {
+func (h *Host) Creating(ctx context.Context, c *translate.Object, edits *oci.Edits, launch *translate.Launch, adjust func(translate.Adjustment) error) error {
 	known := &announced{}
 	if launch != nil {
 		known.details.Store(&details{launch: launch})

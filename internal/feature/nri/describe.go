@@ -14,7 +14,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/network"
@@ -26,7 +26,7 @@ const inspectPatience = 5 * time.Second
 // details are what the mirror doesn't keep of a container.
 type details struct {
 	launch     *translate.Launch
-	adjustment wrapper.Adjustment
+	adjustment oci.Adjustment
 }
 
 func (h *Host) fetchDetails(ctx context.Context, c *translate.Object) error {
@@ -37,7 +37,7 @@ func (h *Host) fetchDetails(ctx context.Context, c *translate.Object) error {
 }
 
 // fetchInto takes the edits of a container that is being created, which are saved only once plugins have answered.
-func (h *Host) fetchInto(ctx context.Context, c *translate.Object, edits *wrapper.Edits, known *announced) error {
+func (h *Host) fetchInto(ctx context.Context, c *translate.Object, edits *oci.Edits, known *announced) error {
 	if known.details.Load() != nil {
 		return nil
 	}
@@ -56,7 +56,7 @@ func (h *Host) fetchInto(ctx context.Context, c *translate.Object, edits *wrappe
 		addNodesDevices(fetched.launch.Devices)
 	}
 	if edits == nil {
-		edits, _ = wrapper.Load(c.ID) // It has none without the hook.
+		edits, _ = oci.NodeStore.Folder(c.ID).Load() // It has none without the hook.
 	}
 	if edits != nil {
 		fetched.adjustment = edits.Adjustment

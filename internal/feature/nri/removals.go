@@ -7,7 +7,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 // restoreRemovals adds those that NRI's library leaves out of the plugins' joint adjustment: of a variable or a device
@@ -41,7 +41,7 @@ func lost[T any](before, after []T, nameOf func(T) string) (names []string) {
 }
 
 // takeRemovals moves them out of an adjustment, since an empty spec would show no trace of them.
-func takeRemovals(a *api.ContainerAdjustment) (removed wrapper.Removed) {
+func takeRemovals(a *api.ContainerAdjustment) (removed oci.Removed) {
 	a.Env = takeMarked(a.GetEnv(), &removed.Env)
 	a.Mounts = takeMarked(a.GetMounts(), &removed.Mounts)
 	a.Linux.Devices = takeMarked(a.GetLinux().GetDevices(), &removed.Devices)

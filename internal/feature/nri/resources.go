@@ -18,11 +18,11 @@ func describeResources(r *runtimeapi.LinuxContainerResources) *api.LinuxResource
 	if r == nil {
 		return nil
 	}
-	oci := translate.RuntimeResources(r)
+	spec := translate.RuntimeResources(r)
 	for _, pages := range r.GetHugepageLimits() {
-		oci.HugepageLimits = append(oci.HugepageLimits, specs.LinuxHugepageLimit{Pagesize: pages.GetPageSize(), Limit: pages.GetLimit()})
+		spec.HugepageLimits = append(spec.HugepageLimits, specs.LinuxHugepageLimit{Pagesize: pages.GetPageSize(), Limit: pages.GetLimit()})
 	}
-	return api.FromOCILinuxResources(oci, nil)
+	return api.FromOCILinuxResources(spec, nil)
 }
 
 // translateUpdate lays what plugins want over what the kubelet asked for. Either may be nil.

@@ -69,7 +69,7 @@ func (s *Server) runDirectly(ctx context.Context, target Target, args []string, 
 	}
 	stdout, stderr := cappedBuffers()
 	runner := &exec.Cmd{
-		Path: wrapper.Wrapper, Args: []string{wrapper.RunnerName}, Env: []string{}, Stdin: bytes.NewReader(request), Stdout: stdout, Stderr: stderr,
+		Path: wrapper.Path, Args: []string{wrapper.RunnerName}, Env: []string{}, Stdin: bytes.NewReader(request), Stdout: stdout, Stderr: stderr,
 		ExtraFiles: []*os.File{pidWriter}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}, WaitDelay: outputPatience,
 	}
 	err = runner.Start()

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
@@ -62,7 +63,7 @@ func (n *Node) SystemdOwnsV2() bool { return n.Cgroups.V2() && n.Driver == cgrou
 // IsHook reports whether one of Docker's runtimes is our own entry in daemon.json, which is no handler for pods.
 func (n *Node) IsHook(runtime string) bool {
 	command := n.Runtimes[runtime].Command
-	return len(command) > 0 && command[0] == wrapper.Wrapper
+	return len(command) > 0 && command[0] == wrapper.Path
 }
 
 // HookName returns the name under which Docker knows the hook now, given the one that a pod began with.
@@ -78,7 +79,7 @@ func (n *Node) HookName(first string) string {
 }
 
 // CompleteEdits adds what the wrapper must know of this node, to run the runtime as Docker would have.
-func (n *Node) CompleteEdits(e *wrapper.Edits, runtime string, holderPID int) error {
+func (n *Node) CompleteEdits(e *oci.Edits, runtime string, holderPID int) error {
 	e.Runtime, e.SystemdCgroup, e.HolderPID = n.Runtimes[runtime].Command, n.Driver == cgroup.Systemd, holderPID
 	if e.Users != nil {
 		e.Users.VolumesDir = filepath.Join(n.RootDir, "volumes")

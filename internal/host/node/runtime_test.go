@@ -14,7 +14,7 @@ func withDefault(runtime string) *Node {
 		"runc":      {Command: []string{"runc"}},
 		"katana":    {Command: []string{"/opt/kata/bin/crun", "--root=/run/runsc"}},
 		"wasm":      {Shim: "io.containerd.wasmtime.v1"},
-		"dockshim":  {Command: []string{wrapper.Wrapper}},
+		"dockshim":  {Command: []string{wrapper.Path}},
 		"gVisor":    {Command: []string{"/bin/sandbox"}},
 		"kata-qemu": {},
 		"program":   {Command: []string{"/usr/local/bin/runsc", "--platform=kvm"}},

@@ -9,7 +9,7 @@ import (
 )
 
 // Entry is how a Docker before 23 is told of the hook.
-const Entry = `"runtimes": {"` + wrapper.NamedRuntime + `": {"path": "` + wrapper.Wrapper + `"}}`
+const Entry = `"runtimes": {"` + wrapper.NamedRuntime + `": {"path": "` + wrapper.Path + `"}}`
 
 // Obstacle says what in Docker's settings rules the hook out, or returns nil.
 func Obstacle(n *node.Node, runtime string) *pb.HookProof {

@@ -39,7 +39,7 @@ func (p programs) changed() bool {
 // programsOf takes the process of a trial's container. Its shim has containerd's PATH, and is most often in
 // containerd's folder. Those are the places where containerd looks for our shim.
 func programsOf(dockerRuntime string, pid int) programs {
-	paths := []string{wrapper.Wrapper}
+	paths := []string{wrapper.Path}
 	if dockerRuntime == wrapper.ShimRuntime {
 		for _, folder := range shimFolders(pid) {
 			paths = append(paths, filepath.Join(folder, stub.Program))

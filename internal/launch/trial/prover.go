@@ -21,7 +21,7 @@ import (
 
 	"github.com/containerd/errdefs"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/core/pod"
@@ -35,7 +35,7 @@ const (
 	// othersTimeout is how long the other runtimes' first trials may keep the node waiting, once the default's has ended.
 	othersTimeout = 3 * time.Second
 	// proofsDir keeps each runtime's last proof, to report while a restarted dockshim makes its own.
-	proofsDir = wrapper.Dir + "/proofs"
+	proofsDir = oci.Dir + "/proofs"
 )
 
 // Options are what a Prover works with.

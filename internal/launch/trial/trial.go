@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dockshim/dockshim/internal/agent/holder"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/core/image"
@@ -116,18 +117,18 @@ func (a *attempt) run(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	edits := &wrapper.Edits{Join: []specs.LinuxNamespaceType{specs.NetworkNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.PIDNamespace}}
+	edits := &oci.Edits{Join: []specs.LinuxNamespaceType{specs.NetworkNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.PIDNamespace}}
 	spec := holder.Spec{UID: trialUser, GID: trialUser}
-	var mount wrapper.Mount
+	var mount oci.Mount
 	if node.KernelHasRecursiveReadOnly() {
 		mount.Options = []string{"rro"}
 	}
 	// The folder is on a tmpfs, as a pod's secrets are. Kernels learned to id-map that last.
 	if a.proof.GetUserNamespaces() {
-		edits.Join, edits.Users = append(edits.Join, specs.UserNamespace), &wrapper.Users{UIDs: trialIDs, GIDs: trialIDs}
-		spec.UIDs, spec.GIDs, mount.IDMap = trialIDs, trialIDs, wrapper.MustMap
+		edits.Join, edits.Users = append(edits.Join, specs.UserNamespace), &oci.Users{UIDs: trialIDs, GIDs: trialIDs}
+		spec.UIDs, spec.GIDs, mount.IDMap = trialIDs, trialIDs, oci.MustMap
 	}
-	spec.Namespaces, edits.Mounts = edits.Join, map[string]wrapper.Mount{translate.TrialMount: mount}
+	spec.Namespaces, edits.Mounts = edits.Join, map[string]oci.Mount{translate.TrialMount: mount}
 
 	return a.processes.Borrow(ctx, spec, func(podID string, holderPID int, folder string) error {
 		edits.PodID = podID
@@ -138,20 +139,20 @@ func (a *attempt) run(ctx context.Context) error {
 	})
 }
 
-func (a *attempt) runContainer(ctx context.Context, folder string, edits *wrapper.Edits) error {
+func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Edits) error {
 	var id string
 	watchdog := newWatchdog(ctx)
 	// Docker needs the edits, and may need the watchdog, until it has removed the container.
 	defer func() {
 		watchdog.release()
 		if id != "" {
-			_ = wrapper.Remove(id) // Upkeep prunes what is left.
+			_ = oci.NodeStore.Folder(id).Remove() // Upkeep prunes what is left.
 		}
 	}()
 	spec := translate.TrialSpec(rand.Text(), a.proof.GetDockerRuntime(), folder, a.node.For(a.runtime))
 	return a.probes.With(ctx, spec, func(created string) error {
 		id = created
-		if err := wrapper.Save(id, edits); err != nil {
+		if err := oci.NodeStore.Folder(id).Save(edits); err != nil {
 			return err
 		}
 		timeout := a.timeout()
@@ -164,9 +165,9 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *wrappe
 	})
 }
 
-func (a *attempt) startAndLook(ctx context.Context, id string, edits *wrapper.Edits) error {
+func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits) error {
 	err := a.engine.StartContainer(ctx, id)
-	if err != nil && !wrapper.WasCalled(id) {
+	if err != nil && !wrapper.WasCalled(oci.NodeStore.Folder(id)) {
 		return unreachedError{err}
 	} else if err != nil {
 		return err
@@ -174,7 +175,7 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *wrapper.Ed
 	details, err := a.engine.InspectContainer(ctx, id)
 	if err != nil {
 		return err
-	} else if !wrapper.WasCalled(id) || details.State == nil || !details.State.Running {
+	} else if !wrapper.WasCalled(oci.NodeStore.Folder(id)) || details.State == nil || !details.State.Running {
 		return errors.New("its container is not running with the hook's edits")
 	}
 	if details.HostConfig != nil {
@@ -185,10 +186,10 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *wrapper.Ed
 }
 
 // look asks the kernel whether a container got its edits.
-func (a *attempt) look(id string, pid int, edits *wrapper.Edits) error {
+func (a *attempt) look(id string, pid int, edits *oci.Edits) error {
 	for _, kind := range edits.Join {
-		ours, _ := os.Readlink(wrapper.NamespacePath(edits.HolderPID, kind))
-		if theirs, err := os.Readlink(wrapper.NamespacePath(pid, kind)); err != nil || theirs != ours {
+		ours, _ := os.Readlink(oci.NamespacePath(edits.HolderPID, kind))
+		if theirs, err := os.Readlink(oci.NamespacePath(pid, kind)); err != nil || theirs != ours {
 			return fmt.Errorf("its container did not join the pod's %s namespace", kind)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
@@ -71,7 +72,7 @@ func (w *watchdog) release() {
 // abort ends all that a runtime has started for a trial's container.
 func abort(n *node.Node, id string) {
 	// Without its edits the wrapper refuses to start the container, and has plain runc clean up after it.
-	_ = wrapper.Remove(id)
+	_ = oci.NodeStore.Folder(id).Remove()
 	pids := belowShim(id)
 	for _, pid := range pids {
 		_ = unix.Kill(pid, unix.SIGKILL)

@@ -9,12 +9,14 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
-const launchFile = "launch.json"
+const invocationFile = "launch.json"
 
-// launch is how a shim had runc create a container. With it, we can ask runc about that container ourselves.
-type launch struct {
+// runcInvocation is how a shim had runc create a container. With it, we can ask runc about that container ourselves.
+type runcInvocation struct {
 	Root    string `json:"root"` // The folder of runc's own records.
 	Bundle  string `json:"bundle"`
 	PIDFile string `json:"pidFile"`
@@ -23,8 +25,8 @@ type launch struct {
 	Path    string        `json:"path"`
 }
 
-func (c *call) saveLaunch() error {
-	l := launch{Root: c.flags["--root"], Bundle: c.flags["--bundle"], PIDFile: c.flags["--pid-file"], Path: os.Getenv("PATH")}
+func (c *call) saveInvocation(folder oci.Folder) error {
+	l := runcInvocation{Root: c.flags["--root"], Bundle: c.flags["--bundle"], PIDFile: c.flags["--pid-file"], Path: os.Getenv("PATH")}
 	// Go has raised our limit on open files. It puts back the one that we inherited before any exec, even one that fails.
 	_ = syscall.Exec("", nil, nil)
 	l.Rlimits = make([]unix.Rlimit, unix.RLIMIT_RTTIME+1)
@@ -37,11 +39,11 @@ func (c *call) saveLaunch() error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(containerPath(c.id, launchFile), text, 0o600)
+	return os.WriteFile(folder.Path(invocationFile), text, 0o600)
 }
 
-func loadLaunch(id string) (l launch, err error) {
-	text, err := os.ReadFile(containerPath(id, launchFile))
+func loadInvocation(folder oci.Folder) (l runcInvocation, err error) {
+	text, err := os.ReadFile(folder.Path(invocationFile))
 	if err == nil {
 		err = json.Unmarshal(text, &l)
 	}
@@ -49,15 +51,15 @@ func loadLaunch(id string) (l launch, err error) {
 }
 
 // WasCalled reports whether a start of the container got as far as the wrapper.
-func WasCalled(id string) bool {
-	_, err := os.Stat(containerPath(id, launchFile))
+func WasCalled(folder oci.Folder) bool {
+	_, err := os.Stat(folder.Path(invocationFile))
 	return err == nil
 }
 
 // wasDeleted reports whether a shim has had runc delete the container, and runc has done so.
-func wasDeleted(id string) bool {
-	l, err := loadLaunch(id)
-	_, askedErr := os.Stat(containerPath(id, deletedFile))
-	_, recordErr := os.Stat(filepath.Join(l.Root, id))
+func wasDeleted(folder oci.Folder) bool {
+	l, err := loadInvocation(folder)
+	_, askedErr := os.Stat(folder.Path(deletedFile))
+	_, recordErr := os.Stat(filepath.Join(l.Root, folder.ID()))
 	return err == nil && askedErr == nil && l.Root != "" && os.IsNotExist(recordErr)
 }

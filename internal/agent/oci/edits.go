@@ -1,28 +1,15 @@
-// Package wrapper has the last word on a container's OCI spec, between Docker and runc.
+// Package oci holds the edits that have the last word on a container's OCI spec, between Docker and runc.
 //
-// dockshim leaves a container's Edits in a file, and names the hook as the container's runtime. The small program
-// then stands in for runc: it applies the edits, and becomes the runtime that Docker would have run.
-//
-//	dockerd -> containerd -> front -> containerd's shim -> wrapper -> runc
-//
-// Docker 20.10 can't name a shim, so it has no front, and reaches the wrapper through its daemon.json.
-// This package runs three times for each start and once for each exec, so it imports little.
-package wrapper
+// Docker's API can't name a namespace by its path, id-map a mount, or add what an NRI plugin asks for. So dockshim
+// leaves such Edits in the container's Folder, and they are applied to the spec that Docker writes.
+package oci
 
 import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
 
-// The names under which Docker knows the hook.
-const (
-	// ShimRuntime needs no set-up: containerd derives the program's name from it, and looks on its PATH.
-	ShimRuntime = "io.containerd.dockshim.v1"
-	// NamedRuntime is the entry in daemon.json, whose path is Wrapper.
-	NamedRuntime = "dockshim"
-)
-
-// TrialName is the name under which the small program just sleeps, in the container that proves the hook.
-const TrialName = "dockshim-trial"
+// Dir is fixed, since nothing can tell the wrapper where to look. A reboot empties it, and ends every pod too.
+const Dir = "/run/dockshim/hook"
 
 // Guard is a sysctl that no kernel has. Each container that needs edits is created with it, and only the
 // wrapper removes it. So runc refuses a container that reaches it by any other way.

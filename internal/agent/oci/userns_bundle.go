@@ -1,6 +1,6 @@
 //go:build linux
 
-package wrapper
+package oci
 
 import (
 	"errors"
@@ -19,28 +19,28 @@ import (
 const bundleDir = "bundle"
 
 // stagedBundle is its path for the runtime and the hooks. On the stage it is a mount, and on the node a link.
-func stagedBundle(id string) string { return filepath.Join(stageDir, id) }
+func stagedBundle(f Folder) string { return filepath.Join(stageDir, f.ID()) }
 
 // linkBundle serves the hooks that run after `runc create`, when the stage is gone. Call it before entering the stage.
-func linkBundle(id string) error {
-	if err := os.Symlink(containerPath(id, bundleDir), stagedBundle(id)); !errors.Is(err, fs.ErrExist) {
+func linkBundle(f Folder) error {
+	if err := os.Symlink(f.Path(bundleDir), stagedBundle(f)); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil
 }
 
 // stageBundle copies the edited spec from Docker's bundle, and lets the group of the pod's root read it on the stage.
-func (u *Users) stageBundle(id, dockersBundle string) error {
+func (u *Users) stageBundle(f Folder, dockersBundle string) error {
 	spec, err := os.ReadFile(filepath.Join(dockersBundle, specFile))
 	if err != nil {
 		return err
 	}
-	dir := containerPath(id, bundleDir)
+	dir := f.Path(bundleDir)
 	return errors.Join(
 		os.MkdirAll(dir, 0o750),
 		os.Chown(dir, 0, int(u.GIDs.HostID)),
 		os.WriteFile(filepath.Join(dir, specFile), spec, 0o644),
-		os.Mkdir(stagedBundle(id), 0o700),
-		unix.Mount(dir, stagedBundle(id), "", unix.MS_BIND, ""),
+		os.Mkdir(stagedBundle(f), 0o700),
+		unix.Mount(dir, stagedBundle(f), "", unix.MS_BIND, ""),
 	)
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package wrapper
+package oci
 
 import (
 	"errors"
@@ -46,7 +46,7 @@ func enterStage() error {
 }
 
 // stageMounts builds what a container's edits ask for, and points its spec there.
-func (e *Edits) stageMounts(id string, spec object) error {
+func (e *Edits) stageMounts(f Folder, spec object) error {
 	needed := e.Users != nil
 	for _, m := range e.Mounts {
 		needed = needed || len(m.Layers) > 0
@@ -65,7 +65,7 @@ func (e *Edits) stageMounts(id string, spec object) error {
 			return err
 		}
 		defer userns.Close()
-		if err := inside(spec, "root", func(root object) error { return e.stageRoot(id, root, userns) }); err != nil {
+		if err := inside(spec, "root", func(root object) error { return e.stageRoot(f, root, userns) }); err != nil {
 			return fmt.Errorf("id-map the container's root: %w", err)
 		}
 	}
@@ -80,13 +80,13 @@ func (e *Edits) stageMounts(id string, spec object) error {
 }
 
 // stageRoot enters the stage, and mounts the root there. A pod's own root can't reach Docker's folders.
-func (e *Edits) stageRoot(id string, root object, userns *os.File) error {
+func (e *Edits) stageRoot(f Folder, root object, userns *os.File) error {
 	path := root.text("path")
 	tree, err := cloneTree(path, userns)
 	if err != nil {
 		// Most kernels can't id-map an overlay, only its layers. The node's own mount is replaced, since
 		// two overlays must not share a writable layer.
-		if err := e.Users.replaceOverlay(path, containerPath(id, scratchDir), userns); err != nil {
+		if err := e.Users.replaceOverlay(path, f.Path(scratchDir), userns); err != nil {
 			return err
 		} else if tree, err = cloneTree(path, nil); err != nil {
 			return err

@@ -10,32 +10,34 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
-// GateOpen is dockshim's answer at a gate that lets the container run. Any other is the reason why not.
-const GateOpen = "open"
+// BarrierOpen is dockshim's answer at a start barrier that lets the container run. Any other is the reason why not.
+const BarrierOpen = "open"
 
-// GatePath is where dockshim may listen during a container's start.
+// BarrierPath is where dockshim may listen during a container's start.
 //
 // runc starts a container in two calls: `create` makes its process and cgroup, and `start` runs its program. NRI plugins
 // expect to be told in between. So before `start`, the wrapper sends the pid to this socket and waits for an answer.
-func GatePath(id string) string { return containerPath(id, "gate") }
+func BarrierPath(folder oci.Folder) string { return folder.Path("gate") }
 
-func passGate(id string) error {
-	if _, err := os.Stat(GatePath(id)); errors.Is(err, fs.ErrNotExist) {
+func passBarrier(folder oci.Folder) error {
+	if _, err := os.Stat(BarrierPath(folder)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	answer, err := askAtGate(id)
+	answer, err := askAtBarrier(folder)
 	if err != nil {
 		return fmt.Errorf("ask dockshim whether the container may run: %w", err)
-	} else if answer != GateOpen {
+	} else if answer != BarrierOpen {
 		return fmt.Errorf("dockshim did not let the container run: %s", answer)
 	}
 	return nil
 }
 
-func askAtGate(id string) (string, error) {
-	l, err := loadLaunch(id)
+func askAtBarrier(folder oci.Folder) (string, error) {
+	l, err := loadInvocation(folder)
 	if err != nil {
 		return "", err
 	}
@@ -47,9 +49,9 @@ func askAtGate(id string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	conn := os.NewFile(uintptr(fd), GatePath(id))
+	conn := os.NewFile(uintptr(fd), BarrierPath(folder))
 	defer conn.Close()
-	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: GatePath(id)}); err != nil {
+	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: BarrierPath(folder)}); err != nil {
 		return "", err
 	} else if _, err := conn.Write(append(pid, '\n')); err != nil {
 		return "", err

@@ -1,0 +1,23 @@
+// Package wrapper stands in for runc. It applies a container's edits, and becomes the runtime that Docker would have run.
+//
+//	dockerd -> containerd -> front -> containerd's shim -> wrapper -> runc
+//
+// Docker 20.10 can't name a shim, so it has no front, and reaches the wrapper through its daemon.json.
+// This package runs three times for each start and once for each exec, so it imports little.
+package wrapper
+
+import "github.com/dockshim/dockshim/internal/agent/oci"
+
+// Path is a link to the shim binary, alone in its folder.
+const Path = oci.Dir + "/bin/runc"
+
+// The names under which Docker knows the wrapper.
+const (
+	// ShimRuntime needs no set-up: containerd derives the program's name from it, and looks on its PATH.
+	ShimRuntime = "io.containerd.dockshim.v1"
+	// NamedRuntime is the entry in daemon.json, whose path is Path.
+	NamedRuntime = "dockshim"
+)
+
+// TrialName is the name under which the shim binary just sleeps, in the container that tries the wrapper.
+const TrialName = "dockshim-trial"
