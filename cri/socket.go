@@ -70,7 +70,7 @@ func removeStale(ctx context.Context, path string) error {
 	case info.Mode().Type() != fs.ModeSocket:
 		return errors.New("the path exists and is not a socket")
 	}
-	if calls.Outwait(func() bool {
+	if calls.WaitForRelease(func() bool {
 		var conn net.Conn
 		if conn, err = new(net.Dialer).DialContext(ctx, "unix", path); err == nil {
 			_ = conn.Close()

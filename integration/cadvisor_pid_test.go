@@ -22,7 +22,7 @@ func TestCAdvisorHasAPodsPIDWhileCNIIsStillAtWork(t *testing.T) {
 		testnode.WriteFile(t, dir+"/go", "")
 		testnode.Must(t, <-made)
 	}()
-	testnode.Within(t, testnode.Patience/4, func() error {
+	testnode.Within(t, testnode.Timeout/4, func() error {
 		text, err := os.ReadFile(dir + "/id")
 		id := strings.TrimSpace(string(text))
 		_, tasks, listErr := testnode.ListRecords()

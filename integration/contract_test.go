@@ -61,7 +61,7 @@ type conversation struct {
 }
 
 func converse(t *testing.T, endpoint string) []answer {
-	ctx, cancel := context.WithTimeout(t.Context(), testnode.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testnode.Timeout)
 	defer cancel()
 	c := &conversation{t: t, ctx: ctx, docker: dockerClient(t, endpoint)}
 	c.refusedCreates()
@@ -154,7 +154,8 @@ func (c *conversation) refusedCreates() {
 		{"an unknown runtime", func(_ *config, h *host) { h.Runtime = "absent" }},
 	} {
 		id, err := c.create("", refused.edit)
-		if c.outcome("create with "+refused.what, err); err == nil {
+		c.outcome("create with "+refused.what, err)
+		if err == nil {
 			testnode.Must(c.t, c.docker.ContainerRemove(c.ctx, id, container.RemoveOptions{}))
 		}
 	}

@@ -67,7 +67,7 @@ func TestEveryFlagOfCRIDockerdIsAccepted(t *testing.T) {
 func TestNetworkModesThatAreNotOfferedAreRefused(t *testing.T) {
 	t.Parallel()
 	for _, flag := range []string{"--network-plugin=kubenet", "--network-plugin="} {
-		ctx, cancel := context.WithTimeout(t.Context(), testnode.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), testnode.Timeout)
 		output, err := exec.CommandContext(ctx, testnode.Binary, flag).CombinedOutput()
 		cancel()
 		if err == nil {

@@ -83,7 +83,8 @@ func (p *printer) awaitLog() {
 		return fmt.Errorf("the log doesn't end with %.40q", last)
 	})
 	got, _ := loggedOutput(p.t, p.c.LogPath)
-	if wantSameText(p.t, "the log", got, want); p.t.Failed() {
+	wantSameText(p.t, "the log", got, want)
+	if p.t.Failed() {
 		p.t.FailNow()
 	}
 }

@@ -31,7 +31,8 @@ func adminStatus(t *testing.T) *proto.StatusResponse {
 func awaitNote(t *testing.T, text string) (runtime *proto.RuntimeInfo) {
 	t.Helper()
 	testnode.Eventually(t, func() error {
-		if runtime = adminStatus(t).GetRuntime(); !strings.Contains(strings.Join(runtime.GetNotes(), "\n"), text) {
+		runtime = adminStatus(t).GetRuntime()
+		if !strings.Contains(strings.Join(runtime.GetNotes(), "\n"), text) {
 			return fmt.Errorf("no note says %q: %v", text, runtime)
 		}
 		return nil

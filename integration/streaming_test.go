@@ -44,7 +44,7 @@ func overEachTransport(t *testing.T, test func(*testing.T, transport)) {
 }
 
 func (tr transport) crictl(t *testing.T, verb string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*testnode.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testnode.Timeout)
 	t.Cleanup(cancel)
 	return exec.CommandContext(ctx, "crictl", append([]string{verb, "--transport", string(tr)}, args...)...)
 }
@@ -61,7 +61,7 @@ func startReading(t *testing.T, cmd *exec.Cmd) (stdout io.Reader, stderr *bytes.
 
 func httpGet(t *testing.T, url string) string {
 	t.Helper()
-	response, err := (&http.Client{Timeout: testnode.Patience, Transport: &http.Transport{DisableKeepAlives: true}}).Get(url)
+	response, err := (&http.Client{Timeout: testnode.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}).Get(url)
 	testnode.Must(t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
@@ -105,10 +105,11 @@ func (term terminal) resize(t *testing.T, rows, columns uint16) {
 
 func (term terminal) await(t *testing.T, text string) {
 	t.Helper()
-	testnode.Must(t, term.SetReadDeadline(time.Now().Add(testnode.Patience)))
+	testnode.Must(t, term.SetReadDeadline(time.Now().Add(testnode.Timeout)))
 	for seen := ""; !strings.Contains(seen, text); {
 		line, err := term.screen.ReadString('\n')
-		if seen += line; err != nil {
+		seen += line
+		if err != nil {
 			t.Fatalf("the terminal never showed %q: %v; it ends with %q", text, err, seen[max(0, len(seen)-300):])
 		}
 	}
@@ -309,7 +310,7 @@ func TestPortForward(t *testing.T) {
 			conn, err := net.Dial("tcp", tr.forward(t, pod, port))
 			testnode.Must(t, err)
 			t.Cleanup(func() { _ = conn.Close() })
-			testnode.Must(t, conn.SetDeadline(time.Now().Add(testnode.Patience)))
+			testnode.Must(t, conn.SetDeadline(time.Now().Add(testnode.Timeout)))
 			return conn.(*net.TCPConn)
 		}
 		conn := dial(t, 8007)
@@ -422,10 +423,12 @@ func TestExecSyncReplyFitsTheKubelet(t *testing.T) {
 	if size := len(reply.Stdout) + len(reply.Stderr); size < 15<<20 || reply.ExitCode != 5 {
 		t.Errorf("%d bytes and exit code %d, want nearly 16 MiB and 5", size, reply.ExitCode)
 	}
-	if reply = run("sh", "-c", `printf 'out\377'; echo err >&2`); string(reply.Stdout) != "out\xff" || string(reply.Stderr) != "err\n" || reply.ExitCode != 0 {
+	reply = run("sh", "-c", `printf 'out\377'; echo err >&2`)
+	if string(reply.Stdout) != "out\xff" || string(reply.Stderr) != "err\n" || reply.ExitCode != 0 {
 		t.Errorf("got %v", reply)
 	}
-	if reply = run("no-such-command"); reply.ExitCode < 126 || len(reply.Stdout) > 0 || !bytes.Contains(reply.Stderr, []byte("no-such-command")) {
+	reply = run("no-such-command")
+	if reply.ExitCode < 126 || len(reply.Stdout) > 0 || !bytes.Contains(reply.Stderr, []byte("no-such-command")) {
 		t.Errorf("a missing command: %v", reply)
 	}
 }

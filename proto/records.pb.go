@@ -243,9 +243,9 @@ type Container struct {
 	LogPath   string                      `protobuf:"bytes,10,opt,name=log_path,json=logPath,proto3" json:"log_path,omitempty"`
 	Resources *v1.LinuxContainerResources `protobuf:"bytes,11,opt,name=resources,proto3" json:"resources,omitempty"`
 	User      *v1.LinuxContainerUser      `protobuf:"bytes,12,opt,name=user,proto3" json:"user,omitempty"`
-	// It starts through the hook.
+	// It starts through the wrapper.
 	Hooked bool `protobuf:"varint,13,opt,name=hooked,proto3" json:"hooked,omitempty"`
-	// The hook puts it in its pod's PID namespace, although Docker was asked for a new one.
+	// The wrapper puts it in its pod's PID namespace, although Docker was asked for a new one.
 	JoinsHoldersPids bool                `protobuf:"varint,14,opt,name=joins_holders_pids,json=joinsHoldersPids,proto3" json:"joins_holders_pids,omitempty"`
 	Seccomp          *v1.SecurityProfile `protobuf:"bytes,15,opt,name=seccomp,proto3" json:"seccomp,omitempty"`
 	// It has no hook, and may start only once its ResourcesRecord says that NRI plugins have adjusted it.
@@ -746,10 +746,10 @@ func (x *Placement) GetHook() *HookProof {
 	return nil
 }
 
-// HookProof is what a real start showed of the hook, with one of Docker's runtimes.
+// HookProof is what a real start showed of the wrapper, with one of Docker's runtimes.
 type HookProof struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The name under which Docker knows the hook. It is empty if the hook doesn't work.
+	// The name under which Docker knows the wrapper. It is empty if the wrapper doesn't work.
 	DockerRuntime string `protobuf:"bytes,1,opt,name=docker_runtime,json=dockerRuntime,proto3" json:"docker_runtime,omitempty"`
 	// Why it doesn't work, and how to fix that, if there is a way.
 	Problem               string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`

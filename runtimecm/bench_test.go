@@ -8,14 +8,14 @@ import (
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
-// settled reads what a real placement reads, and finds everything in place.
+// settled reads what a real daemonCgroup reads, and finds everything in place.
 type settled struct {
 	fakePlacement
-	target *cgroup.Placement
+	target *cgroup.DaemonCgroup
 }
 
-func (s *settled) Holds(pid int) bool {
-	s.target.Holds(pid)
+func (s *settled) Contains(pid int) bool {
+	s.target.Contains(pid)
 	return true
 }
 
@@ -29,7 +29,7 @@ func BenchmarkIdle(b *testing.B) {
 		s.start(s.shim("moby", "containerd.sock"), "workload")
 	}
 	m, _ := s.manager()
-	target, err := m.cgroups.NewPlacement("/no-such-cgroup", 0)
+	target, err := m.cgroups.NewDaemonCgroup("/no-such-cgroup", 0)
 	must(b, err)
 	m.target = &settled{target: target}
 	cpu := func() float64 {

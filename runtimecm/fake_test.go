@@ -150,7 +150,7 @@ type fakePlacement struct {
 func (*fakePlacement) Path() string                       { return "/no-such-cgroup" }
 func (*fakePlacement) Prepare(context.Context, int) error { return nil }
 func (*fakePlacement) Enforce(context.Context) error      { return nil }
-func (f *fakePlacement) Holds(pid int) bool               { f.asked++; return f.held[pid] }
+func (f *fakePlacement) Contains(pid int) bool            { f.asked++; return f.held[pid] }
 
 func (f *fakePlacement) Add(pid int) error {
 	if pid == f.refuses {

@@ -45,10 +45,10 @@ type Config struct {
 	MemoryLimit string
 }
 
-// placement is a *cgroup.Placement.
-type placement interface {
+// daemonCgroup is a *cgroup.Placement.
+type daemonCgroup interface {
 	Path() string
-	Holds(pid int) bool
+	Contains(pid int) bool
 	Prepare(ctx context.Context, pid int) error
 	Add(pid int) error
 	Enforce(ctx context.Context) error
@@ -58,7 +58,7 @@ type placement interface {
 type Manager struct {
 	endpoint string
 	cgroups  *cgroup.Host
-	target   placement // nil if nothing is to be moved
+	target   daemonCgroup // nil if nothing is to be moved
 	notes    notes
 	found    atomic.Pointer[daemons] // never nil
 
@@ -82,7 +82,7 @@ func New(config Config) (*Manager, error) {
 		return nil, err
 	}
 	if config.Cgroup != "" {
-		if m.target, err = m.cgroups.NewPlacement(config.Cgroup, limit); err != nil {
+		if m.target, err = m.cgroups.NewDaemonCgroup(config.Cgroup, limit); err != nil {
 			return nil, err
 		}
 	}
@@ -137,7 +137,7 @@ func (m *Manager) find(ctx context.Context) daemons {
 func (m *Manager) place(ctx context.Context, d daemons) {
 	var strays []process
 	for _, daemon := range d.running() {
-		if !m.target.Holds(daemon.pid) {
+		if !m.target.Contains(daemon.pid) {
 			strays = append(strays, daemon)
 		}
 	}
@@ -151,7 +151,8 @@ func (m *Manager) place(ctx context.Context, d daemons) {
 		}
 		err := m.target.Prepare(ctx, d.dockerd.pid)
 		m.notes.set("cgroup", err)
-		if m.prepared = err == nil; !m.prepared {
+		m.prepared = err == nil
+		if !m.prepared {
 			return
 		}
 	}
@@ -175,7 +176,7 @@ func (m *Manager) sweep(d daemons) {
 	m.notes.set("strangers", strangers...)
 	var failures []error
 	for _, helper := range helpers {
-		if !m.target.Holds(helper.pid) {
+		if !m.target.Contains(helper.pid) {
 			failures = append(failures, m.move(helper))
 		}
 	}

@@ -15,7 +15,7 @@ func (s observer) namePod(id string, p *pod.Pod) {
 		return
 	}
 	s.cadvisor.Set(cadvisor.Entry{
-		ID: id, Sandbox: true, Image: p.Holder.Image, Labels: p.Sandbox.GetLabels(), Phase: phase(&p.Holder.Facts), PID: p.Holder.Pid,
+		ID: id, Sandbox: true, Image: p.Holder.Image, Labels: p.Sandbox.GetLabels(), Phase: phase(&p.Holder.State), PID: p.Holder.Pid,
 	})
 }
 
@@ -26,11 +26,11 @@ func (s observer) nameContainer(id string, c *translate.Object) {
 		return
 	}
 	s.cadvisor.Set(cadvisor.Entry{
-		ID: id, Image: imageLabel(c), Labels: c.Container.GetLabels(), Phase: phase(&c.Facts), PID: c.Pid,
+		ID: id, Image: imageLabel(c), Labels: c.Container.GetLabels(), Phase: phase(&c.State), PID: c.Pid,
 	})
 }
 
-func phase(f *translate.Facts) cadvisor.Phase {
+func phase(f *translate.State) cadvisor.Phase {
 	switch {
 	case f.NeverStarted():
 		return cadvisor.Created

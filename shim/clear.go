@@ -23,7 +23,7 @@ func (s *Shim) RemovePods(ctx context.Context) error {
 	})
 	orphans, listErr := s.parts.containers.WithPrefix("")
 	for _, c := range orphans {
-		err = errors.Join(err, calls.GoneIsDone(s.parts.containers.Remove(ctx, c.ID)))
+		err = errors.Join(err, calls.IgnoreNotFound(s.parts.containers.Remove(ctx, c.ID)))
 	}
 	return errors.Join(err, listErr)
 }

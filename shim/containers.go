@@ -36,11 +36,11 @@ func (s containerCalls) StartContainer(ctx context.Context, r *runtimeapi.StartC
 
 func (s containerCalls) StopContainer(ctx context.Context, r *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {
 	grace := time.Duration(min(max(r.GetTimeout(), 0), math.MaxInt32)) * time.Second
-	return &runtimeapi.StopContainerResponse{}, calls.GoneIsDone(s.containers.Stop(ctx, r.GetContainerId(), grace))
+	return &runtimeapi.StopContainerResponse{}, calls.IgnoreNotFound(s.containers.Stop(ctx, r.GetContainerId(), grace))
 }
 
 func (s containerCalls) RemoveContainer(ctx context.Context, r *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
-	return &runtimeapi.RemoveContainerResponse{}, calls.GoneIsDone(s.containers.Remove(ctx, r.GetContainerId()))
+	return &runtimeapi.RemoveContainerResponse{}, calls.IgnoreNotFound(s.containers.Remove(ctx, r.GetContainerId()))
 }
 
 func (s containerCalls) UpdateContainerResources(ctx context.Context, r *runtimeapi.UpdateContainerResourcesRequest) (*runtimeapi.UpdateContainerResourcesResponse, error) {
@@ -92,7 +92,7 @@ func (s *parts) selectContainers(filter *runtimeapi.ContainerFilter) ([]*transla
 	containers, err := s.containers.WithPrefix(filter.GetId())
 	return slices.DeleteFunc(containers, func(c *translate.Object) bool {
 		return !strings.HasPrefix(c.Container.GetSandboxId(), filter.GetPodSandboxId()) ||
-			filter.GetState() != nil && filter.GetState().GetState() != c.State ||
+			filter.GetState() != nil && filter.GetState().GetState() != c.Phase ||
 			!hasLabels(c.Container.GetLabels(), filter.GetLabelSelector())
 	}), err
 }

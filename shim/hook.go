@@ -34,7 +34,7 @@ func installHook(c Config) *pb.HookProof {
 // Hook says whether new pods on the default runtime do without a pause container. It returns nil while that is unknown.
 func (s *Shim) Hook(context.Context) *pb.HookProof {
 	if n := s.parts.node(); n != nil {
-		return s.parts.prover.Latest(n, "")
+		return s.parts.trials.Latest(n, "")
 	}
 	return nil
 }
@@ -43,7 +43,7 @@ func (s *Shim) Hook(context.Context) *pb.HookProof {
 // ready, and starts no pod before. So after a boot it never refuses a pod a feature that is still on trial.
 func (s *parts) untried() error {
 	select {
-	case <-s.prover.Settled():
+	case <-s.trials.Known():
 		return nil
 	default:
 		return errors.New("the first trial of Docker's runtimes has not ended")
@@ -55,7 +55,7 @@ func (s *parts) handlers(n *node.Node) []*runtimeapi.RuntimeHandler {
 	return mapped(n.Handlers(), func(name string) *runtimeapi.RuntimeHandler {
 		runtime, _ := n.Runtime("", name)
 		features := &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: n.RecursiveReadOnly(runtime)}
-		if proof := s.prover.Latest(n, name); proof.GetDockerRuntime() != "" {
+		if proof := s.trials.Latest(n, name); proof.GetDockerRuntime() != "" {
 			features.RecursiveReadOnlyMounts, features.UserNamespaces = proof.GetRecursiveReadOnly(), proof.GetUserNamespaces()
 		}
 		return &runtimeapi.RuntimeHandler{Name: name, Features: features}

@@ -43,7 +43,7 @@ func (s imageCalls) ListImages(ctx context.Context, r *runtimeapi.ListImagesRequ
 	if wanted := r.GetFilter().GetImage(); wanted.GetImage() != "" {
 		image, err := s.findImage(ctx, "filter.image", wanted)
 		if err != nil {
-			return &runtimeapi.ListImagesResponse{}, calls.GoneIsDone(err)
+			return &runtimeapi.ListImagesResponse{}, calls.IgnoreNotFound(err)
 		}
 		return &runtimeapi.ListImagesResponse{Images: []*runtimeapi.Image{s.images.Entry(image)}}, nil
 	} else if err := s.outage(); err != nil {
@@ -64,7 +64,7 @@ func (s imageCalls) StreamImages(r *runtimeapi.StreamImagesRequest, out grpc.Ser
 func (s imageCalls) ImageStatus(ctx context.Context, r *runtimeapi.ImageStatusRequest) (*runtimeapi.ImageStatusResponse, error) {
 	image, err := s.findImage(ctx, "image", r.GetImage())
 	if err != nil {
-		return &runtimeapi.ImageStatusResponse{}, calls.GoneIsDone(err)
+		return &runtimeapi.ImageStatusResponse{}, calls.IgnoreNotFound(err)
 	}
 	reply := &runtimeapi.ImageStatusResponse{Image: s.images.Entry(image)}
 	if r.GetVerbose() {
@@ -96,7 +96,7 @@ func (s imageCalls) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRe
 	if err == nil {
 		err = s.images.Remove(ctx, image.ID, r.GetImage().GetImage())
 	}
-	return &runtimeapi.RemoveImageResponse{}, calls.GoneIsDone(err)
+	return &runtimeapi.RemoveImageResponse{}, calls.IgnoreNotFound(err)
 }
 
 // ImageFsInfo gives the same entry in both lists: Docker keeps writable layers beside its images.

@@ -18,7 +18,7 @@ func (s observer) meterPod(id string, p *pod.Pod) {
 		return
 	}
 	spec := stats.Pod{
-		Process: process(p.Holder.Facts, p.Holder.Image, p.Holder.Cgroup),
+		Process: process(p.Holder.State, p.Holder.Image, p.Holder.Cgroup),
 		ID:      id, Metadata: p.Sandbox.GetMetadata(), HostNetwork: translate.HostNetwork(p.Sandbox),
 	}
 	if parent := p.Placement.GetCgroupParent(); parent != "" {
@@ -34,7 +34,7 @@ func (s observer) meterContainer(id string, c *translate.Object) {
 		return
 	}
 	s.stats.SetContainer(stats.Container{
-		Process:    process(c.Facts, imageLabel(c), s.containers.CgroupOf(c)),
+		Process:    process(c.State, imageLabel(c), s.containers.CgroupOf(c)),
 		Attributes: c.ContainerAttributes(), PodID: c.Container.GetSandboxId(), FinishedAt: translate.Time(c.FinishedAt), LayerDir: c.UpperDir,
 		Resources: func() *runtimeapi.LinuxContainerResources { return s.containers.Limits.Of(c) },
 	})
@@ -46,6 +46,6 @@ func imageLabel(c *translate.Object) string {
 	return cmp.Or(image.GetUserSpecifiedImage(), image.GetImage())
 }
 
-func process(f translate.Facts, image, cgroup string) stats.Process {
+func process(f translate.State, image, cgroup string) stats.Process {
 	return stats.Process{Name: f.Name, Image: image, Running: f.Running(), PID: f.Pid, StartedAt: translate.Time(f.StartedAt), Cgroup: cgroup}
 }

@@ -20,8 +20,8 @@ const upkeepInterval = 10 * time.Second
 // or it happened while we were away.
 type observer struct{ *parts }
 
-// Settle implements mirror.Observer.
-func (s observer) Settle(before, after *translate.Object) {
+// BeforePublish implements mirror.Observer.
+func (s observer) BeforePublish(before, after *translate.Object) {
 	o := cmp.Or(after, before)
 	if before == nil && o.Damage != nil {
 		klog.ErrorS(o.Damage, "Cannot read a container's record; going by its name and other labels", "id", o.ID)
@@ -41,8 +41,8 @@ func (s observer) Settle(before, after *translate.Object) {
 	}
 }
 
-// Changed implements mirror.Observer.
-func (s observer) Changed(before, after *translate.Object) {
+// AfterPublish implements mirror.Observer.
+func (s observer) AfterPublish(before, after *translate.Object) {
 	if c := cmp.Or(after, before); c.Container != nil {
 		s.containers.Changed(before, after)
 		s.announce(c.ID, s.pods.Get(c.Container.GetSandboxId()), containerEvents(before, after))
@@ -54,7 +54,7 @@ func (s observer) Changed(before, after *translate.Object) {
 
 func (s observer) holderChanged(id string, holder *pod.Holder) {
 	s.pods.Observe(id, holder)
-	s.legacy.Observed(id)
+	s.takeover.Observed(id)
 }
 
 func (s observer) podChanged(before, after *pod.Pod) {
@@ -79,10 +79,10 @@ func (s observer) Connected() {
 		}
 		s.resumed.Store(true)
 	}
-	s.prover.Begin()
+	s.trials.Begin()
 	s.logs.Prune(func(id string) bool { return !s.mirror.Lacks(id) })
 	s.layers.connected(s.mirror.Lacks)
-	s.legacy.ImportOrphans(damagedHolders)
+	s.takeover.ImportOrphans(damagedHolders)
 	s.containers.Connected()
 	s.cadvisor.Connected(cadvisor.DockersSocket(s.node().ContainerdAddress))
 	if s.nri != nil {
@@ -103,12 +103,12 @@ func (s observer) upkeep(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-s.containers.Limits.RestoreIsDue:
-			err = errors.Join(s.containers.Limits.Restore(ctx), s.images.Probes.Sweep(ctx))
+			err = errors.Join(s.containers.Limits.Restore(ctx), s.images.Reader.Sweep(ctx))
 		case <-ticks.C:
 			if s.outage() == nil { // Only a whole snapshot can tell that something is gone.
-				s.legacy.Retry(ctx)
+				s.takeover.Retry(ctx)
 				s.pods.Records.Flush()
-				err = errors.Join(s.containers.Limits.Upkeep(), s.containers.PruneEdits(true), s.images.Probes.Sweep(ctx))
+				err = errors.Join(s.containers.Limits.Upkeep(), s.containers.PruneEdits(true), s.images.Reader.Sweep(ctx))
 			}
 		}
 		if err != nil && ctx.Err() == nil {

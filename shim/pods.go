@@ -33,22 +33,22 @@ func (s podCalls) RunPodSandbox(ctx context.Context, r *runtimeapi.RunPodSandbox
 func (s podCalls) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
 	p, err := s.findPod(ctx, r.GetPodSandboxId())
 	if p != nil {
-		_, _ = s.legacy.Complete(ctx, p) // It is the last chance to learn how to free the address.
+		_, _ = s.takeover.Complete(ctx, p) // It is the last chance to learn how to free the address.
 		err = s.pods.Stop(ctx, p.ID, s.containers)
 	}
-	return &runtimeapi.StopPodSandboxResponse{}, calls.GoneIsDone(err)
+	return &runtimeapi.StopPodSandboxResponse{}, calls.IgnoreNotFound(err)
 }
 
 // RemovePodSandbox stops a pod if need be, and removes all trace of it but its log files.
 func (s podCalls) RemovePodSandbox(ctx context.Context, r *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
 	p, err := s.findPod(ctx, r.GetPodSandboxId())
 	if p != nil {
-		_, _ = s.legacy.Complete(ctx, p) // It is the last chance to learn how to free the address.
+		_, _ = s.takeover.Complete(ctx, p) // It is the last chance to learn how to free the address.
 		if err = s.pods.Remove(ctx, p.ID, s.containers); err == nil {
-			err = s.legacy.Forget(p.ID)
+			err = s.takeover.Forget(p.ID)
 		}
 	}
-	return &runtimeapi.RemovePodSandboxResponse{}, calls.GoneIsDone(err)
+	return &runtimeapi.RemovePodSandboxResponse{}, calls.IgnoreNotFound(err)
 }
 
 func (s podCalls) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.UpdatePodSandboxResourcesRequest) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {

@@ -19,12 +19,14 @@ func (s *Shim) Report() Report {
 		report.ContainerdStore = daemon.ContainerdStore
 	}
 	for _, pod := range p.pods.All() {
-		if report.Pods++; pod.Ready() {
+		report.Pods++
+		if pod.Ready() {
 			report.ReadyPods++
 		}
 	}
 	for _, c := range p.mirror.LastKnown().Where(func(o *translate.Object) bool { return o.Container != nil }) {
-		if report.Containers++; c.Running() {
+		report.Containers++
+		if c.Running() {
 			report.RunningContainers++
 		}
 	}

@@ -57,7 +57,7 @@ func (s nodeCalls) Status(ctx context.Context, r *runtimeapi.StatusRequest) (rep
 	}
 	if n := s.node(); n != nil {
 		reply.RuntimeHandlers = s.handlers(n)
-		reply.Features.MountOptions = s.prover.Latest(n, "").GetDockerRuntime() != ""
+		reply.Features.MountOptions = s.trials.Latest(n, "").GetDockerRuntime() != ""
 	}
 	if r.GetVerbose() {
 		reply.Info, err = verbose("config", runtimeInfo{

@@ -66,7 +66,7 @@ type Config struct {
 
 	// HookProgram is the path of containerd-shim-dockshim-v1 too. Without it, pods get pause containers.
 	HookProgram string
-	// PauseContainers, if set, is the reason to give new pods pause containers even where the hook works.
+	// PauseContainers, if set, is the reason to give new pods pause containers even where the wrapper works.
 	PauseContainers string
 
 	// NRI, if set, lets NRI plugins see and adjust pods.
@@ -97,11 +97,11 @@ type parts struct {
 	pauses     pod.Pauses
 	processes  *pod.Processes
 	resumed    atomic.Bool // The holder processes of an earlier dockshim have been found.
-	prover     *trial.Prover
+	trials     *trial.Trials
 	pods       *pod.Store
 	containers *container.Store
 	nri        *nri.Host // Nil if NRI is off.
-	legacy     takeover.Importer
+	takeover   takeover.Importer
 	logs       *logcopy.Copier
 	streams    *stream.Server
 	stats      *stats.Collector
@@ -176,15 +176,15 @@ func (s *parts) open(c Config) error {
 	writer := mirror.Writer{Engine: engine, Mirror: s.mirror}
 	s.pauses = pod.Pauses{Docker: writer, Images: s.images, Node: s.node, Gate: s.cadvisor.Start}
 	s.processes = &pod.Processes{Node: s.node, Gate: s.cadvisor.Start, Observe: observer{s}.holderChanged}
-	s.prover = trial.New(trial.Options{Engine: engine, Node: s.node, Probes: s.images.Probes, Processes: s.processes, Unwanted: installHook(c)})
+	s.trials = trial.New(trial.Options{Engine: engine, Node: s.node, Reader: s.images.Reader, Processes: s.processes, Unwanted: installHook(c)})
 	pods := pod.Options{
 		StateDir: c.StateDir, Network: s.network, Changed: observer{s}.podChanged,
-		Holders: pod.Either{Pauses: s.pauses, Processes: s.processes, Prove: s.prover.Prove},
+		Holders: pod.Either{Pauses: s.pauses, Processes: s.processes, Prove: s.trials.Await},
 	}
 	containers := container.Options{
 		StateDir: c.StateDir, Docker: writer, Node: s.node, Images: s.images,
 		Logs:       takeover.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}, Dir: filepath.Join(c.StateDir, "adopted-logs")},
-		LogOptions: logOptions, DoubtHook: s.prover.Doubt,
+		LogOptions: logOptions, DoubtHook: s.trials.Invalidate,
 	}
 	if c.NRI != nil {
 		if s.nri, err = nri.New(nri.Config(*c.NRI), c.Version); err != nil {
@@ -195,7 +195,7 @@ func (s *parts) open(c Config) error {
 	if s.pods, err = pod.Open(pods); err != nil {
 		return err
 	}
-	s.legacy, containers.Pods = takeover.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}, s.pods
+	s.takeover, containers.Pods = takeover.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}, s.pods
 	if s.containers, err = container.Open(containers); err != nil {
 		return err
 	}
@@ -223,7 +223,7 @@ func (s *parts) awaitStart(ctx context.Context) error {
 	}
 	if s.outage() == nil {
 		select {
-		case <-s.prover.Settled():
+		case <-s.trials.Known():
 		case <-ctx.Done():
 		}
 	}
@@ -236,7 +236,7 @@ func (s *Shim) Run(ctx context.Context) error {
 	defer p.stateLock.Close()
 	defer p.processes.Release()
 	loops, ctx := errgroup.WithContext(ctx)
-	for _, run := range []func(context.Context) error{p.awaitStart, p.mirror.Run, p.prover.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, p.keepNetwork, observer{p}.upkeep} {
+	for _, run := range []func(context.Context) error{p.awaitStart, p.mirror.Run, p.trials.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, p.keepNetwork, observer{p}.upkeep} {
 		loops.Go(func() error { return run(ctx) })
 	}
 	if p.nri != nil {
@@ -275,5 +275,5 @@ func (s *parts) findPod(ctx context.Context, prefix string) (*pod.Pod, error) {
 	} else if err != nil || !p.Unimported() {
 		return p, err
 	}
-	return s.legacy.Complete(ctx, p)
+	return s.takeover.Complete(ctx, p)
 }

@@ -37,7 +37,7 @@ type info struct {
 
 func (s podCalls) podInfo(p *pod.Pod) (i info) {
 	if p.Holder != nil {
-		i = s.processInfo(&translate.Object{ID: p.ID, Facts: p.Holder.Facts}, p, p.Holder.Cgroup)
+		i = s.processInfo(&translate.Object{ID: p.ID, State: p.Holder.State}, p, p.Holder.Cgroup)
 	}
 	i.Privileged, i.Overhead, i.Resources = p.Sandbox.GetPrivileged(), p.Record.GetOverhead(), p.Record.GetResources()
 	if attachment := p.Record.GetAttachment(); attachment != nil {

@@ -197,7 +197,8 @@ func (c *Collector) leavePod(old *container) {
 		return
 	}
 	rest := slices.DeleteFunc(slices.Clone(c.members[old.PodID]), func(m *container) bool { return m == old })
-	if c.members[old.PodID] = rest; len(rest) == 0 {
+	c.members[old.PodID] = rest
+	if len(rest) == 0 {
 		delete(c.members, old.PodID)
 	}
 }

@@ -58,7 +58,8 @@ func (s *fakeStore) Load(id string) SavedLayer {
 func (s *fakeStore) Save(id string, layer SavedLayer) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.saved[id] = layer; layer == (SavedLayer{}) {
+	s.saved[id] = layer
+	if layer == (SavedLayer{}) {
 		delete(s.saved, id)
 	}
 	return nil

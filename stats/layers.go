@@ -116,7 +116,8 @@ func (w *layerWorker) removed(l *layer) { w.hurry(l, layerRun{removed: true}) }
 func (w *layerWorker) hurry(l *layer, run layerRun) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if l.version++; l.queued {
+	l.version++
+	if l.queued {
 		heap.Remove(&w.queue, l.index)
 	}
 	l.run, l.due = run, time.Time{}

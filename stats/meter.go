@@ -139,7 +139,8 @@ func (m *meter) retire() {
 	go func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if m.retired = true; m.reader != nil {
+		m.retired = true
+		if m.reader != nil {
 			m.reader.Close()
 		}
 	}()

@@ -164,7 +164,8 @@ func (s *subject) visit(yield func(of *series, value float64, own []string)) {
 	var current *series
 	emit := func(value float64, own ...string) { yield(current, value, own) }
 	for i := range table {
-		if current = &table[i]; slices.Contains(s.scopes, current.scope) {
+		current = &table[i]
+		if slices.Contains(s.scopes, current.scope) {
 			current.values(s, emit)
 		}
 	}

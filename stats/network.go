@@ -43,7 +43,8 @@ func parseNetDev(data []byte) []netInterface {
 	var all []netInterface
 	for line := range bytes.Lines(data) {
 		name, counters, ok := bytes.Cut(line, []byte(":"))
-		if name = bytes.TrimLeft(name, " "); !ok || string(name) == "lo" {
+		name = bytes.TrimLeft(name, " ")
+		if !ok || string(name) == "lo" {
 			continue
 		}
 		var n [12]uint64 // eight columns of received, then the first four of sent

@@ -67,7 +67,8 @@ func (c *Collector) list(n int, fill func(l *listing, i int)) {
 		})
 	}
 	read()
-	if helpers.Wait(); panicked.Load() != nil {
+	helpers.Wait()
+	if panicked.Load() != nil {
 		panic(panicked.Load())
 	}
 }
@@ -131,7 +132,8 @@ func (l *listing) pod(p podView) *runtimeapi.LinuxPodSandboxStats {
 	var processes uint64
 	for i, ctr := range p.containers {
 		var r reading
-		if linux.Containers[i] = l.container(ctr, &r); r.path != "" {
+		linux.Containers[i] = l.container(ctr, &r)
+		if r.path != "" {
 			sum.add(&r)
 			processes += uint64(len(ctr.meter.pids()))
 		}

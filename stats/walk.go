@@ -83,7 +83,8 @@ func (w *walker) step(ctx context.Context) error {
 	if unix.Mkdev(stat.Dev_major, stat.Dev_minor) != w.device || stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
 		return nil
 	}
-	if w.count(&stat); stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+	w.count(&stat)
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return nil
 	}
 	fd, err := unix.Openat(top.fd, name, openFolder, 0)

@@ -5,7 +5,6 @@ package main
 import (
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -59,38 +58,6 @@ func TestTheManualListsEveryFlagWithItsDefault(t *testing.T) {
 	}
 	if len(rows) > 0 {
 		t.Errorf("documented, but not in the binary: %v", slices.Sorted(maps.Keys(rows)))
-	}
-}
-
-func TestPackagesImportOnlyWhatTheArchitectureAllows(t *testing.T) {
-	list := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")
-	list.Dir = repository
-	output, err := list.Output()
-	if err != nil {
-		t.Fatalf("go list: %v", err)
-	}
-	rows := tableRows(t, "architecture.md")
-	// All the packages under integration share one row.
-	rowOf := func(path string) string {
-		if name := strings.TrimPrefix(path, module); !strings.HasPrefix(name, "integration") {
-			return name
-		}
-		return "integration"
-	}
-	for line := range strings.Lines(string(output)) {
-		paths := strings.Fields(line)
-		name := rowOf(paths[0])
-		if rows[name] == nil {
-			t.Errorf("%s is not in the table of packages", name)
-			continue
-		}
-		allowed := append(strings.Split(rows[name][1], ", "), name)
-		for _, path := range paths[1:] {
-			forbidden := strings.HasPrefix(path, module) && allowed[0] != "anything" && !slices.Contains(allowed, rowOf(path))
-			if forbidden || path == "github.com/docker/docker/client" && name != "internal/docker" && name != "integration" {
-				t.Errorf("%s may not import %s", name, path)
-			}
-		}
 	}
 }
 

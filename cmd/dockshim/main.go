@@ -17,7 +17,7 @@ import (
 )
 
 func main() {
-	stub.Main() // For a node that lacks the small program.
+	stub.Main() // For a node that lacks the shim binary.
 	cadvisor.CaretakerMain()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := newCommand().ExecuteContext(ctx)

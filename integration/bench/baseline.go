@@ -34,7 +34,7 @@ func (b *bench) baseline(prefix string, flags ...string) {
 		b.daemon.Stop(b)
 		b.daemon = testnode.StartProcess(b, "dockshim", exec.Command(binary, b.dockshimFlags(append(flags, "--metrics-bind-addr="+metricsAddress)...)...))
 		// A wait that backs off would round the longer restart up by more.
-		for began := time.Now(); b.Ready() != nil && time.Since(began) < testnode.Patience; {
+		for began := time.Now(); b.Ready() != nil && time.Since(began) < testnode.Timeout; {
 			time.Sleep(5 * time.Millisecond)
 		}
 		return b.listsAll()

@@ -31,7 +31,8 @@ func (b *bench) extras() {
 			if plugin != nil {
 				plugin.Stop()
 			}
-			if plugin = nil; on {
+			plugin = nil
+			if on {
 				plugin = nriplugin.Connect(b, testnode.NRISocket, "bench", nriplugin.Answers{
 					Adjust: func(_ *api.Container, a *api.ContainerAdjustment) { a.AddEnv("ADDED", "yes") },
 				})

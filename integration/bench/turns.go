@@ -49,7 +49,8 @@ func join(r run, cmd *exec.Cmd) (*player, error) {
 func giveTurns(players []*player) (failed []run) {
 	for len(players) > 0 {
 		p := players[0]
-		if players = players[1:]; p.conn != nil && pass(p.conn) == nil {
+		players = players[1:]
+		if p.conn != nil && pass(p.conn) == nil {
 			players = append(players, p)
 		} else if <-p.ended != nil { // The removal of its node must not fall into another's turn.
 			failed = append(failed, p.run)

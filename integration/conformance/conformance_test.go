@@ -49,7 +49,8 @@ func TestCritestOverWebSocket(t *testing.T) {
 		if !strings.Contains(s.Name(), streaming) {
 			continue
 		}
-		if ran++; s.State != "passed" {
+		ran++
+		if s.State != "passed" {
 			t.Errorf("%s: %s\n%s", s.State, s.Name(), s.Message())
 		}
 	}

@@ -19,7 +19,7 @@ var guest = flag.Bool("guest", false, "reconfigure the guest that this runs in, 
 // mainInGuest runs the tests on the guest's own Docker and systemd, and exits.
 func mainInGuest(m *testing.M) {
 	// Under emulation, Docker needs over ten minutes for each of fifty starts that come at once.
-	testnode.Patience, jobsAtOnce, podsAtOnce, scrapePause = testnode.GuestPatience, 4, 5, 10*time.Second
+	testnode.Timeout, jobsAtOnce, podsAtOnce, scrapePause = testnode.GuestTimeout, 4, 5, 10*time.Second
 	testnode.RunProgram(func(t testnode.T) {
 		testnode.NeedGuest(t)
 		// A run is long, so the logs go to the shared folder as they are written.
@@ -45,7 +45,7 @@ func prepareGuest(t testnode.T) {
 	testnode.StartRegistry(t)
 	// No pod here needs masquerading, and each run of iptables is slow under emulation.
 	testnode.WriteFile(t, testnode.CNIConfigFile, strings.Replace(testnode.CNIConfig, `"ipMasq": true`, `"ipMasq": false`, 1))
-	testnode.WriteFile(t, "/etc/default/dockshim", "DOCKSHIM_FLAGS=--runtime-request-timeout="+testnode.Patience.String()+"\n")
+	testnode.WriteFile(t, "/etc/default/dockshim", "DOCKSHIM_FLAGS=--runtime-request-timeout="+testnode.Timeout.String()+"\n")
 	testnode.WriteFile(t, "/etc/docker/daemon.json", `{"live-restore": true}`)
 	testnode.WriteFile(t, "/etc/containerd/config.toml", testnode.ContainerdCRIConfig+
 		`containerd.runtimes.runc = {runtime_type = "io.containerd.runc.v2", options = {SystemdCgroup = true}}`+"\n")

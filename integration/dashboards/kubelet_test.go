@@ -21,7 +21,7 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-func timeout() string { return fmt.Sprint("--timeout=", 8*testnode.Patience) }
+func timeout() string { return fmt.Sprint("--timeout=", 8*testnode.Timeout) }
 
 // containerCgroup finds the id in the cgroup of a sandbox or a container, under either driver.
 var containerCgroup = regexp.MustCompile(`^/kubepods.*[/-]([0-9a-f]{64})(\.scope)?$`)
@@ -38,7 +38,7 @@ func create(t testnode.T, manifests ...string) {
 	t.Cleanup(func() {
 		kubectl(t, "delete", "deployments,jobs", "--all")
 		kubectl(t, "delete", "pods", "--all", "--wait=false")
-		testnode.Within(t, 5*testnode.Patience, func() error {
+		testnode.Within(t, 5*testnode.Timeout, func() error {
 			// A pod with no grace period leaves the API at once, while the node may be busy with it for much longer.
 			ready, err := node.Runtime.ListPodSandbox(context.Background(), &runtimeapi.ListPodSandboxRequest{
 				Filter: &runtimeapi.PodSandboxFilter{State: &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}},
@@ -66,7 +66,7 @@ func runPods(t testnode.T, manifests ...string) {
 }
 
 func fetch(url string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), testnode.Patience/2)
+	ctx, cancel := context.WithTimeout(context.Background(), testnode.Timeout/2)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {

@@ -26,7 +26,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); *guest {
+	flag.Parse()
+	if *guest {
 		mainInGuest(m)
 	}
 	node.Main(m)

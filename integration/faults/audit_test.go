@@ -57,7 +57,7 @@ type audit struct {
 // audit is the one checker of the whole node. It may find fault with a node that is still changing.
 func (r *rig) audit() error {
 	a := &audit{rig: r}
-	ctx, cancel := context.WithTimeout(context.Background(), testnode.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testnode.Timeout)
 	defer cancel()
 	if err := a.gather(ctx); err != nil {
 		return err
@@ -101,7 +101,8 @@ func (a *audit) gather(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if a.sandboxes[sandbox.GetId()] = reply.GetStatus(); reply.GetStatus().GetState() != sandbox.GetState() {
+		a.sandboxes[sandbox.GetId()] = reply.GetStatus()
+		if reply.GetStatus().GetState() != sandbox.GetState() {
 			a.report("sandbox %.12s has one state in the list and another in its status", sandbox.GetId())
 		}
 	}

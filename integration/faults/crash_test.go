@@ -90,7 +90,7 @@ func TestKillsDuringChurn(t *testing.T) {
 		born := time.Now()
 		// Every other life lasts until a pod has come or gone, or a slow machine would see no pod through.
 		for last := phases.Load(); kill%2 == 0 && phases.Load() == last; time.Sleep(10 * time.Millisecond) {
-			if time.Since(born) > testnode.Patience {
+			if time.Since(born) > testnode.Timeout {
 				t.Fatalf("the churn has stalled: %v", lastError.Load())
 			}
 		}
@@ -164,7 +164,8 @@ func (r *rig) wantDELMirrorsADD(t *testing.T, sandboxID string) {
 	t.Helper()
 	added, last := map[string]dockertest.CNICall{}, map[string]dockertest.CNICall{}
 	for _, call := range r.cni.Calls(sandboxID) {
-		if last[call.Plugin] = call; call.Command == "ADD" {
+		last[call.Plugin] = call
+		if call.Command == "ADD" {
 			added[call.Plugin] = call
 		}
 	}

@@ -84,7 +84,7 @@ func TestEmptyMessagesToEveryRPC(t *testing.T) {
 
 // invoke calls any method, and waits for its first reply.
 func invoke(t *testing.T, method protoreflect.MethodDescriptor, request proto.Message) error {
-	limit := testnode.Patience
+	limit := testnode.Timeout
 	endless := method.Name() == "GetContainerEvents"
 	if endless {
 		limit = 100 * time.Millisecond
@@ -135,7 +135,8 @@ func TestEachFieldLeftOut(t *testing.T) {
 	testnode.Must(t, err)
 	eachOmission(&runtimeapi.CreateContainerRequest{PodSandboxId: sandboxID, Config: p.container, SandboxConfig: p.sandbox}, func(request *runtimeapi.CreateContainerRequest) {
 		reply, err := node.Runtime.CreateContainer(ctx, request)
-		if wantNoAccident(t, request.String(), err); err == nil {
+		wantNoAccident(t, request.String(), err)
+		if err == nil {
 			id := reply.GetContainerId()
 			testnode.Must(t, errors.Join(startContainer(ctx, id), poll(ctx), removeContainer(ctx, id)))
 		}
@@ -159,7 +160,8 @@ func TestNamesStayInTheirFolders(t *testing.T) {
 			p := newPod(t, testnode.Idle).onHostNetwork()
 			set(p, name)
 			in, err := p.sync(ctx)
-			if wantNoAccident(t, fmt.Sprintf("%s %q", field, name), err); err == nil && !strings.HasPrefix(in.logPath, p.sandbox.GetLogDirectory()+"/") {
+			wantNoAccident(t, fmt.Sprintf("%s %q", field, name), err)
+			if err == nil && !strings.HasPrefix(in.logPath, p.sandbox.GetLogDirectory()+"/") {
 				t.Errorf("with the %s %q the log is at %s", field, name, in.logPath)
 			}
 			if found := testnode.Command(t, "find", r.dir, "/run", "/var/log", "-xdev", "-name", "*escaped*", "-not", "-path", p.sandbox.GetLogDirectory()+"/*"); found != "" {
@@ -265,7 +267,7 @@ func TestHostileFilesInAContainer(t *testing.T) {
 		importImage(t, "hostile/"+name, c.passwd)
 		p := host.sibling()
 		p.container.Image.Image, p.container.Linux.SecurityContext.RunAsUsername = "hostile/"+name, "intruder"
-		ctx, cancel := context.WithTimeout(t.Context(), testnode.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), testnode.Timeout)
 		if _, err := p.create(ctx, in.sandboxID, 0); !strings.Contains(status.Convert(err).Message(), c.cause) {
 			t.Errorf("%s: got %v, want a refusal that says %q", name, err, c.cause)
 		}

@@ -229,7 +229,7 @@ func removeContainer(ctx context.Context, id string) error {
 }
 
 func execSync(ctx context.Context, id string, command ...string) (string, error) {
-	reply, err := node.Runtime.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: command, Timeout: int64(testnode.Patience.Seconds())})
+	reply, err := node.Runtime.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: command, Timeout: int64(testnode.Timeout.Seconds())})
 	if err == nil && reply.GetExitCode() != 0 {
 		err = fmt.Errorf("%q exited with %d: %s", command, reply.GetExitCode(), reply.GetStderr())
 	}

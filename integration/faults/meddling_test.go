@@ -124,7 +124,8 @@ func TestMeddling(t *testing.T) {
 		})
 		// The kubelet pulls a container's image. The pause image is for dockshim to fetch again.
 		node.Pull(t, testnode.Busybox)
-		if p.run(t); bereft == unready {
+		p.run(t)
+		if bereft == unready {
 			testnode.Must(t, isFree(in.ip))
 		}
 	})

@@ -133,7 +133,7 @@ func TestPluginThatHangsDelaysNoReadAndThenDies(t *testing.T) {
 		plugin, held := holdAt(t, event)
 		result := live(t, p)
 		held.await(t)
-		ctx, cancel := context.WithTimeout(t.Context(), testnode.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), testnode.Timeout)
 		defer cancel()
 		sandboxes, containers, err := list(ctx, nil)
 		for _, s := range sandboxes {

@@ -142,7 +142,7 @@ func (r *rig) start() {
 // awaitTrial waits until this run of dockshim has proved the hook.
 func awaitTrial(t *testing.T) {
 	t.Helper()
-	testnode.Within(t, testnode.Patience/4, func() error {
+	testnode.Within(t, testnode.Timeout/4, func() error {
 		return testnode.Is("whether the hook is proved", strings.Contains(node.Shim.Log(), "Pods need no pause container"), true)
 	})
 }
@@ -158,7 +158,7 @@ func (r *rig) crash() {
 func (r *rig) clear(t *testing.T) {
 	t.Helper()
 	retry(t, func(ctx context.Context) error { return removePods(ctx, nil) })
-	testnode.Within(t, testnode.Patience/4, func() error {
+	testnode.Within(t, testnode.Timeout/4, func() error {
 		sandboxes, containers, err := list(context.Background(), nil)
 		if err == nil && len(sandboxes)+len(containers) > 0 {
 			// As the kubelet's next round of garbage collection would.
@@ -171,15 +171,15 @@ func (r *rig) clear(t *testing.T) {
 // check waits until the audit of the node finds nothing wrong.
 func (r *rig) check(t *testing.T) {
 	t.Helper()
-	testnode.Within(t, testnode.Patience/4, r.audit)
+	testnode.Within(t, testnode.Timeout/4, r.audit)
 }
 
 // retry repeats a step of the kubelet's until it succeeds.
 func retry(t *testing.T, step func(context.Context) error) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), testnode.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testnode.Timeout)
 	defer cancel()
-	testnode.Within(t, testnode.Patience/2, func() error { return step(ctx) })
+	testnode.Within(t, testnode.Timeout/2, func() error { return step(ctx) })
 }
 
 // within waits for something that is promised within a limit, and logs how long it took.
@@ -245,7 +245,7 @@ func awaitHit(t *testing.T, fault *dockertest.Injection) {
 	t.Helper()
 	select {
 	case <-fault.Hit():
-	case <-time.After(testnode.Patience):
+	case <-time.After(testnode.Timeout):
 		t.Fatal("the fault never struck")
 	}
 }

@@ -38,7 +38,8 @@ func TestStartAsThePodsLastContainerExits(t *testing.T) {
 		}
 		last = next
 	}
-	if t.Logf("%d of %d starts joined the shim of a container that exited meanwhile", joined, tries); joined == 0 && node.Setup != testnode.Distro {
+	t.Logf("%d of %d starts joined the shim of a container that exited meanwhile", joined, tries)
+	if joined == 0 && node.Setup != testnode.Distro {
 		t.Error("no start joined a shim")
 	}
 }

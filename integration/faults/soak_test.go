@@ -95,7 +95,8 @@ func churn(t *testing.T, cycles int) {
 			}
 		})
 	}
-	if workers.Wait(); t.Failed() {
+	workers.Wait()
+	if t.Failed() {
 		t.FailNow()
 	}
 }

@@ -351,7 +351,7 @@ func (r *rig) conclude(t *testing.T, trial trial) {
 
 func (r *rig) befall(t *testing.T, call func(context.Context) error, fault *dockertest.Injection, m mishap) {
 	defer fault.Lift()
-	ctx, cancel := context.WithTimeout(t.Context(), testnode.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testnode.Timeout)
 	defer cancel()
 	returned := make(chan error, 1)
 	go func() { returned <- call(ctx) }()

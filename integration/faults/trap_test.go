@@ -29,7 +29,7 @@ func (p trap) await(t *testing.T) {
 	t.Helper()
 	select {
 	case <-p.hit:
-	case <-time.After(testnode.Patience):
+	case <-time.After(testnode.Timeout):
 		t.Fatal("dockshim never came to the trap")
 	}
 }
@@ -62,7 +62,8 @@ func atOpen(nth int, pattern string) func(*testing.T, *rig) trap {
 				if (opener != pid && !onItsBehalf) || !wanted.MatchString(path) {
 					return true
 				}
-				if seen++; seen == nth {
+				seen++
+				if seen == nth {
 					close(hit)
 				}
 				return seen < nth

@@ -103,7 +103,7 @@ func testDrain(t *testing.T) {
 		t.Fatal("the second node shows nothing of its pods")
 	}
 	kubectl(t, "drain", "second", "--ignore-daemonsets", timeout)
-	testnode.Within(t, 2*testnode.Patience, func() error { // The kubelet collects garbage once a minute.
+	testnode.Within(t, 2*testnode.Timeout, func() error { // The kubelet collects garbage once a minute.
 		return testnode.Is("what is left", second.sh(t, ofPodNetworks+`
 			docker ps --all --quiet --filter label=io.kubernetes.pod.namespace=default; crictl pods --quiet --namespace default`), "")
 	})

@@ -30,7 +30,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); os.Getenv(envSteps) != "" {
+	flag.Parse()
+	if os.Getenv(envSteps) != "" {
 		node.Run(takeSteps)
 	}
 	node.Run(func(t testnode.T) {

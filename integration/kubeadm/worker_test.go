@@ -91,7 +91,7 @@ func (w *worker) start(t testnode.T) {
 	program.Env = append(testnode.EnvOutside(), envSteps+"="+dir+"/steps", "DOCKSHIM_DOCKER="+string(testnode.Distro))
 	w.process = testnode.StartProcess(t, "second", program)
 
-	testnode.Must(t, listener.SetDeadline(time.Now().Add(testnode.Patience)))
+	testnode.Must(t, listener.SetDeadline(time.Now().Add(testnode.Timeout)))
 	conn, err := listener.AcceptUnix()
 	if err != nil {
 		t.Fatalf("the second node did not start: %v\n%s", err, w.process.Log())

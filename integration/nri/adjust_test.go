@@ -127,7 +127,8 @@ func TestAdjustments(t *testing.T) {
 					return
 				}
 				testnode.Must(t, err)
-				if err = app.TryStart(t); r.hasOldRunc() && strings.HasPrefix(c.needsHook, "process.") {
+				err = app.TryStart(t)
+				if r.hasOldRunc() && strings.HasPrefix(c.needsHook, "process.") {
 					testnode.Contains(t, "the refusal", fmt.Sprint(err), "too old", c.needsHook)
 					return
 				}
@@ -206,7 +207,8 @@ func TestANetworkDeviceMovesIntoThePod(t *testing.T) {
 			return
 		}
 		testnode.Must(t, err)
-		if err = app.TryStart(t); r.hasOldRunc() {
+		err = app.TryStart(t)
+		if r.hasOldRunc() {
 			testnode.Contains(t, "the refusal", fmt.Sprint(err), "too old", "linux.netDevices")
 			return
 		}

@@ -120,7 +120,8 @@ func (r requests) containerOn(t *testing.T, cri *testnode.CRI) *runtimeapi.Conta
 	config := proto.CloneOf(r.container)
 	config.Image = &runtimeapi.ImageSpec{Image: cri.Pull(t, r.image), UserSpecifiedImage: r.image}
 	if image, security := cri.Image(t, r.image), config.GetLinux().GetSecurityContext(); security.GetRunAsUser() == nil {
-		if security.RunAsUsername = image.GetUsername(); image.GetUsername() == "" {
+		security.RunAsUsername = image.GetUsername()
+		if image.GetUsername() == "" {
 			security.RunAsUser = &runtimeapi.Int64Value{Value: image.GetUid().GetValue()}
 		}
 	}

@@ -92,7 +92,7 @@ func wantAccepted(t *testing.T, release Release, command []string, flag string) 
 
 // help has dockshim parse a command line, and then print its help rather than act.
 func help(programs string, command []string, flags ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), testnode.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testnode.Timeout)
 	defer cancel()
 	return testnode.Output(exec.CommandContext(ctx, programs+"/dockshim", slices.Concat(command, []string{"--help"}, flags)...))
 }

@@ -97,7 +97,7 @@ func wantFacts(facts map[string]bool, wanted ...string) error {
 }
 
 func httpGet(url string) (string, error) {
-	client := http.Client{Timeout: testnode.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: testnode.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	reply, err := client.Get(url)
 	if err != nil {
 		return "", err

@@ -54,7 +54,7 @@ func reboot(t *testing.T) {
 	// The guest would otherwise power off as soon as the shutdown ends this program.
 	testnode.WriteFile(t, "/run/systemd/system/job.service.d/reboot.conf", "[Unit]\nSuccessAction=none\nFailureAction=none\n")
 	sh(t, "systemctl daemon-reload; systemctl reboot")
-	time.Sleep(testnode.Patience)
+	time.Sleep(testnode.Timeout)
 	t.Fatal("the guest did not reboot")
 }
 

@@ -53,8 +53,8 @@ func ForEach[T any](items []T, act func(T) error) error {
 	return errors.Join(errs...)
 }
 
-// GoneIsDone makes a stop or a removal idempotent.
-func GoneIsDone(err error) error {
+// IgnoreNotFound makes a stop or a removal idempotent.
+func IgnoreNotFound(err error) error {
 	if errdefs.IsNotFound(err) {
 		return nil
 	}

@@ -45,7 +45,8 @@ func (l *Locks) With(ctx context.Context, key string, mode LockMode, act func() 
 	defer func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if held.users--; held.users == 0 {
+		held.users--
+		if held.users == 0 {
 			delete(l.byKey, key)
 		}
 	}()

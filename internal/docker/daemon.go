@@ -48,11 +48,11 @@ type Daemon struct {
 	// FindsShims means that a runtime needs no entry in daemon.json if its shim is on containerd's PATH.
 	FindsShims bool
 
-	Abilities
+	Features
 }
 
-// Abilities are what a daemon can do for a container, on any of its runtimes.
-type Abilities struct {
+// Features are what a daemon can do for a container, on any of its runtimes.
+type Features struct {
 	Seccomp, AppArmor, SELinux bool
 	SeccompOffByDefault        bool
 	UsernsRemap                bool
@@ -111,7 +111,7 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		DefaultRuntime:   info.DefaultRuntime,
 		Runtimes:         map[string]Runtime{},
 		FindsShims:       speaks(shimRuntimesAPI),
-		Abilities: Abilities{
+		Features: Features{
 			UsernsRemap:         secures("userns"),
 			Seccomp:             secures("seccomp"),
 			AppArmor:            secures("apparmor"),

@@ -34,7 +34,8 @@ func (c *Client) PublishedPorts(ctx context.Context) ([]PublishedPort, error) {
 // ownName skips the names that --link adds, as in /other/alias.
 func ownName(summary container.Summary) string {
 	for _, name := range summary.Names {
-		if name = strings.TrimPrefix(name, "/"); !strings.Contains(name, "/") {
+		name = strings.TrimPrefix(name, "/")
+		if !strings.Contains(name, "/") {
 			return name
 		}
 	}

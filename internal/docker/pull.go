@@ -13,9 +13,9 @@ import (
 	"github.com/docker/docker/client"
 )
 
-// Pull pulls for as long as it takes, unless the download makes no progress for patience.
-// Zero patience is endless. The wait for a download slot that another pull holds doesn't count.
-func (i Images) Pull(ctx context.Context, ref string, auth registry.AuthConfig, patience time.Duration) error {
+// Pull pulls for as long as it takes, unless the download makes no progress for timeout.
+// Zero timeout is endless. The wait for a download slot that another pull holds doesn't count.
+func (i Images) Pull(ctx context.Context, ref string, auth registry.AuthConfig, timeout time.Duration) error {
 	credentials, err := registry.EncodeAuthConfig(auth)
 	if err != nil {
 		return err
@@ -25,8 +25,8 @@ func (i Images) Pull(ctx context.Context, ref string, auth registry.AuthConfig, 
 	// The containerd store doesn't say when a pull waits for a slot, and has even manifests wait.
 	daemon := i.client.Daemon()
 	queuesSilently := daemon != nil && daemon.ContainerdStore
-	watch := watchPull(&downloadSlots, patience, progressOf(nil, queuesSilently), func() {
-		cancel(fmt.Errorf("the download made no progress for %s (--image-pull-progress-deadline): %w", patience, context.DeadlineExceeded))
+	watch := watchPull(&downloadSlots, timeout, progressOf(nil, queuesSilently), func() {
+		cancel(fmt.Errorf("the download made no progress for %s (--image-pull-progress-deadline): %w", timeout, context.DeadlineExceeded))
 	})
 	defer watch.stop()
 

@@ -32,10 +32,10 @@ func TestWhenAPullCountsAsStalled(t *testing.T) {
 	const never = 0
 	queued, downloading := pullProgress{queued: true}, pullProgress{holdsSlot: true}
 	for name, test := range map[string]struct {
-		pull     pullProgress
-		other    pullProgress // reported each minute for ten, before that pull ends
-		patience time.Duration
-		want     time.Duration
+		pull    pullProgress
+		other   pullProgress // reported each minute for ten, before that pull ends
+		timeout time.Duration
+		want    time.Duration
 	}{
 		"queued behind a download":       {queued, downloading, 2 * time.Minute, 12 * time.Minute},
 		"queued beside another in line":  {queued, queued, 2 * time.Minute, 2 * time.Minute},
@@ -48,9 +48,9 @@ func TestWhenAPullCountsAsStalled(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var slots slotUse
 			start, stalled := time.Now(), make(chan time.Duration, 1)
-			pull := watchPull(&slots, test.patience, pullProgress{}, func() { stalled <- time.Since(start) })
+			pull := watchPull(&slots, test.timeout, pullProgress{}, func() { stalled <- time.Since(start) })
 			pull.report(test.pull)
-			other := watchPull(&slots, test.patience, pullProgress{}, func() {})
+			other := watchPull(&slots, test.timeout, pullProgress{}, func() {})
 			for range 10 {
 				other.report(test.other)
 				time.Sleep(time.Minute)

@@ -17,20 +17,20 @@ var downloadSlots slotUse
 // A pullWatch tells when a pull has stalled. Docker says nothing when a queued layer gets its slot,
 // so a queued pull's time starts when no other pull holds one.
 type pullWatch struct {
-	slots    *slotUse
-	patience time.Duration
-	stalled  func()
+	slots   *slotUse
+	timeout time.Duration
+	stalled func()
 
 	timer    *time.Timer
 	progress pullProgress
 	reported time.Time
 }
 
-func watchPull(slots *slotUse, patience time.Duration, first pullProgress, stalled func()) *pullWatch {
+func watchPull(slots *slotUse, timeout time.Duration, first pullProgress, stalled func()) *pullWatch {
 	slots.mu.Lock()
 	defer slots.mu.Unlock()
-	w := &pullWatch{slots: slots, patience: patience, stalled: stalled, progress: first, reported: time.Now()}
-	w.timer = time.AfterFunc(patience, w.check)
+	w := &pullWatch{slots: slots, timeout: timeout, stalled: stalled, progress: first, reported: time.Now()}
+	w.timer = time.AfterFunc(timeout, w.check)
 	return w
 }
 
@@ -49,7 +49,7 @@ func (w *pullWatch) report(progress pullProgress) {
 		w.slots.holders++
 	}
 	w.progress = progress
-	w.timer.Reset(w.patience)
+	w.timer.Reset(w.timeout)
 }
 
 func (w *pullWatch) stop() {
@@ -60,7 +60,7 @@ func (w *pullWatch) stop() {
 func (w *pullWatch) check() {
 	w.slots.mu.Lock()
 	defer w.slots.mu.Unlock()
-	if w.patience <= 0 || w.progress.local {
+	if w.timeout <= 0 || w.progress.local {
 		return
 	}
 	silence := time.Since(w.reported)
@@ -70,8 +70,8 @@ func (w *pullWatch) check() {
 			silence = 0
 		}
 	}
-	if silence < w.patience {
-		w.timer.Reset(w.patience - silence)
+	if silence < w.timeout {
+		w.timer.Reset(w.timeout - silence)
 		return
 	}
 	w.stalled()

@@ -137,7 +137,7 @@ imageGCHighThresholdPercent: 100
 imageMinimumGCAge: 1s
 containerLogMaxSize: 1Mi
 containerLogMonitorInterval: 3s
-`, cmp.Or(options.Socket, testnode.Socket), c.cgroupDriver, testnode.Patience, options.StatsFromCRI,
+`, cmp.Or(options.Socket, testnode.Socket), c.cgroupDriver, testnode.Timeout, options.StatsFromCRI,
 		strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
 
 	c.Kubelet.Stop(t)

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// Patience is how long a wait lasts before it fails. Only failures take that long, so it suits a busy machine.
+// Timeout is how long a wait lasts before it fails. Only failures take that long, so it suits a busy machine.
 // Tests in an emulated guest raise it before they begin.
-var Patience = 2 * time.Minute
+var Timeout = 2 * time.Minute
 
 // T is the part of testing.TB that the helpers use. Node.Run provides one to programs that aren't tests.
 type T interface {
@@ -76,10 +76,10 @@ func WantCode(t T, err error, code codes.Code, words ...string) {
 	}
 }
 
-// Eventually calls check until it returns nil, and ends the test with its last error when Patience runs out.
+// Eventually calls check until it returns nil, and ends the test with its last error when Timeout runs out.
 func Eventually(t T, check func() error) {
 	t.Helper()
-	Within(t, Patience, check)
+	Within(t, Timeout, check)
 }
 
 // Within is Eventually with a limit of the caller's.

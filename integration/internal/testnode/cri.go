@@ -30,7 +30,7 @@ func Connect(t T, socket string) *CRI {
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kubeletLimit)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1, MaxDelay: 20 * time.Millisecond},
-			MinConnectTimeout: Patience,
+			MinConnectTimeout: Timeout,
 		}))
 	Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
@@ -52,7 +52,7 @@ func (c *CRI) Ready() error { return c.Condition(runtimeapi.RuntimeReady) }
 
 // Condition returns nil if the named condition of the runtime's status holds, and else the cause.
 func (c *CRI) Condition(name string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	resp, err := c.Runtime.Status(ctx, &runtimeapi.StatusRequest{})
 	if err != nil {

@@ -167,7 +167,7 @@ func ShimOf(t T, id string) int {
 // ping returns dockerd's API version.
 func ping(ctx context.Context) (string, error) {
 	// Cleanups restart daemons too, after the test's context has ended.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), Patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), Timeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://docker/_ping", nil)
 	if err != nil {
@@ -196,7 +196,7 @@ func DockerTransport() *http.Transport {
 
 // Dial returns nil if something listens at the address.
 func Dial(network, address string) error {
-	conn, err := net.DialTimeout(network, address, Patience)
+	conn, err := net.DialTimeout(network, address, Timeout)
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 // envGuest makes the guest of integration/vm the node, so that Docker and dockshim get their cgroups from its systemd.
 const envGuest = "DOCKSHIM_GUEST"
 
-// GuestPatience is the Patience of suites that were written for a native node, when they run under emulation.
-const GuestPatience = 10 * time.Minute
+// GuestTimeout is the Timeout of suites that were written for a native node, when they run under emulation.
+const GuestTimeout = 10 * time.Minute
 
 // GuestIsNode reports whether the node is a whole guest, with no seal around it.
 func GuestIsNode() bool { return os.Getenv(envGuest) != "" }

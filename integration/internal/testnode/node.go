@@ -101,7 +101,7 @@ func (n *Node) Run(main func(T)) {
 
 func (n *Node) boot(t T, setup Setup) {
 	if GuestIsNode() {
-		Patience = GuestPatience
+		Timeout = GuestTimeout
 		clearGuest(t)
 		// dockerd gives a containerd of its own too little time to start under emulation.
 		n.config.Dockerd.SeparateContainerd = true

@@ -180,7 +180,8 @@ func (c *Container) Wait(t T) *runtimeapi.ContainerStatus {
 	t.Helper()
 	var status *runtimeapi.ContainerStatus
 	Eventually(t, func() error {
-		if status = c.Status(t); status.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED {
+		status = c.Status(t)
+		if status.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED {
 			return fmt.Errorf("container %s is %v, want it exited", c.Config.GetMetadata().GetName(), status.GetState())
 		}
 		return nil
@@ -213,7 +214,7 @@ func (c *Container) Exec(t T, script string) string {
 // TryExec is Exec for a script that may fail. An exit code other than zero is an error.
 func (c *Container) TryExec(t T, script string) (string, error) {
 	resp, err := c.cri.Runtime.ExecSync(t.Context(),
-		&runtimeapi.ExecSyncRequest{ContainerId: c.ID, Cmd: []string{"sh", "-c", script}, Timeout: int64(Patience.Seconds())})
+		&runtimeapi.ExecSyncRequest{ContainerId: c.ID, Cmd: []string{"sh", "-c", script}, Timeout: int64(Timeout.Seconds())})
 	if err == nil && resp.GetExitCode() != 0 {
 		err = fmt.Errorf("%q exited with %d: %s%s", script, resp.GetExitCode(), resp.GetStdout(), resp.GetStderr())
 	}

@@ -85,7 +85,7 @@ func (p *Process) Wait(t T) int {
 	t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		t.Fatalf("%s is still running. It printed:\n%s", p.name, lastLines(p.Log()))
 	}
 	return p.cmd.ProcessState.ExitCode()

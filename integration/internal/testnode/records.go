@@ -38,7 +38,7 @@ func WithRecords(use func(context.Context, Records) error) error {
 		return err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(context.Background(), "containerd-namespace", "k8s.io"), Patience)
+	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(context.Background(), "containerd-namespace", "k8s.io"), Timeout)
 	defer cancel()
 	return use(ctx, Records{containersapi.NewContainersClient(conn), tasksapi.NewTasksClient(conn)})
 }

@@ -30,7 +30,7 @@ type Config struct {
 	CNIBinDirs                                                []string
 	// PauseContainers, if set, is the reason why pods get them.
 	PauseContainers string
-	// Hook, if set, gives a daemon's proof of the hook.
+	// Hook, if set, gives a daemon's proof of the wrapper.
 	Hook func(context.Context) *pb.HookProof
 	// NRISocket is empty if NRI is off. NRIHealth, if set, asks a daemon.
 	NRISocket string

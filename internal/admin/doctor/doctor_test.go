@@ -46,9 +46,9 @@ func TestCheckDriver(t *testing.T) {
 
 func TestCheckConfinement(t *testing.T) {
 	wantFinding(t, checkConfinement(&docker.Daemon{}, false), pb.Finding_OK, "applies")
-	wantFinding(t, checkConfinement(&docker.Daemon{Abilities: docker.Abilities{SELinux: true}}, true), pb.Finding_OK, "applies")
+	wantFinding(t, checkConfinement(&docker.Daemon{Features: docker.Features{SELinux: true}}, true), pb.Finding_OK, "applies")
 	wantFinding(t, checkConfinement(&docker.Daemon{}, true), pb.Finding_WARN, "SELinux")
-	wantFinding(t, checkConfinement(&docker.Daemon{Abilities: docker.Abilities{UsernsRemap: true}}, false), pb.Finding_FAIL, "userns-remap")
+	wantFinding(t, checkConfinement(&docker.Daemon{Features: docker.Features{UsernsRemap: true}}, false), pb.Finding_FAIL, "userns-remap")
 }
 
 func TestCheckCNI(t *testing.T) {

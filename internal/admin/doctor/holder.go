@@ -51,7 +51,8 @@ func checkHook(n *node.Node, config Config, p *pb.HookProof) []*pb.Finding {
 	if config.PauseContainers != "" {
 		return []*pb.Finding{c.ok("pause containers: " + config.PauseContainers)}
 	}
-	if p = cmp.Or(p, trial.Obstacle(n, n.DefaultRuntime)); p == nil {
+	p = cmp.Or(p, trial.Unsupported(n, n.DefaultRuntime))
+	if p == nil {
 		return []*pb.Finding{c.ok("a process, if the hook passes the trial that dockshim makes when it starts")}
 	} else if p.GetDockerRuntime() == "" {
 		return []*pb.Finding{c.warn("pause containers, which start slower and have no user namespaces: "+p.GetProblem(),

@@ -15,7 +15,7 @@ func checkNRI(config Config) *pb.Finding {
 	if config.NRIHealth != nil {
 		health = config.NRIHealth()
 	} else {
-		health.Socket = nri.Obstacle(config.NRISocket)
+		health.Socket = nri.CheckSocket(config.NRISocket)
 	}
 	switch {
 	case health.Failure != nil:

@@ -65,13 +65,13 @@ func (n Node) Survey(ctx context.Context) (*Inventory, error) {
 	found := &Inventory{Namespaces: network.Pinned(), Files: n.files(), containerdSocket: cadvisor.DockersSocket(daemon.ContainerdAddress)}
 	pods := podsByID{}
 	pods.addRecorded(n.StateDir)
-	probes, probesErr := n.ownContainers(ctx, translate.ProbeLabel, translate.ProbePrefix)
+	transients, transientsErr := n.ownContainers(ctx, translate.TransientLabel, translate.TransientPrefix)
 	holds, holdsErr := n.ownContainers(ctx, translate.HoldLabel, translate.HoldPrefix)
-	found.Containers = slices.Concat(probes, holds)
+	found.Containers = slices.Concat(transients, holds)
 	found.Records, err = cadvisor.ListRecords(ctx, found.containerdSocket)
 	chains, chainsErr := firewall.Installed()
 	found.Chains = chains
-	err = errors.Join(err, probesErr, holdsErr, chainsErr, pods.addFromDocker(ctx, n.Engine))
+	err = errors.Join(err, transientsErr, holdsErr, chainsErr, pods.addFromDocker(ctx, n.Engine))
 	found.Pods = slices.SortedFunc(maps.Values(pods), func(a, b *Pod) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return found, err
 }
@@ -105,7 +105,7 @@ func (pods podsByID) addRecorded(stateDir string) {
 		pods.add(id, record.GetSandbox()).Addresses = record.GetSetUp().GetIps()
 	}
 	for id, record := range records.Peek[*pb.HolderRecord](pod.HoldersDir) {
-		pods.add(id, record.GetSandbox()).Running = holder.Holds(int(record.GetPid()), id)
+		pods.add(id, record.GetSandbox()).Running = holder.Alive(int(record.GetPid()), id)
 	}
 }
 

@@ -30,7 +30,7 @@ import (
 const (
 	// loopbackNetwork is a second network that cri-dockerd adds to every pod.
 	loopbackNetwork = "cni-loopback"
-	retryPatience   = 2 * time.Second
+	retryTimeout    = 2 * time.Second
 )
 
 // Importer gives records to the sandboxes that lack them.
@@ -58,7 +58,8 @@ func (i Importer) Complete(ctx context.Context, p *pod.Pod) (*pod.Pod, error) {
 		if incomplete(now) {
 			i.try(now)
 		}
-		if p = cmp.Or(i.Pods.Get(p.ID), now); p.Unimported() {
+		p = cmp.Or(i.Pods.Get(p.ID), now)
+		if p.Unimported() {
 			return fmt.Errorf("sandbox %s has not been imported yet: %w", p.ID, errdefs.ErrUnavailable)
 		}
 		return nil
@@ -71,7 +72,7 @@ func (i Importer) Complete(ctx context.Context, p *pod.Pod) (*pod.Pod, error) {
 
 // Retry tries again on each pod that needs it. It waits only briefly for one that is busy or stuck.
 func (i Importer) Retry(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, retryPatience)
+	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
 	_ = calls.ForEach(slices.DeleteFunc(i.Pods.All(), func(p *pod.Pod) bool { return !incomplete(p) }), func(p *pod.Pod) error {
 		_, err := i.Complete(ctx, p)
@@ -125,7 +126,8 @@ func (i Importer) try(p *pod.Pod) {
 		}
 	}
 	err := errors.Join(attachErr, resumeErr)
-	if found.Incomplete = err != nil; proto.Equal(found, p.Record) {
+	found.Incomplete = err != nil
+	if proto.Equal(found, p.Record) {
 		return
 	}
 	klog.InfoS("Adopting a sandbox", "id", p.ID, "pod", p.Sandbox.GetMetadata().GetName(), "ips", found.GetSetUp().GetIps(), "toRetry", err)

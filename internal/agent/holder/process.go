@@ -64,9 +64,9 @@ func (p *Process) Wait() bool {
 // Release lets go of the process, which lives on.
 func (p *Process) Release() { _ = p.pidfd.Close() }
 
-// Holds reports whether a process is the holder of a pod. A pid may have been reused, but only the
+// Alive reports whether a process is the holder of a pod. A pid may have been reused, but only the
 // holder is in the cgroup that is named by the pod's id.
-func Holds(pid int, podID string) bool {
+func Alive(pid int, podID string) bool {
 	cgroups, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	if err != nil || podID == "" || !strings.Contains(string(cgroups), podID) {
 		return false

@@ -4,7 +4,7 @@ package holder
 
 import "errors"
 
-// Other machines have no sleeper, so the hook's trial fails there, and pods get pause containers.
+// Other machines have no sleeper, so the wrapper's trial fails there, and pods get pause containers.
 
 func writeSleeper() (dir int, err error) { return 0, errors.ErrUnsupported }
 

@@ -29,7 +29,7 @@ type Child struct {
 	conn *os.File
 }
 
-// Spawn starts the small program as a holder. The caller must call Confine or Kill, and then Wait.
+// Spawn starts the shim binary as a holder. The caller must call Confine or Kill, and then Wait.
 func Spawn(program string, spec Spec) (*Child, error) {
 	// The root of a user namespace may be unable to reach the program's folder, so it gets the open file.
 	executable, err := os.Open(program)

@@ -1,13 +1,13 @@
 // Package holder starts the process that keeps a pod's namespaces alive, in place of a pause container.
 //
-// dockshim starts the small program in the new namespaces, and puts it in the pod's cgroup. The program then gives
+// dockshim starts the shim binary in the new namespaces, and puts it in the pod's cgroup. The program then gives
 // up all that it has, and becomes a sleeper: a dozen machine instructions that wait for a signal. So a container that
 // shares its PID namespace finds nothing behind /proc/1, not even our program, and a pod pays for no Go runtime.
 package holder
 
 import specs "github.com/opencontainers/runtime-spec/specs-go"
 
-// Name is the name under which the small program plays this role.
+// Name is the name under which the shim binary plays this role.
 const Name = "dockshim-holder"
 
 // Spec describes a holder.

@@ -57,7 +57,8 @@ func (a Adjustment) With(sparse *specs.Spec) (Adjustment, error) {
 			return nil
 		})
 	})
-	if a.Patch = patch; patch == nil {
+	a.Patch = patch
+	if patch == nil {
 		a.Patch = object{}
 	}
 	return a, errors.Join(err, layOver(a.Patch, added, ""))

@@ -27,7 +27,8 @@ func wantEdited(t *testing.T, document string, edit func(object) error, want str
 	canonical := func(text string) string {
 		var value any
 		decoder := json.NewDecoder(strings.NewReader(text))
-		if decoder.UseNumber(); decoder.Decode(&value) != nil {
+		decoder.UseNumber()
+		if decoder.Decode(&value) != nil {
 			t.Fatalf("not JSON: %s", text)
 		}
 		sorted, _ := json.Marshal(value)

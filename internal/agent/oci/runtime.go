@@ -46,7 +46,7 @@ func (e *Edits) EditBundle(f Folder, dockersBundle string) error {
 }
 
 func (e *Edits) editSpec(f Folder, bundle string) error {
-	if !holder.Holds(e.HolderPID, e.PodID) {
+	if !holder.Alive(e.HolderPID, e.PodID) {
 		return fmt.Errorf("sandbox %s has ended, so its containers cannot start", e.PodID)
 	}
 	if err := e.checkRuntimeKnows(); err != nil {

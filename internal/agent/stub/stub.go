@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// Program is the name of the small program, which is installed beside dockshim.
+	// Program is the name of the shim binary, which is installed beside dockshim.
 	Program = "containerd-shim-dockshim-v1"
 
 	// Dir holds Link and Socket.

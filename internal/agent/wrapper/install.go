@@ -13,7 +13,7 @@ import (
 	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
-// Install prepares oci.Dir, and points Path at the small program.
+// Install prepares oci.Dir, and points Path at the shim binary.
 //
 // It uses a copy in copyDir where that can be run. Then a package can replace or remove the program
 // under running pods, and the wrapper is never older than the edits that it reads.

@@ -15,7 +15,7 @@ import (
 	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
-// RunnerName is the name under which the small program runs one command in a container, without Docker and
+// RunnerName is the name under which the shim binary runs one command in a container, without Docker and
 // containerd. It reads a Command from standard input, and has the command write to its own output. Once the command
 // has started, it writes the pid to descriptor 3. It exits as the command does.
 const RunnerName = "dockshim-exec"

@@ -17,7 +17,7 @@ import (
 
 // createAdjusted has Docker create a container with its CDI devices, and then makes the plugins' changes: they need its id, which Docker chooses.
 //
-// Without the hook, Docker can change nothing but a container's limits. For more, the container is made a second
+// Without the wrapper, Docker can change nothing but a container's limits. For more, the container is made a second
 // time with the changes in it. Plugins see the first one go, and must ask the same of the second.
 // A third try allows for a plugin that came or went in between.
 func (s *Store) createAdjusted(ctx context.Context, asked translate.Spec, create func(translate.Spec) (*translate.Object, error)) error {
@@ -27,7 +27,7 @@ func (s *Store) createAdjusted(ctx context.Context, asked translate.Spec, create
 	if err != nil {
 		return err
 	}
-	var launch *translate.Launch // What plugins were shown of the first try.
+	var launch *translate.ProcessDetails // What plugins were shown of the first try.
 	for spec, try := asked, 1; ; try++ {
 		c, err := create(spec)
 		if err != nil {
@@ -59,7 +59,7 @@ func (s *Store) createAdjusted(ctx context.Context, asked translate.Spec, create
 
 // adjustDocker resolves the CDI devices again, since a plugin may have added one, or a mount that would hide one's.
 func adjustDocker(asked translate.Spec, a translate.Adjustment, n *node.Node, runtime string) (translate.Spec, error) {
-	adjusted, err := translate.AdjustDocker(asked, a, n.For(runtime))
+	adjusted, err := translate.AdjustDocker(asked, a, n.FeaturesFor(runtime))
 	if err != nil {
 		return adjusted, err
 	}
@@ -84,7 +84,7 @@ func (s *Store) adjust(ctx context.Context, c *translate.Object, edits *oci.Edit
 	return err
 }
 
-// saveEdits leaves a container's edits where the hook finds them by its id.
+// saveEdits leaves a container's edits where the wrapper finds them by its id.
 func (s *Store) saveEdits(c *translate.Object, edits *oci.Edits, a translate.Adjustment) error {
 	edits, err := translate.AdjustEdits(*edits, a)
 	if err != nil {

@@ -51,7 +51,7 @@ func (s *Store) create(ctx context.Context, p *pod.Pod, config *runtimeapi.Conta
 			calls.UndoUnless(ctx, &done, c.ID, func(ctx context.Context, _ string) error { return s.remove(ctx, c) })
 		}
 	}()
-	// 5. Create it, in the place of what an earlier try may have left. Then let plugins adjust it, and leave its edits for the hook.
+	// 5. Create it, in the place of what an earlier try may have left. Then let plugins adjust it, and leave its edits for the wrapper.
 	makeRoom := func(namesake *translate.Object) error { return s.makeRoom(ctx, namesake, p, config.GetMetadata()) }
 	err := s.createAdjusted(ctx, spec, func(spec translate.Spec) (_ *translate.Object, err error) {
 		c, err = s.createInDocker(ctx, spec, images.RootID(), makeRoom)
@@ -105,7 +105,7 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	in := translate.ContainerInput{
 		Config: config, SandboxConfig: r.GetSandboxConfig(),
 		PodID: p.ID, Sandbox: p.Sandbox, Placement: placement, PodFiles: s.Pods.Files(p), PodShm: pod.ShmPath(p.ID),
-		LogOptions: s.LogOptions, CreatedAt: createdAt, Node: n.For(placement.GetRuntime()), Plugins: s.Plugins.Connected(),
+		LogOptions: s.LogOptions, CreatedAt: createdAt, Features: n.FeaturesFor(placement.GetRuntime()), Plugins: s.Plugins.Connected(),
 	}
 	if err := n.Cgroups.CheckLimits(extraLimits(config.GetLinux().GetResources())); err != nil {
 		return spec, err
@@ -131,7 +131,7 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 			return spec, err
 		}
 	}
-	accounts, err := s.Images.Probes.Accounts(ctx, in.Image.ID)
+	accounts, err := s.Images.Reader.Accounts(ctx, in.Image.ID)
 	if err != nil {
 		return spec, err
 	}
@@ -141,7 +141,7 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	if spec, err = translate.ContainerSpec(in); err != nil || spec.Edits == nil {
 		return spec, err
 	}
-	spec.Host.Runtime = n.HookName(spec.Host.Runtime)
+	spec.Host.Runtime = n.WrapperName(spec.Host.Runtime)
 	spec.Edits.Limits, err = hookLimits(n, spec.Edits.Limits, config.GetLinux().GetResources())
 	return spec, cmp.Or(err, n.CompleteEdits(spec.Edits, placement.GetRuntime(), p.Holder.Pid))
 }

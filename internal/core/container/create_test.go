@@ -10,7 +10,7 @@ import (
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
-func isProbe(name string) bool { return strings.HasPrefix(name, translate.ProbePrefix) }
+func isProbe(name string) bool { return strings.HasPrefix(name, translate.TransientPrefix) }
 
 // Its Docker name, and the name of its lock, would be those of its pod's pause container.
 func TestAContainerMayBeNamedPOD(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
-// startAnnounced tells the plugins of a start before the container's program runs. Only with the hook
+// startAnnounced tells the plugins of a start before the container's program runs. Only with the wrapper
 // can that be done once the container has a process and a cgroup.
 func (s *Store) startAnnounced(ctx context.Context, c *translate.Object, start func() error) error {
 	if c.Running() {
@@ -44,7 +44,8 @@ func answerAtGate(gate net.Listener, ask func(pid int) error) (refusal error) {
 	if conn, err := gate.Accept(); err == nil {
 		defer conn.Close()
 		var pid int
-		if _, refusal = fmt.Fscanln(conn, &pid); refusal == nil {
+		_, refusal = fmt.Fscanln(conn, &pid)
+		if refusal == nil {
 			refusal = ask(pid)
 		}
 		answer := wrapper.BarrierOpen

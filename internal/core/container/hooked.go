@@ -16,10 +16,10 @@ import (
 	"github.com/dockshim/dockshim/internal/host/node"
 )
 
-// trialGrace spares the edits of the hook's trial, whose container the mirror doesn't list.
+// trialGrace spares the edits of the wrapper's trial, whose container the mirror doesn't list.
 const trialGrace = 10 * time.Minute
 
-// startInDocker has a container that starts through the hook share a shim with the others of its pod.
+// startInDocker has a container that starts through the wrapper share a shim with the others of its pod.
 func (s *Store) startInDocker(ctx context.Context, p *pod.Pod, c *translate.Object) (*translate.Object, error) {
 	if !c.Container.GetHooked() || c.Running() {
 		return s.Docker.Start(ctx, c.ID)
@@ -45,7 +45,7 @@ func (s *Store) startInDocker(ctx context.Context, p *pod.Pod, c *translate.Obje
 
 // findShim returns the group of a running container of the pod, if there is one, and keeps its shim alive until release.
 func (s *Store) findShim(p *pod.Pod, c *translate.Object) (group string, release func()) {
-	if c.Runtime != wrapper.ShimRuntime || !translate.SharesShim(p.Sandbox, s.Node().For("")) {
+	if c.Runtime != wrapper.ShimRuntime || !translate.SharesShim(p.Sandbox, s.Node().FeaturesFor("")) {
 		return "", func() {}
 	}
 	for _, sibling := range s.In(p.ID) {

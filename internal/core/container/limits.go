@@ -62,7 +62,7 @@ func (l *Limits) Apply(ctx context.Context, id string, limits translate.Limits) 
 			return fmt.Errorf("container %q: %w", id, errdefs.ErrNotFound)
 		}
 		old, n := l.Of(c), l.store.Node()
-		after, err := translate.UpdateResources(old, limits.Resources, n.For(c.Runtime), c.Container.GetHooked())
+		after, err := translate.UpdateResources(old, limits.Resources, n.FeaturesFor(c.Runtime), c.Container.GetHooked())
 		if err == nil && !c.Container.GetHooked() {
 			err = translate.AddOtherLimits(&after.Docker, limits.Other)
 		}
@@ -76,7 +76,7 @@ func (l *Limits) Apply(ctx context.Context, id string, limits translate.Limits) 
 		err = withHookLimits(n, c, after, limits.Other, func() error {
 			err := l.store.Docker.Engine.UpdateContainer(ctx, c.ID, after.Docker)
 			if c.Exited() { // Docker may have lost it.
-				return calls.GoneIsDone(err)
+				return calls.IgnoreNotFound(err)
 			}
 			return err
 		})

@@ -10,8 +10,8 @@ import (
 	"github.com/dockshim/dockshim/internal/host/node"
 )
 
-// logPatience is how long an exit is held back for its log. The copy goes on after that.
-const logPatience = 1500 * time.Millisecond
+// logTimeout is how long an exit is held back for its log. The copy goes on after that.
+const logTimeout = 1500 * time.Millisecond
 
 // Logs keeps a file at each container's log path.
 type Logs interface {
@@ -40,7 +40,7 @@ func (l CopiedLogs) Settle(before, after *translate.Object) error {
 	case after.Running():
 		return l.Follow(after)
 	case after.Exited():
-		ctx, cancel := context.WithTimeout(context.Background(), logPatience)
+		ctx, cancel := context.WithTimeout(context.Background(), logTimeout)
 		defer cancel()
 		return l.Copier.Finish(ctx, l.job(after))
 	}

@@ -44,7 +44,8 @@ func (m *model) call(route string, wantSuccess bool, act func() error) {
 		action := []dockertest.Action{dockertest.Fail, dockertest.LoseReply}[m.random.IntN(2)]
 		fault := m.engine.Inject(dockertest.Fault{Route: route, Nth: 1, Do: action, Match: func(r dockertest.Request) bool { return !isProbe(r.ID) }})
 		_ = act()
-		if fault.Lift(); m.random.IntN(2) == 0 {
+		fault.Lift()
+		if m.random.IntN(2) == 0 {
 			m.crash()
 		}
 	}
@@ -83,7 +84,8 @@ func (m *model) act() {
 	switch choice {
 	case 5, 6, 7, 8, 9:
 		starts := m.ready[c.pod] && c.state != exited
-		if m.call(dockertest.ContainerStart, starts, func() error { return m.Start(ctx, id) }); starts {
+		m.call(dockertest.ContainerStart, starts, func() error { return m.Start(ctx, id) })
+		if starts {
 			c.state = running
 		}
 	case 10:
@@ -135,7 +137,8 @@ func (m *model) meddle(name string, choice int) {
 	}
 	if choice == 16 || m.random.IntN(3) == 0 {
 		m.must(m.engine.Remove(m.ids[name]))
-		if m.containers[name].end(killed); m.containers[name].state != exited {
+		m.containers[name].end(killed)
+		if m.containers[name].state != exited {
 			delete(m.containers, name) // It never ran, so the kubelet may make it again.
 		}
 	}

@@ -66,7 +66,7 @@ func (s *Store) imageVolumes(ctx context.Context, images *image.Claim, mounts []
 		field, path, found := fmt.Sprintf("mounts[%d].image", i), m.GetImageSubPath(), true
 		volume, err := images.Volume(ctx, field, m.GetImage())
 		if err == nil && path != "" { // Docker would check it only at the start.
-			found, err = s.Images.Probes.HasFile(ctx, volume.ID, path)
+			found, err = s.Images.Reader.HasFile(ctx, volume.ID, path)
 		}
 		if err == nil && !found {
 			err = fmt.Errorf("%s_sub_path: %q does not exist in the image: %w", field, path, errdefs.ErrInvalidArgument)

@@ -17,7 +17,7 @@ type Plugins interface {
 	// Connected reports whether any plugin is listening at the moment.
 	Connected() bool
 	// Creating shows c with the edits that it is to have, if any, and with the given launch, or its own if that is nil.
-	Creating(ctx context.Context, c *translate.Object, edits *oci.Edits, launch *translate.Launch, adjust func(translate.Adjustment) error) error
+	Creating(ctx context.Context, c *translate.Object, edits *oci.Edits, launch *translate.ProcessDetails, adjust func(translate.Adjustment) error) error
 	Created(ctx context.Context, c *translate.Object)
 	// Prepare comes before a start or a removal, when Docker will no longer answer for the container.
 	Prepare(ctx context.Context, c *translate.Object)
@@ -41,7 +41,7 @@ func (noPlugins) Started(context.Context, *translate.Object)             {}
 func (noPlugins) Stopped(context.Context, *translate.Object)             {}
 func (noPlugins) Removed(context.Context, *translate.Object)             {}
 
-func (noPlugins) Creating(_ context.Context, _ *translate.Object, _ *oci.Edits, _ *translate.Launch, adjust func(translate.Adjustment) error) error {
+func (noPlugins) Creating(_ context.Context, _ *translate.Object, _ *oci.Edits, _ *translate.ProcessDetails, adjust func(translate.Adjustment) error) error {
 	return adjust(translate.Adjustment{})
 }
 

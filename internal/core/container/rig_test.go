@@ -24,7 +24,7 @@ import (
 	"github.com/dockshim/dockshim/internal/host/node"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 // A rig is the owners of pods and containers on a fake Engine. Its pods are on the host's network, and so need no root.
 type rig struct {
@@ -57,7 +57,7 @@ type observer struct {
 	containers *container.Store
 }
 
-func (o *observer) Settle(before, after *translate.Object) {
+func (o *observer) BeforePublish(before, after *translate.Object) {
 	if c := cmp.Or(after, before); c.Sandbox != nil {
 		o.containers.Pods.Observe(c.ID, o.pauses.Describe(after))
 	} else {
@@ -65,9 +65,9 @@ func (o *observer) Settle(before, after *translate.Object) {
 	}
 }
 
-func (*observer) Changed(_, _ *translate.Object) {}
-func (*observer) Connected()                     {}
-func (*observer) Heard(events.Message)           {}
+func (*observer) AfterPublish(_, _ *translate.Object) {}
+func (*observer) Connected()                          {}
+func (*observer) Heard(events.Message)                {}
 
 // noLogs stands in for the copier, which has tests of its own.
 type noLogs struct{}
@@ -78,7 +78,7 @@ func (noLogs) Reopen(context.Context, *translate.Object) error { return nil }
 
 func (r *rig) restart() {
 	r.stop()
-	engine, err := docker.New(r.engine.Endpoint(), patience, nil)
+	engine, err := docker.New(r.engine.Endpoint(), timeout, nil)
 	r.must(err)
 	cgroups, err := cgroup.Open(r.dir + "/cgroup")
 	r.must(err)
@@ -117,7 +117,7 @@ func (r *rig) crash() {
 func (r *rig) eventually(check func() error) {
 	r.Helper()
 	for began := time.Now(); check() != nil; time.Sleep(2 * time.Millisecond) {
-		if time.Since(began) > patience {
+		if time.Since(began) > timeout {
 			r.must(check())
 		}
 	}

@@ -30,7 +30,7 @@ type Options struct {
 	Images     *image.Store
 	Logs       Logs
 	LogOptions map[string]string // For Docker's log driver.
-	// DoubtHook is told of a start that failed before it reached the hook.
+	// DoubtHook is told of a start that failed before it reached the wrapper.
 	DoubtHook func()
 	Plugins   Plugins // Nil if NRI is off.
 }
@@ -88,7 +88,7 @@ func (s *Store) FindRunning(prefix string) (*translate.Object, error) {
 }
 
 // FindForProbe is FindRunning for an exec probe, which must not fail just because Docker is out of touch.
-// A container that started through the hook can be entered without Docker.
+// A container that started through the wrapper can be entered without Docker.
 func (s *Store) FindForProbe(prefix string) (*translate.Object, error) {
 	c, err := s.FindRunning(prefix)
 	if !errdefs.IsUnavailable(err) {
@@ -163,7 +163,8 @@ func (s *Store) start(ctx context.Context, p *pod.Pod, c *translate.Object) erro
 	limited := false
 	defer calls.UndoUnless(ctx, &limited, c.ID, func(ctx context.Context, id string) error { return s.Docker.Stop(ctx, id, 0) })
 	err = s.Limits.apply(ctx, c)
-	if limited = err == nil; limited && !wasRunning {
+	limited = err == nil
+	if limited && !wasRunning {
 		s.Plugins.Started(ctx, c)
 	}
 	return err
@@ -183,7 +184,8 @@ func (s *Store) stop(ctx context.Context, c *translate.Object, grace time.Durati
 		return err
 	}
 	// One that was never started stays as it is, and can still be.
-	if c = cmp.Or(s.Docker.Mirror.LastKnown().Object(c.ID), c); !c.NeverStarted() {
+	c = cmp.Or(s.Docker.Mirror.LastKnown().Object(c.ID), c)
+	if !c.NeverStarted() {
 		s.Plugins.Stopped(ctx, c)
 	}
 	return nil

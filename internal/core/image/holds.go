@@ -57,7 +57,8 @@ func (h *holds) all() map[string]string {
 func (h *holds) set(imageID, containerID string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.running[imageID] = containerID; containerID == "" {
+	h.running[imageID] = containerID
+	if containerID == "" {
 		delete(h.running, imageID)
 	}
 }
@@ -98,7 +99,8 @@ func (s *Store) keepHolds(ctx context.Context) {
 			continue
 		}
 		err := errors.Join(s.restorePrunedNames(ctx), s.updateHolds(ctx))
-		if wait = holdInterval; err == nil || ctx.Err() != nil {
+		wait = holdInterval
+		if err == nil || ctx.Err() != nil {
 			continue
 		}
 		if !errdefs.IsUnavailable(err) {
@@ -156,7 +158,7 @@ func (s *Store) checkHold(ctx context.Context, summary container.Summary) error 
 	if err == nil && details.State != nil && details.State.Running {
 		s.holds.set(summary.ImageID, summary.ID)
 		return nil
-	} else if calls.GoneIsDone(err) != nil {
+	} else if calls.IgnoreNotFound(err) != nil {
 		return err
 	}
 	if s.holds.all()[summary.ImageID] == summary.ID {
@@ -179,7 +181,8 @@ func (s *Store) wantedHolds(ctx context.Context) map[string]use {
 		if s.isHiddenMount(u) && s.Known(u.id) != nil {
 			wanted[u.id] = u
 		}
-		if u.id = s.imageForRestart(u, known); u.id == "" {
+		u.id = s.imageForRestart(u, known)
+		if u.id == "" {
 			continue
 		}
 		if _, seen := local[u]; !seen {
@@ -196,7 +199,7 @@ func (s *Store) wantedHolds(ctx context.Context) map[string]use {
 	return wanted
 }
 
-// isHiddenMount reports whether the hook mounts an image's layers, which Docker then takes to be unused.
+// isHiddenMount reports whether the wrapper mounts an image's layers, which Docker then takes to be unused.
 // Docker's own image mounts keep their files, whatever becomes of the image.
 func (s *Store) isHiddenMount(u use) bool { return u.volume && !s.client.Daemon().ImageMounts }
 

@@ -61,7 +61,7 @@ func (s *Store) gaveName(id, name string) bool {
 // isDockshims tells the containers of pods, and our own, from those of Docker's other users.
 // A label alone proves nothing, since an image can supply it.
 func isDockshims(name string, labels map[string]string) bool {
-	marks := map[string]string{translate.TypeLabel: translate.NamePrefix, translate.ProbeLabel: translate.ProbePrefix, translate.HoldLabel: translate.HoldPrefix}
+	marks := map[string]string{translate.TypeLabel: translate.NamePrefix, translate.TransientLabel: translate.TransientPrefix, translate.HoldLabel: translate.HoldPrefix}
 	for label, prefix := range marks {
 		if _, labelled := labels[label]; labelled && strings.HasPrefix(name, prefix) {
 			return true

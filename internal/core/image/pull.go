@@ -172,16 +172,16 @@ func (s *Store) nameDisplaced(ctx context.Context, id, lostName string) error {
 	}
 	image, err := s.list.refresh(ctx, id)
 	if err != nil || len(image.Tags) > 0 {
-		return calls.GoneIsDone(err)
+		return calls.IgnoreNotFound(err)
 	}
 	if sources, _ := s.sources(ctx, id); sources.Has(lostName) { // In doubt, it gets the tag.
 		return nil
 	}
 	name := translate.Repository(lostName) + ":local-" + translate.ShortID(id)
 	if err := s.engine.Tag(ctx, id, name); err != nil {
-		return calls.GoneIsDone(err)
+		return calls.IgnoreNotFound(err)
 	}
 	klog.InfoS("A pull took the tag of a local image, which has a new one", "pulled", lostName, "newTag", name)
 	_, err = s.list.refresh(ctx, id)
-	return calls.GoneIsDone(err)
+	return calls.IgnoreNotFound(err)
 }

@@ -125,5 +125,5 @@ func (s *Store) restoreTag(ctx context.Context, id, tag string) error {
 	if _, err := s.engine.Inspect(ctx, tag); !errdefs.IsNotFound(err) {
 		return err
 	}
-	return calls.GoneIsDone(s.engine.Tag(ctx, id, tag))
+	return calls.IgnoreNotFound(s.engine.Tag(ctx, id, tag))
 }

@@ -52,8 +52,8 @@ type Store struct {
 	locks   calls.Locks // By image id, and by name for the pause image.
 	// irremovable holds the ids that a removal would fail for, as of the last review. Only CollectAll needs it.
 	irremovable atomic.Pointer[[]string]
-	// Probes look inside images.
-	Probes *Probes
+	// Reader look inside images.
+	Reader *Reader
 }
 
 // New needs no Docker yet.
@@ -65,7 +65,7 @@ func New(engine *docker.Client, options Options) (s *Store, err error) {
 	s.holds = holds{running: map[string]string{}, due: make(chan struct{}, 1)}
 	s.pulls.endsAt = map[string]time.Time{}
 	s.irremovable.Store(new([]string))
-	s.Probes = &Probes{engine: engine, store: s, inUse: map[string]bool{}, accounts: map[string]translate.Accounts{}}
+	s.Reader = &Reader{engine: engine, store: s, inUse: map[string]bool{}, accounts: map[string]translate.Accounts{}}
 	if s.pins, err = parsePins(append([]string{options.Pause}, options.Pinned...)); err != nil {
 		return nil, err
 	} else if s.record, err = openRecord(options.StateDir); err != nil {
@@ -104,7 +104,7 @@ func (s *Store) Heard(event events.Message) {
 
 // Connected says that Docker may be another one now, and that events were missed. It waits a little for a new list.
 func (s *Store) Connected() {
-	s.Probes.expectStrays(strayAfterCrash)
+	s.Reader.expectStrays(strayAfterCrash)
 	s.list.trust(false)
 	s.list.tryRelist()
 	s.holds.doubt()

@@ -10,11 +10,11 @@ import (
 )
 
 // Either are the Holders of a node, where pods of both kinds live side by side. A new pod gets
-// a process if the hook works with its runtime, and a pause container otherwise.
+// a process if the wrapper works with its runtime, and a pause container otherwise.
 type Either struct {
 	Pauses
 	Processes *Processes
-	// Prove says whether the hook works with one of Docker's runtimes.
+	// Prove says whether the wrapper works with one of Docker's runtimes.
 	Prove func(ctx context.Context, runtime string) (*pb.HookProof, error)
 }
 

@@ -30,7 +30,8 @@ type model struct {
 func (m *model) call(act func(*Store) error) error {
 	steps, crash, store := m.random.IntN(15), m.random.IntN(2) == 0, m.store
 	m.step = func(string) error {
-		if steps--; steps != -1 {
+		steps--
+		if steps != -1 {
 			return nil
 		} else if crash {
 			m.store = nil
@@ -38,7 +39,8 @@ func (m *model) call(act func(*Store) error) error {
 		return errInjected
 	}
 	err := act(store)
-	if m.step = nil; m.store == nil {
+	m.step = nil
+	if m.store == nil {
 		m.restart()
 	}
 	return err
@@ -88,7 +90,8 @@ func (m *model) act() {
 			delete(m.ready, id)
 		}
 		if err = m.call(call); err == nil {
-			if m.ready[id] = false; m.leases[id] != "" {
+			m.ready[id] = false
+			if m.leases[id] != "" {
 				m.Fatalf("%s has stopped, and still has %s", id, m.leases[id])
 			}
 		}

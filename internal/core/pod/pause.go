@@ -27,7 +27,7 @@ func (h Pauses) Describe(o *translate.Object) *Holder {
 	if o == nil {
 		return nil
 	}
-	holder := &Holder{Facts: o.Facts, Cgroup: h.Node().CgroupOf(o), Sandbox: o.Sandbox}
+	holder := &Holder{State: o.State, Cgroup: h.Node().CgroupOf(o), Sandbox: o.Sandbox}
 	if !o.Unconfirmed {
 		holder.Placement = &pb.Placement{
 			PauseId: o.ID, CgroupParent: o.CgroupParent, Runtime: o.Runtime,
@@ -79,7 +79,7 @@ func (h Pauses) lookUp(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, 
 	if in.Runtime, err = n.RuntimeForPod(in.Handler); err != nil {
 		return in, err
 	}
-	in.Node = n.For(in.Runtime)
+	in.Features = n.FeaturesFor(in.Runtime)
 	if in.CgroupParent, err = cgroup.DockerParent(n.Driver, in.Config.GetLinux().GetCgroupParent()); err != nil {
 		return in, err
 	}

@@ -39,7 +39,7 @@ type Gate func(ctx context.Context, id string, makeCgroup func() error) error
 
 // Holder is a pod's holder at one moment.
 type Holder struct {
-	translate.Facts
+	translate.State
 	Cgroup string
 	// Sandbox and Placement are the holder's own copies, which stand in for a missing record.
 	// Placement is nil while the holder is Unconfirmed.
@@ -48,7 +48,7 @@ type Holder struct {
 }
 
 // Running is false of a holder that is gone, and so nil.
-func (h *Holder) Running() bool { return h != nil && h.Facts.Running() }
+func (h *Holder) Running() bool { return h != nil && h.State.Running() }
 
 // Pod is a sandbox at one moment. It is never changed.
 type Pod struct {
@@ -66,7 +66,7 @@ type Pod struct {
 // Unimported means that the pod has run, but has no record: it is another runtime's, or its record is damaged.
 func (p *Pod) Unimported() bool { return p.Record == nil && !p.Foreign && !p.Holder.NeverStarted() }
 
-// HasProcess means that its holder is a process of ours, and its containers start through the hook.
+// HasProcess means that its holder is a process of ours, and its containers start through the wrapper.
 func (p *Pod) HasProcess() bool { return p.Placement.GetHook() != nil }
 
 // Ready means that the holder runs, and has not restarted since the pod was set up. A running pause

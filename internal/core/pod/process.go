@@ -79,12 +79,13 @@ func (h *Processes) Resume(ctx context.Context) (damaged []string, _ error) {
 		}
 		p := &process{record: record}
 		// The handle comes first. If the pid is still the holder's after that, the handle is too.
-		if handle, err := holder.Open(int(record.GetPid())); err == nil && holder.Holds(handle.PID, id) {
+		if handle, err := holder.Open(int(record.GetPid())); err == nil && holder.Alive(handle.PID, id) {
 			p.handle = handle
 		} else if err == nil {
 			handle.Release()
 		}
-		if h.follow(id, p); record.GetSandbox() == nil {
+		h.follow(id, p)
+		if record.GetSandbox() == nil {
 			err = errors.Join(err, h.remove(ctx, &Pod{ID: id})) // A trial was cut short.
 		}
 	}
@@ -144,7 +145,7 @@ func (h *Processes) start(ctx context.Context, id string, attach func(pid int) e
 	go func() { confined <- h.confine(ctx, id, record, child, created.spec) }()
 	// Only now may the child be reaped: until attach returns, its pid must not come to mean another process.
 	defer func() {
-		if err = cmp.Or(<-confined, err); err == nil && !holder.Holds(child.PID, id) {
+		if err = cmp.Or(<-confined, err); err == nil && !holder.Alive(child.PID, id) {
 			err = errors.New("the pod's holder ended while its network was set up")
 		}
 		if err != nil {
@@ -170,14 +171,14 @@ func (h *Processes) confine(ctx context.Context, id string, record *pb.HolderRec
 	}
 	// cAdvisor asks for the pid as soon as the cgroup appears, and serves no scrape until it has it.
 	h.publish(id, record, runtimeapi.ContainerState_CONTAINER_CREATED)
-	if err := h.Gate(ctx, id, func() error { return enclosure(id, record).Enclose(child.PID) }); err != nil {
+	if err := h.Gate(ctx, id, func() error { return cgroupOf(id, record).Create(child.PID) }); err != nil {
 		return err
 	}
 	return child.Confine(ctx)
 }
 
-func enclosure(id string, record *pb.HolderRecord) cgroup.Enclosure {
-	return cgroup.Enclosure{Driver: cgroup.Driver(record.GetCgroupDriver()), Parent: record.GetPlacement().GetCgroupParent(), ID: id}
+func cgroupOf(id string, record *pb.HolderRecord) cgroup.HolderCgroup {
+	return cgroup.HolderCgroup{Driver: cgroup.Driver(record.GetCgroupDriver()), Parent: record.GetPlacement().GetCgroupParent(), ID: id}
 }
 
 // follow publishes a holder, and later its end.
@@ -210,15 +211,15 @@ func (h *Processes) publish(id string, record *pb.HolderRecord, phase runtimeapi
 	if sandbox == nil {
 		return
 	}
-	facts := translate.Facts{
-		Name: translate.SandboxName(sandbox.GetMetadata()), Image: record.GetImage(), State: phase, StartedAt: record.GetStartedAt(),
+	state := translate.State{
+		Name: translate.SandboxName(sandbox.GetMetadata()), Image: record.GetImage(), Phase: phase, StartedAt: record.GetStartedAt(),
 		CgroupParent: placement.GetCgroupParent(), Runtime: placement.GetRuntime(), Hostname: placement.GetHostname(), HostUTS: placement.GetHostUts(),
 		Confinement: translate.HolderConfinement(sandbox, h.Node().MinOOMScore),
 	}
 	if phase != runtimeapi.ContainerState_CONTAINER_EXITED {
-		facts.Pid = int(record.GetPid())
+		state.Pid = int(record.GetPid())
 	}
-	h.Observe(id, &Holder{Facts: facts, Cgroup: enclosure(id, record).Path(), Sandbox: sandbox, Placement: placement})
+	h.Observe(id, &Holder{State: state, Cgroup: cgroupOf(id, record).Path(), Sandbox: sandbox, Placement: placement})
 }
 
 // stop goes by the pod's own record if the holder's is lost, and by the kernel if both are.
@@ -226,7 +227,8 @@ func (h *Processes) stop(ctx context.Context, p *Pod) error {
 	n := h.Node()
 	record := &pb.HolderRecord{Placement: p.Placement, CgroupDriver: string(n.Driver)}
 	if known := h.get(p.ID); known != nil {
-		if record = known.record; known.handle != nil {
+		record = known.record
+		if known.handle != nil {
 			known.handle.Kill()
 		}
 		select {
@@ -237,7 +239,7 @@ func (h *Processes) stop(ctx context.Context, p *Pod) error {
 	} else if p.Placement == nil {
 		record.Placement = &pb.Placement{CgroupParent: n.Cgroups.FindParent(n.Driver, p.ID)}
 	}
-	return errors.Join(n.Cgroups.Dissolve(ctx, enclosure(p.ID, record)), unmountShm(p.ID))
+	return errors.Join(n.Cgroups.Destroy(ctx, cgroupOf(p.ID, record)), unmountShm(p.ID))
 }
 
 func (h *Processes) remove(ctx context.Context, p *Pod) error {
@@ -267,7 +269,7 @@ func (h *Processes) Release() {
 	}
 }
 
-// Borrow lends a holder that belongs to no pod, for a trial of the hook. The folder holds its /dev/shm.
+// Borrow lends a holder that belongs to no pod, for a trial of the wrapper. The folder holds its /dev/shm.
 func (h *Processes) Borrow(ctx context.Context, spec holder.Spec, use func(id string, pid int, folder string) error) error {
 	id, err := h.add(&pb.HolderRecord{}, spec)
 	if err != nil {

@@ -167,7 +167,8 @@ func (s *Store) publish(id string, holder *Holder) {
 	before := s.Get(id)
 	after := s.compose(id, before, holder)
 	s.mu.Lock()
-	if s.pods[id] = after; after == nil {
+	s.pods[id] = after
+	if after == nil {
 		delete(s.pods, id)
 	}
 	s.mu.Unlock()

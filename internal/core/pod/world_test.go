@@ -77,10 +77,10 @@ func (w *world) edit(id string, change func(*Holder)) {
 
 func (w *world) start(h *Holder) {
 	w.serial++
-	h.State, h.StartedAt = runtimeapi.ContainerState_CONTAINER_RUNNING, w.serial
+	h.Phase, h.StartedAt = runtimeapi.ContainerState_CONTAINER_RUNNING, w.serial
 }
 
-func end(h *Holder) { h.State = runtimeapi.ContainerState_CONTAINER_EXITED }
+func end(h *Holder) { h.Phase = runtimeapi.ContainerState_CONTAINER_EXITED }
 
 func (r *run) do(name string, effect func()) error {
 	r.mu.Lock()
@@ -175,5 +175,5 @@ func request(uid string, attempt uint32) *runtimeapi.RunPodSandboxRequest {
 
 // unconfirmed is a holder as Docker's list shows it.
 func unconfirmed(h Holder) *Holder {
-	return &Holder{Sandbox: h.Sandbox, Facts: translate.Facts{State: h.State, Unconfirmed: true}}
+	return &Holder{Sandbox: h.Sandbox, State: translate.State{Phase: h.Phase, Unconfirmed: true}}
 }

@@ -73,7 +73,8 @@ func TestLifeOfAContainer(t *testing.T) {
 		must(io.WriteString(stream.Conn, "hello"))
 		check(stream.CloseWrite())
 		var stdout bytes.Buffer
-		if must(stdcopy.StdCopy(&stdout, io.Discard, stream.Reader)); stdout.String() != "hello" {
+		must(stdcopy.StdCopy(&stdout, io.Discard, stream.Reader))
+		if stdout.String() != "hello" {
 			t.Errorf("cat printed %q", &stdout)
 		}
 
@@ -134,7 +135,8 @@ func TestEventFaults(t *testing.T) {
 		injector.DelayEvents(delay)
 		began := time.Now()
 		e.AddImage(Image{})
-		if <-messages; time.Since(began) < delay {
+		<-messages
+		if time.Since(began) < delay {
 			t.Error("the event was not delayed")
 		}
 		injector.DropEvents(true)

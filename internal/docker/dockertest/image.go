@@ -178,7 +178,8 @@ func (e *Engine) pullImage(w http.ResponseWriter, r *http.Request) error {
 		case <-r.Context().Done():
 			return nil
 		}
-		if step.send(w); step.Error != "" {
+		step.send(w)
+		if step.Error != "" {
 			return nil
 		}
 	}

@@ -149,7 +149,8 @@ func (in *Injector) pick(request Request) *Injection {
 		if f.Route != "" && f.Route != request.Route || f.ID != "" && f.ID != request.ID || f.Match != nil && !f.Match(request) {
 			continue
 		}
-		if i.seen++; f.Nth == 0 || f.Nth == i.seen {
+		i.seen++
+		if f.Nth == 0 || f.Nth == i.seen {
 			i.pending.Add(1)
 			return i
 		}

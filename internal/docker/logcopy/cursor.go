@@ -91,7 +91,8 @@ func (t *tail) save(in *output) error {
 		if markErr := setMark(t.Job, in, t.lastMark+1, t.cursor); markErr != nil {
 			return errors.Join(err, markErr)
 		}
-		if t.lastMark++; t.lastMark == 1 {
+		t.lastMark++
+		if t.lastMark == 1 {
 			klog.ErrorS(err, "Cannot save a log cursor in the state folder; keeping it on the log file", "container", t.ID)
 		}
 	}

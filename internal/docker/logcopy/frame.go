@@ -138,7 +138,8 @@ func (c *converter) add(e entry) {
 func findFrame(data []byte, from int) int {
 	for ; from+openingSize <= len(data); from++ {
 		skipped := bytes.IndexByte(data[from+lengthSize:], '\n')
-		if from += skipped; skipped < 0 || from+openingSize > len(data) {
+		from += skipped
+		if skipped < 0 || from+openingSize > len(data) {
 			break
 		}
 		fields := string(data[from+lengthSize : from+openingSize])

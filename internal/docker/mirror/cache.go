@@ -20,23 +20,23 @@ import (
 
 const cacheID = "containers"
 
-// cacheLayout names each field of the facts, so that a release with other fields ignores the cache.
-var cacheLayout = fmt.Sprintf("%#v", translate.Facts{})
+// cacheLayout names each field of the state, so that a release with other fields ignores the cache.
+var cacheLayout = fmt.Sprintf("%#v", translate.State{})
 
 func (m *Mirror) saveCache() {
 	snapshot := m.snapshot.Load()
 	if m.cached.Swap(snapshot) == snapshot {
 		return
 	}
-	facts := map[string]translate.Facts{}
+	state := map[string]translate.State{}
 	for _, o := range *snapshot {
 		// For the others, the list doesn't tell enough to describe them, or to see that they have changed.
 		if !o.Adopted && !o.Unconfirmed && !o.Lost && o.Damage == nil && !o.NeverStarted() {
-			facts[o.ID] = o.Facts
+			state[o.ID] = o.State
 		}
 	}
 	var encoded bytes.Buffer
-	err := gob.NewEncoder(&encoded).Encode(facts)
+	err := gob.NewEncoder(&encoded).Encode(state)
 	if err == nil {
 		err = m.cache.SaveLazily(cacheID, &pb.CacheRecord{Layout: cacheLayout, Facts: encoded.Bytes()})
 	}
@@ -45,30 +45,32 @@ func (m *Mirror) saveCache() {
 	}
 }
 
-func (m *Mirror) loadCache() (facts map[string]translate.Facts) {
+func (m *Mirror) loadCache() (state map[string]translate.State) {
 	record, _ := m.cache.Load(cacheID)
-	if record.GetLayout() != cacheLayout || gob.NewDecoder(bytes.NewReader(record.GetFacts())).Decode(&facts) != nil {
+	if record.GetLayout() != cacheLayout || gob.NewDecoder(bytes.NewReader(record.GetFacts())).Decode(&state) != nil {
 		return nil
 	}
-	return facts
+	return state
 }
 
 // restore fills the empty mirror with the containers that Docker's list and the kernel show to be as
 // the cache has them, and returns those. No update runs before it has finished.
-func (m *Mirror) restore(summaries map[string]*container.Summary, cached map[string]translate.Facts) Snapshot {
+func (m *Mirror) restore(summaries map[string]*container.Summary, cached map[string]translate.State) Snapshot {
 	defer close(m.restored)
 	restored := make(Snapshot, len(cached))
 	var workers errgroup.Group
 	workers.SetLimit(resyncWorkers)
 	slots := restored
-	for id, facts := range cached {
+	for id, state := range cached {
 		summary, slot := summaries[id], &slots[0]
-		if slots = slots[1:]; summary == nil || !agrees(facts, summary) || facts.Pid > 0 && !exists(facts.Pid) {
+		slots = slots[1:]
+		if summary == nil || !agrees(state, summary) || state.Pid > 0 && !exists(state.Pid) {
 			continue
 		}
 		workers.Go(func() error {
-			if *slot = translate.FromFacts(*summary, facts); *slot != nil {
-				m.Observer.Settle(nil, *slot)
+			*slot = translate.FromState(*summary, state)
+			if *slot != nil {
+				m.Observer.BeforePublish(nil, *slot)
 			}
 			return nil
 		})

@@ -18,9 +18,9 @@ import (
 // "running" for good, and after a stop it makes up the code 0. So we watch each container's process ourselves.
 
 const (
-	// exitPatience is how long Docker may go on denying an exit. It is often a moment behind, and
+	// exitTimeout is how long Docker may go on denying an exit. It is often a moment behind, and
 	// only Docker knows the real exit code.
-	exitPatience = 4 * time.Second
+	exitTimeout = 4 * time.Second
 	// stampSlack is how much later than the end of a process its real exit may be stamped.
 	stampSlack = time.Second
 	exitPoll   = 200 * time.Millisecond
@@ -58,12 +58,13 @@ func (e *exits) processGone(o *translate.Object) bool {
 	return true
 }
 
-// judge returns what Docker has just said of a container, unless the kernel has shown that to be wrong.
-func (e *exits) judge(o *translate.Object) *translate.Object {
+// correctExit returns what Docker has just said of a container, unless the kernel has shown that to be wrong.
+func (e *exits) correctExit(o *translate.Object) *translate.Object {
 	gone := e.processGone(o)
 	e.mu.Lock()
 	seen := e.absent[o.ID]
-	if delete(e.absent, o.ID); gone {
+	delete(e.absent, o.ID)
+	if gone {
 		if seen.deniedAt.IsZero() {
 			seen.deniedAt = time.Now()
 		}
@@ -81,7 +82,7 @@ func (e *exits) judge(o *translate.Object) *translate.Object {
 		return o
 	}
 	endedAt := seen.seenAt.UnixNano()
-	if seen.seenAt.IsZero() || seen.startedAt != o.StartedAt || !madeUp(endedAt) && (!gone || time.Since(seen.deniedAt) < exitPatience) {
+	if seen.seenAt.IsZero() || seen.startedAt != o.StartedAt || !madeUp(endedAt) && (!gone || time.Since(seen.deniedAt) < exitTimeout) {
 		return o
 	}
 	klog.ErrorS(nil, "Docker missed a container's exit, so it is reported as a failure; was containerd down?", "id", o.ID)

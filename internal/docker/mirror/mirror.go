@@ -36,10 +36,10 @@ const (
 // Observer follows the mirror. For any one id its calls come in order, never two at once.
 // Before is nil for a container that is new to the mirror, and after for one that is gone.
 type Observer interface {
-	// Settle runs before a change is visible, and holds it back until it returns.
-	Settle(before, after *translate.Object)
-	// Changed runs once a change is visible. It must not block.
-	Changed(before, after *translate.Object)
+	// BeforePublish runs before a change is visible, and holds it back until it returns.
+	BeforePublish(before, after *translate.Object)
+	// AfterPublish runs once a change is visible. It must not block.
+	AfterPublish(before, after *translate.Object)
 	// Connected runs at each connection, once the snapshot is whole and before it is served.
 	Connected()
 	// Heard passes on each of Docker's events, whoever's container or image it is about. It must not block.

@@ -27,7 +27,7 @@ import (
 
 const (
 	baseImage = "base"
-	patience  = time.Minute
+	timeout   = time.Minute
 )
 
 // A model is what Docker truly holds. Each change is made to it and to the Engine that the mirror follows.
@@ -69,7 +69,7 @@ func newModel(t *testing.T, seed uint64) *model {
 }
 
 func (m *model) start() {
-	client, err := docker.New(m.engine.Endpoint(), patience, nil)
+	client, err := docker.New(m.engine.Endpoint(), timeout, nil)
 	m.must(err)
 	m.imageStore, err = image.New(client, image.Options{StateDir: m.dir, Pause: baseImage})
 	m.must(err)
@@ -96,12 +96,12 @@ func (m *model) must(err error) {
 	}
 }
 
-func (*observer) Settle(_, _ *translate.Object) {}
-func (m *observer) Connected()                  { m.images.Connected() }
-func (m *observer) Heard(event events.Message)  { m.images.Heard(event) }
+func (*observer) BeforePublish(_, _ *translate.Object) {}
+func (m *observer) Connected()                         { m.images.Connected() }
+func (m *observer) Heard(event events.Message)         { m.images.Heard(event) }
 
 // Changed checks that no answer overwrites a newer one, and that nothing comes back from the dead.
-func (m *observer) Changed(before, after *translate.Object) {
+func (m *observer) AfterPublish(before, after *translate.Object) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if after == nil {
@@ -148,7 +148,8 @@ func (m *model) create() string {
 
 // advance starts a container, or ends it with its age as the exit code.
 func (m *model) advance(id string) {
-	if m.ages[id]++; m.ages[id]%2 == 1 {
+	m.ages[id]++
+	if m.ages[id]%2 == 1 {
 		m.must(m.engine.StartContainer(id))
 	} else {
 		m.must(m.engine.Exit(id, m.ages[id]))
@@ -276,7 +277,7 @@ func (m *model) agrees() error {
 func (m *model) converge() {
 	m.t.Helper()
 	for began := time.Now(); m.agrees() != nil; time.Sleep(5 * time.Millisecond) {
-		if time.Since(began) > patience {
+		if time.Since(began) > timeout {
 			m.must(m.agrees())
 		}
 	}
@@ -367,9 +368,10 @@ func TestAnExitThatDockerDeniesIsAFailureUntilItsRealCodeIsKnown(t *testing.T) {
 		<-m.mirror.Tried()
 		for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
 			o, err := m.mirror.Refresh(t.Context(), id)
-			if m.must(err); o.Exited() && o.ExitCode == code {
+			m.must(err)
+			if o.Exited() && o.ExitCode == code {
 				return
-			} else if o.Exited() || time.Since(began) > patience {
+			} else if o.Exited() || time.Since(began) > timeout {
 				t.Fatalf("got %+v, want the exit code %d", o, code)
 			}
 		}

@@ -81,7 +81,8 @@ func (q *queue) work(id string) {
 		p.err = q.update(id, p.listed)
 		q.mu.Lock()
 		failedBefore := q.failed[id]
-		if delete(q.failed, id); p.err != nil {
+		delete(q.failed, id)
+		if p.err != nil {
 			q.failed[id] = true
 		}
 		q.mu.Unlock()
@@ -97,7 +98,8 @@ func (q *queue) next(id string) *pass {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	p := q.queued[id]
-	if q.queued[id] = nil; p == nil {
+	q.queued[id] = nil
+	if p == nil {
 		delete(q.queued, id)
 	}
 	return p

@@ -76,7 +76,7 @@ func (m *Mirror) afterLoss(id string, known *translate.Object, timeout time.Dura
 	if err != nil {
 		remains.Lost, remains.Unconfirmed = false, true
 	} else if remains != nil {
-		remains = m.exits.judge(remains)
+		remains = m.exits.correctExit(remains)
 	}
 	return remains, err
 }

@@ -38,9 +38,9 @@ func outcome(o *translate.Object) string {
 	case o == nil:
 		return "gone"
 	case !o.HasStatus():
-		return o.State.String() + " without a status"
+		return o.Phase.String() + " without a status"
 	}
-	return fmt.Sprint(o.State, " ", o.ExitCode, " ", o.Reason)
+	return fmt.Sprint(o.Phase, " ", o.ExitCode, " ", o.Reason)
 }
 
 func (m *model) want(id, want string) {
@@ -76,7 +76,7 @@ func TestWhatRemainsOfAContainerThatDockerLosesWhileWeAreAway(t *testing.T) {
 		"nobody knows if it started": {failToStart, nothing, forget, "CONTAINER_EXITED 255 Unknown"},
 		"we saw it exit": {func(m *model, id string) {
 			start(m, id)
-			m.must(m.writer().Stop(m.t.Context(), id, patience))
+			m.must(m.writer().Stop(m.t.Context(), id, timeout))
 		}, nothing, forget, "CONTAINER_EXITED 0 Completed"},
 		"it was removed by force": {start, nothing, nothing, "CONTAINER_EXITED 137 Error"},
 		"it ran out of memory": {start, func(m *model, id string) {
@@ -141,6 +141,6 @@ func TestAStopSignalThatFailsIsSentAgain(t *testing.T) {
 	m.advance(id)
 	m.converge()
 	m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerKill, Nth: 1, Do: dockertest.Fail})
-	m.must(m.writer().Stop(t.Context(), id, patience))
+	m.must(m.writer().Stop(t.Context(), id, timeout))
 	m.want(id, "CONTAINER_EXITED 0 Completed")
 }

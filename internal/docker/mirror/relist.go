@@ -48,14 +48,15 @@ func (m *Mirror) list(ctx context.Context) (map[string]*container.Summary, error
 // resync inspects everything, as no event tells what happened while we weren't listening. The first time,
 // it leaves out what the cache could restore, and returns that.
 func (m *Mirror) resync(ctx context.Context) (restored Snapshot, err error) {
-	var cached map[string]translate.Facts
+	var cached map[string]translate.State
 	var loading sync.WaitGroup
 	first := !isClosed(m.restored)
 	if first {
 		loading.Go(func() { cached = m.loadCache() })
 	}
 	summaries, err := m.list(ctx)
-	if loading.Wait(); err != nil {
+	loading.Wait()
+	if err != nil {
 		return nil, err
 	} else if first {
 		restored = m.restore(summaries, cached)
@@ -94,7 +95,7 @@ func (m *Mirror) relistLoop(ctx context.Context) {
 		}
 		snapshot := m.LastKnown()
 		for id, summary := range summaries {
-			if o := snapshot.Object(id); o == nil || !agrees(o.Facts, summary) {
+			if o := snapshot.Object(id); o == nil || !agrees(o.State, summary) {
 				m.queue.mark(id, nil)
 			}
 		}
@@ -103,7 +104,7 @@ func (m *Mirror) relistLoop(ctx context.Context) {
 }
 
 // agrees reports whether a list gives no cause to inspect a container again.
-func agrees(known translate.Facts, summary *container.Summary) bool {
+func agrees(known translate.State, summary *container.Summary) bool {
 	if known.Lost {
 		return summary.ID == ""
 	}

@@ -17,8 +17,8 @@ const (
 	inspectTimeout     = 10 * time.Second
 	// After slowInspect, an inspect is taken to be stuck and stops counting against the others.
 	slowInspect = 500 * time.Millisecond
-	// resyncPatience is how long a connection, and with it every caller, waits for one container.
-	resyncPatience = 2 * time.Second
+	// resyncTimeout is how long a connection, and with it every caller, waits for one container.
+	resyncTimeout = 2 * time.Second
 )
 
 // Refresh returns once the mirror shows an id as it was at some moment after the call, and
@@ -38,15 +38,16 @@ func (m *Mirror) update(id string, listed *container.Summary) error {
 	<-m.restored
 	timeout := inspectTimeout
 	if listed != nil {
-		timeout = resyncPatience
+		timeout = resyncTimeout
 	}
 	details, err := m.inspect(id, timeout)
 	before := m.LastKnown().Object(id)
 	after := before
 	switch {
 	case err == nil:
-		if after = translate.FromInspect(details, before, m.Unmarked); after != nil {
-			after = m.exits.judge(after)
+		after = translate.FromInspect(details, before, m.Unmarked)
+		if after != nil {
+			after = m.exits.correctExit(after)
 		}
 	case errdefs.IsNotFound(err):
 		after, err = m.afterLoss(id, before, timeout)
@@ -62,9 +63,9 @@ func (m *Mirror) update(id string, listed *container.Summary) error {
 		m.stops.signalled.Delete(id)
 	}
 	if before != after && (before == nil || after == nil || *before != *after) {
-		m.Observer.Settle(before, after)
+		m.Observer.BeforePublish(before, after)
 		m.publish(id, after)
-		m.Observer.Changed(before, after)
+		m.Observer.AfterPublish(before, after)
 	}
 	return err
 }

@@ -52,7 +52,7 @@ func (w Writer) Create(ctx context.Context, spec translate.Spec, makeRoom func(n
 func (w Writer) clearName(ctx context.Context, name string, makeRoom func(*translate.Object) error) error {
 	details, err := w.Engine.InspectContainer(ctx, name)
 	if err != nil {
-		return calls.GoneIsDone(err)
+		return calls.IgnoreNotFound(err)
 	}
 	namesake, err := w.Mirror.Refresh(ctx, details.ID)
 	if err != nil || namesake == nil {

@@ -25,14 +25,14 @@ type Adjustment struct {
 	// DeviceMounts are the mounts that CDI devices put in Spec.
 	DeviceMounts []specs.Mount
 
-	// The rest is for a container without the hook.
+	// The rest is for a container without the wrapper.
 	CDIDevices  []string
 	HostDevices map[string]string // The node's path for each of Spec's devices that it has.
-	Shown       *Launch           // What the plugins saw.
+	Shown       *ProcessDetails   // What the plugins saw.
 }
 
 // NewAdjustment returns one that changes nothing yet. Its Spec has the user, to whom CDI gives a device's nodes.
-// The hook leaves these two ids out.
+// The wrapper leaves these two ids out.
 func NewAdjustment(user *runtimeapi.LinuxContainerUser) Adjustment {
 	process := &specs.Process{User: specs.User{UID: uint32(user.GetUid()), GID: uint32(user.GetGid())}}
 	return Adjustment{Spec: &specs.Spec{Process: process, Linux: &specs.Linux{}}}
@@ -50,7 +50,7 @@ type Limits struct {
 	Other *specs.LinuxResources
 }
 
-// AdjustEdits has the hook make an adjustment, but for its limits, after those that it already has.
+// AdjustEdits has the wrapper make an adjustment, but for its limits, after those that it already has.
 func AdjustEdits(edits oci.Edits, a Adjustment) (_ *oci.Edits, err error) {
 	if a.Spec == nil {
 		return &edits, nil
@@ -101,9 +101,9 @@ func replacedMounts(a Adjustment) []string {
 	return targets
 }
 
-// AdjustDocker is AdjustEdits for a container without the hook. It returns the container that Docker must
+// AdjustDocker is AdjustEdits for a container without the wrapper. It returns the container that Docker must
 // make instead, or names the part of the adjustment that Docker's API can't express.
-func AdjustDocker(old Spec, a Adjustment, node Node) (Spec, error) {
+func AdjustDocker(old Spec, a Adjustment, node Features) (Spec, error) {
 	config, host := *old.Config, *old.Host
 	// Each step takes what it has expressed out of rest.
 	process, linux, rest := *a.Spec.Process, *a.Spec.Linux, *a.Spec
@@ -153,7 +153,7 @@ func adjustProcess(config *container.Config, host *container.HostConfig, process
 	process.Args, process.Env, process.Rlimits, process.OOMScoreAdj = nil, nil, nil, nil
 }
 
-func adjustMounts(host *container.HostConfig, rest *specs.Spec, replaced []string, node Node) {
+func adjustMounts(host *container.HostConfig, rest *specs.Spec, replaced []string, node Features) {
 	host.Mounts = slices.DeleteFunc(slices.Clone(host.Mounts), func(m mount.Mount) bool { return slices.Contains(replaced, m.Target) })
 	rest.Mounts = slices.DeleteFunc(slices.Clone(rest.Mounts), func(m specs.Mount) bool {
 		if m.Type == "tmpfs" { // Docker adds the opposites of these three unless told.
@@ -171,7 +171,7 @@ func adjustMounts(host *container.HostConfig, rest *specs.Spec, replaced []strin
 }
 
 // bindMount reports whether the mount is a bind whose options Docker has.
-func bindMount(m specs.Mount, node Node) (made mount.Mount, isBind bool) {
+func bindMount(m specs.Mount, node Features) (made mount.Mount, isBind bool) {
 	made = mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Destination, BindOptions: &mount.BindOptions{}}
 	for _, option := range m.Options {
 		switch option {
@@ -214,7 +214,7 @@ func adjustDevices(host *container.HostConfig, linux *specs.Linux, a Adjustment)
 	}
 }
 
-// AddOtherLimits adds Limits.Other to an update of a container without the hook.
+// AddOtherLimits adds Limits.Other to an update of a container without the wrapper.
 func AddOtherLimits(update *container.Resources, other *specs.LinuxResources) error {
 	if other == nil {
 		return nil
@@ -252,7 +252,7 @@ func firstSet(fields map[string]json.RawMessage) string {
 }
 
 func inexpressible(field string) error {
-	return NeedsHook("an NRI plugin's adjustment of " + field)
+	return NeedsWrapper("an NRI plugin's adjustment of " + field)
 }
 
 func hasAll[T any](items []T, names []string, name func(T) string) bool {

@@ -28,7 +28,7 @@ type ContainerInput struct {
 	Seccomp       []byte            // The file that SeccompProfile names.
 	LogOptions    map[string]string
 	CreatedAt     int64
-	Node          Node
+	Features      Features
 	Plugins       bool // NRI plugins are connected.
 }
 
@@ -58,7 +58,7 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 	}
 
 	linux := in.Config.GetLinux()
-	host := newHostConfig(in.Placement.GetCgroupParent(), in.Placement.GetRuntime(), in.Node)
+	host := newHostConfig(in.Placement.GetCgroupParent(), in.Placement.GetRuntime(), in.Features)
 	config.User, host.GroupAdd = dockerUser(in)
 	// The mode is named because the one in daemon.json may drop lines.
 	host.LogConfig = container.LogConfig{Type: "local", Config: map[string]string{"mode": "blocking"}}
@@ -68,11 +68,11 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 		spec.Edits = &oci.Edits{Mounts: map[string]oci.Mount{}}
 	}
 	return spec, firstError([]error{
-		in.Node.check(),
+		in.Features.check(),
 		joinNamespaces(spec, linux.GetSecurityContext().GetNamespaceOptions(), in),
 		setSecurity(host, in),
-		setAmbient(spec.Edits, linux.GetSecurityContext().GetCapabilities(), in.Node.Capabilities),
-		setResources(spec, linux.GetResources(), in.Node),
+		setAmbient(spec.Edits, linux.GetSecurityContext().GetCapabilities(), in.Features.Capabilities),
+		setResources(spec, linux.GetResources(), in.Features),
 		setMounts(spec, in),
 		setDevices(spec, in),
 	})

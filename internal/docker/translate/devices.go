@@ -45,7 +45,7 @@ func setDevices(spec Spec, in ContainerInput) error {
 		spec.Edits.CDIDevices = names
 		return nil
 	}
-	return requestCDIDevices(spec.Host, "CDI_devices", names, in.Node)
+	return requestCDIDevices(spec.Host, "CDI_devices", names, in.Features)
 }
 
 // cdiNames keeps the order of the request: where two devices set one variable, the later wins.
@@ -68,8 +68,8 @@ func cdiNames(config *runtimeapi.ContainerConfig) (names []string) {
 	return names
 }
 
-// requestCDIDevices has Docker inject devices, for a container without the hook.
-func requestCDIDevices(host *container.HostConfig, field string, names []string, node Node) error {
+// requestCDIDevices has Docker inject devices, for a container without the wrapper.
+func requestCDIDevices(host *container.HostConfig, field string, names []string, node Features) error {
 	if len(names) == 0 {
 		return nil
 	}
@@ -81,7 +81,7 @@ func requestCDIDevices(host *container.HostConfig, field string, names []string,
 	return nil
 }
 
-// CDIDevices names the CDI devices that the hook or Docker is to inject.
+// CDIDevices names the CDI devices that the wrapper or Docker is to inject.
 func (s Spec) CDIDevices() []string {
 	if s.Edits != nil {
 		return s.Edits.CDIDevices

@@ -24,7 +24,7 @@ func TestCDIDevicesGoToTheHookInTheirOrder(t *testing.T) {
 }
 
 func TestAnnotatedDevicesAreRefusedWhereNothingCanInjectThem(t *testing.T) {
-	if _, err := containerSpec(t, containerConfig(t, annotatedDevices), Node{}); !strings.Contains(fmt.Sprint(err), "restart Docker") {
+	if _, err := containerSpec(t, containerConfig(t, annotatedDevices), Features{}); !strings.Contains(fmt.Sprint(err), "restart Docker") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -63,7 +63,7 @@ func TestAnAnnotationThatAPluginRemovedIsNotShownToHooks(t *testing.T) {
 
 // A plugin can remove only what it is shown.
 func TestPluginsAreShownTheVariablesThatDockerAdds(t *testing.T) {
-	got := launchEnv(&container.Config{Env: []string{"OWN=a=b", "HOSTNAME", "UNSET"}, Tty: true}, "web")
+	got := processEnv(&container.Config{Env: []string{"OWN=a=b", "HOSTNAME", "UNSET"}, Tty: true}, "web")
 	if want := []string{"OWN=a=b", "PATH=" + dockersPath, "TERM=xterm"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -15,12 +15,12 @@ import (
 
 const (
 	shmPath = "/dev/shm"
-	// needsHook ends the message for what only the hook can do.
-	needsHook = "it needs a pod without a pause container; see dockshim doctor"
+	// needsWrapper ends the message for what only the wrapper can do.
+	needsWrapper = "it needs a pod without a pause container; see dockshim doctor"
 )
 
-// NeedsHook refuses what a pod with a pause container can't have.
-func NeedsHook(what string) error { return unsupported(what, needsHook) }
+// NeedsWrapper refuses what a pod with a pause container can't have.
+func NeedsWrapper(what string) error { return unsupported(what, needsWrapper) }
 
 // joinHolder is joinNamespaces for a pod whose holder is a process. Docker is asked for namespaces that
 // are cheap and harmless, and the edits replace them.
@@ -38,7 +38,8 @@ func joinHolder(spec Spec, options *runtimeapi.NamespaceOption, in ContainerInpu
 	} else {
 		config.Hostname = in.Placement.GetHostname() // For the HOSTNAME variable.
 	}
-	if host.IpcMode = ownIPC(options, pod); host.IpcMode == "" {
+	host.IpcMode = ownIPC(options, pod)
+	if host.IpcMode == "" {
 		host.IpcMode = container.IPCModeNone
 	}
 	var sharesPID bool
@@ -69,7 +70,7 @@ func setAmbient(edits *oci.Edits, asked *runtimeapi.Capability, known []string) 
 	if len(asked.GetAddAmbientCapabilities()) == 0 {
 		return nil
 	} else if edits == nil {
-		return unsupported(securityField+".capabilities.add_ambient_capabilities", needsHook)
+		return unsupported(securityField+".capabilities.add_ambient_capabilities", needsWrapper)
 	}
 	names, drop := capabilityNames(asked.GetAddAmbientCapabilities(), known), capabilityNames(asked.GetDropCapabilities(), known)
 	if slices.Contains(names, allCapabilities) && !slices.Contains(drop, allCapabilities) {
@@ -88,10 +89,10 @@ func HookLimits(small oci.Limits, unified map[string]string, hugepages map[strin
 	return small
 }
 
-// TrialSpec describes the container that proves the hook. It has no image: the small program is mounted
+// TrialSpec describes the container that proves the wrapper. It has no image: the shim binary is mounted
 // in it, and sleeps. It also has a folder that holds a writable mount, to try mounts on.
-func TrialSpec(unique, dockerRuntime, folder string, node Node) Spec {
-	spec := ProbeSpec("", unique)
+func TrialSpec(unique, dockerRuntime, folder string, node Features) Spec {
+	spec := TransientSpec("", unique)
 	spec.Config.Entrypoint = []string{"/" + wrapper.TrialName}
 	host := newHostConfig("", dockerRuntime, node)
 	host.ContainerIDFile, host.NetworkMode, host.IpcMode, host.LogConfig = "", "none", container.IPCModeNone, spec.Host.LogConfig

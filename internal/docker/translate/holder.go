@@ -19,7 +19,7 @@ type HeldSandbox struct {
 	Holder    holder.Spec
 }
 
-// HolderSpec is SandboxSpec for a runtime with which the hook works.
+// HolderSpec is SandboxSpec for a runtime with which the wrapper works.
 func HolderSpec(in SandboxInput, proof *pb.HookProof, nodeName string) (HeldSandbox, error) {
 	sandbox, security := sandboxRecord(in), in.Config.GetLinux().GetSecurityContext()
 	hostUTS := HostNetwork(sandbox) && in.Config.GetHostname() == ""
@@ -29,7 +29,7 @@ func HolderSpec(in SandboxInput, proof *pb.HookProof, nodeName string) (HeldSand
 	}
 	spec := holder.Spec{Namespaces: podNamespaces(sandbox, placement), Hostname: in.Config.GetHostname()}
 	// The holder is confined more tightly than any profile would, but a profile that can't be had is still an error.
-	_, err := confinement(security, in.Seccomp, in.Node)
+	_, err := confinement(security, in.Seccomp, in.Features)
 	spec.UID, spec.GID = uint32(security.GetRunAsUser().GetValue()), uint32(security.GetRunAsGroup().GetValue())
 	spec.UID, spec.GID = cmp.Or(spec.UID, holderUser), cmp.Or(spec.GID, holderUser)
 	if users := PodUsers(sandbox); users != nil {
@@ -39,7 +39,7 @@ func HolderSpec(in SandboxInput, proof *pb.HookProof, nodeName string) (HeldSand
 			err = unsupported(usernsField, "they failed their trial on this node: "+proof.GetUserNamespacesProblem())
 		}
 	}
-	return HeldSandbox{sandbox, placement, spec}, firstError([]error{in.Node.check(), err, setHolderSysctls(&spec, in.Config)})
+	return HeldSandbox{sandbox, placement, spec}, firstError([]error{in.Features.check(), err, setHolderSysctls(&spec, in.Config)})
 }
 
 // podNamespaces are those that a pod doesn't share with the node.

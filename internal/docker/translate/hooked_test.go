@@ -26,7 +26,7 @@ func heldSandbox(t *testing.T, proof *pb.HookProof, fragments ...string) (HeldSa
 	if err := CheckSandbox(config); err != nil {
 		return HeldSandbox{}, err
 	}
-	return HolderSpec(SandboxInput{Config: config, Runtime: "runc", Node: capableNode}, proof, "node")
+	return HolderSpec(SandboxInput{Config: config, Runtime: "runc", Features: capableNode}, proof, "node")
 }
 
 // hookedSpec is for a Docker that has no image mounts of its own.
@@ -37,11 +37,12 @@ func hookedSpec(t *testing.T, proof *pb.HookProof, pod string, fragments ...stri
 		t.Fatal(err)
 	}
 	config, node := containerConfig(t, fragments...), capableNode
-	if node.ImageMounts = false; CheckContainer(config, nil) != nil {
+	node.ImageMounts = false
+	if CheckContainer(config, nil) != nil {
 		return Spec{}, CheckContainer(config, nil)
 	}
 	return ContainerSpec(ContainerInput{
-		Config: config, PodID: "pod", Sandbox: held.Sandbox, Placement: held.Placement, PodShm: "/shm", TargetID: "target", Node: node,
+		Config: config, PodID: "pod", Sandbox: held.Sandbox, Placement: held.Placement, PodShm: "/shm", TargetID: "target", Features: node,
 		Image: testImage, User: &runtimeapi.LinuxContainerUser{}, Volumes: map[string]*Image{"data:1": {Layers: []string{"/top", "/base"}}, "data:2": {}},
 	})
 }

@@ -82,9 +82,10 @@ func setMounts(spec Spec, in ContainerInput) error {
 			err = mountPath(&made, &edit, field, m, in)
 		}
 		if len(m.GetMountOptions()) > 0 && spec.Edits == nil {
-			err = unsupported(field+".mount_options", needsHook)
+			err = unsupported(field+".mount_options", needsWrapper)
 		}
-		if edit.IDMap, mapErr = mountIDMap(field, m, in.Sandbox); err != nil || mapErr != nil {
+		edit.IDMap, mapErr = mountIDMap(field, m, in.Sandbox)
+		if err != nil || mapErr != nil {
 			return cmp.Or(err, mapErr)
 		}
 		byTarget[target], edits[target] = made, edit
@@ -104,18 +105,18 @@ func setMounts(spec Spec, in ContainerInput) error {
 }
 
 func mountPath(made *mount.Mount, edit *oci.Mount, field string, m *runtimeapi.Mount, in ContainerInput) error {
-	// Docker doesn't know what runtime is behind the hook, and so won't ask it for a recursive mount.
+	// Docker doesn't know what runtime is behind the wrapper, and so won't ask it for a recursive mount.
 	proof, recursive := in.Placement.GetHook(), m.GetRecursiveReadOnly()
 	if recursive && proof.GetRecursiveReadOnly() {
 		edit.Options, recursive = append(edit.Options, "rro"), false
-	} else if recursive && (proof != nil || !in.Node.RecursiveReadOnly) {
+	} else if recursive && (proof != nil || !in.Features.RecursiveReadOnly) {
 		return unsupported(field+".recursive_read_only", "it needs runc 1.1 and Linux 5.12 or later, and in a pod with a pause container, Docker 25")
 	}
 	made.Type, made.Source, made.ReadOnly = mount.TypeBind, m.GetHostPath(), m.GetReadonly()
 	made.BindOptions = &mount.BindOptions{
 		Propagation:            Propagations[m.GetPropagation()],
 		ReadOnlyForceRecursive: recursive,
-		ReadOnlyNonRecursive:   in.Node.ReadOnlyModes && m.GetReadonly() && !recursive,
+		ReadOnlyNonRecursive:   in.Features.ReadOnlyModes && m.GetReadonly() && !recursive,
 	}
 	return nil
 }
@@ -124,7 +125,7 @@ func mountPath(made *mount.Mount, edit *oci.Mount, field string, m *runtimeapi.M
 func mountImage(made *mount.Mount, edit *oci.Mount, field string, m *runtimeapi.Mount, uses map[string]int, in ContainerInput) error {
 	image, subPath := in.Volumes[m.GetImage().GetImage()], filepath.Clean(m.GetImageSubPath())
 	switch {
-	case in.Node.ImageMounts:
+	case in.Features.ImageMounts:
 		// Docker 28 can't mount one source twice, so each use of an image spells its id at another length.
 		id := strings.TrimPrefix(image.ID, "sha256:")
 		made.Type, made.Source, made.ReadOnly = mount.TypeImage, id[:min(shortID+uses[id], len(id))], true

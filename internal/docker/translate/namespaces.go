@@ -75,10 +75,11 @@ func joinPause(host *container.HostConfig, options *runtimeapi.NamespaceOption, 
 
 	host.IpcMode = cmp.Or(ownIPC(options, in.Sandbox.GetNamespaces()), container.IpcMode(inPause))
 	var sharesPID bool
-	if host.PidMode, sharesPID = ownPID(options, in); sharesPID {
+	host.PidMode, sharesPID = ownPID(options, in)
+	if sharesPID {
 		host.PidMode = container.PidMode(inPause)
 	}
-	if SharesShim(in.Sandbox, in.Node) {
+	if SharesShim(in.Sandbox, in.Features) {
 		host.Annotations[oci.ShimGroupAnnotation] = in.Placement.GetPauseId()
 	}
 }
@@ -109,6 +110,6 @@ func ownPID(options *runtimeapi.NamespaceOption, in ContainerInput) (mode contai
 
 // SharesShim reports whether a pod's containers may run under one shim process. A shim from before
 // an upgrade may run its old runc on a spec that only the new one knows.
-func SharesShim(sandbox *pb.Sandbox, node Node) bool {
+func SharesShim(sandbox *pb.Sandbox, node Features) bool {
 	return node.ShimBuild != "" && node.ShimBuild == sandbox.GetShimBuild()
 }

@@ -24,13 +24,13 @@ type Object struct {
 	Container *pb.Container
 	// Damage says why its record was unreadable, and its other labels stood in.
 	Damage error
-	Facts
+	State
 
 	maps *EncodedMaps
 }
 
-// Facts are what an inspect tells of a container, beyond its labels.
-type Facts struct {
+// State are what an inspect tells of a container, beyond its labels.
+type State struct {
 	Name  string // Docker's.
 	Image string // As it was named at the creation.
 	// Adopted means that another runtime made it.
@@ -40,7 +40,7 @@ type Facts struct {
 	// Lost means that Docker no longer has it, as after a prune. It has exited, and only our record tells of it.
 	Lost bool
 
-	State                 runtimeapi.ContainerState
+	Phase                 runtimeapi.ContainerState
 	StartedAt, FinishedAt int64 // Nanoseconds since the epoch, or 0.
 	ExitCode              int32
 	Reason, Message       string
@@ -63,16 +63,16 @@ type Facts struct {
 type Unmarked func(container.InspectResponse) *pb.Label
 
 // Running is true of a paused container too.
-func (f *Facts) Running() bool { return f.State == runtimeapi.ContainerState_CONTAINER_RUNNING }
+func (f *State) Running() bool { return f.Phase == runtimeapi.ContainerState_CONTAINER_RUNNING }
 
 // Exited is true of a container that failed to start too.
-func (f *Facts) Exited() bool { return f.State == runtimeapi.ContainerState_CONTAINER_EXITED }
+func (f *State) Exited() bool { return f.Phase == runtimeapi.ContainerState_CONTAINER_EXITED }
 
 // NeverStarted is true until the first attempt to start the container.
-func (f *Facts) NeverStarted() bool { return f.State == runtimeapi.ContainerState_CONTAINER_CREATED }
+func (f *State) NeverStarted() bool { return f.Phase == runtimeapi.ContainerState_CONTAINER_CREATED }
 
 // HasStatus is false while all that is known is that it doesn't run. Its exit code would be a guess.
-func (f *Facts) HasStatus() bool { return !f.Unconfirmed || f.Running() }
+func (f *State) HasStatus() bool { return !f.Unconfirmed || f.Running() }
 
 // CreatedAt is in nanoseconds since the epoch.
 func (o *Object) CreatedAt() int64 {
@@ -82,7 +82,7 @@ func (o *Object) CreatedAt() int64 {
 // WithLostExit returns a copy that ended at the given time with an exit code that nobody knows, and so failed.
 // The code and the reason are containerd's for that case.
 func (o Object) WithLostExit(finishedAt int64) *Object {
-	o.State, o.Pid, o.FinishedAt = runtimeapi.ContainerState_CONTAINER_EXITED, 0, max(finishedAt, o.StartedAt)
+	o.Phase, o.Pid, o.FinishedAt = runtimeapi.ContainerState_CONTAINER_EXITED, 0, max(finishedAt, o.StartedAt)
 	o.ExitCode, o.Reason, o.Message = 255, "Unknown", "The process has ended, but Docker missed its exit code"
 	return &o
 }
@@ -94,7 +94,7 @@ func FromInspect(details container.InspectResponse, known *Object, unmarked Unma
 		return known
 	}
 	config, host := details.Config, details.HostConfig
-	o := &Object{ID: details.ID, Facts: Facts{
+	o := &Object{ID: details.ID, State: State{
 		Name:         strings.TrimPrefix(details.Name, "/"),
 		Image:        config.Image,
 		Adopted:      host.ContainerIDFile != ownerMark,
@@ -170,19 +170,20 @@ func FromSummary(summary container.Summary, unmarked Unmarked) *Object {
 	return o
 }
 
-// FromFacts stands in for FromInspect with the facts of an earlier one. It returns nil if the record is unreadable.
-func FromFacts(summary container.Summary, facts Facts) *Object {
+// FromState stands in for FromInspect with the facts of an earlier one. It returns nil if the record is unreadable.
+func FromState(summary container.Summary, facts State) *Object {
 	record, err := decodeRecord(summary.Labels[RecordLabel])
 	if err != nil {
 		return nil
 	}
-	o := &Object{ID: summary.ID, Facts: facts}
+	o := &Object{ID: summary.ID, State: facts}
 	o.setRecord(record)
 	return o
 }
 
 func (o *Object) setRecord(record *pb.Label) {
-	if o.Sandbox, o.Container = record.GetSandbox(), record.GetContainer(); o.Container != nil {
+	o.Sandbox, o.Container = record.GetSandbox(), record.GetContainer()
+	if o.Container != nil {
 		o.maps = encodeContainerMaps(o.Container)
 	}
 }
@@ -192,17 +193,17 @@ func (o *Object) setState(state *container.State) {
 	finishedAt := Nanoseconds(state.FinishedAt)
 	switch {
 	case state.Running:
-		o.State, o.Pid = runtimeapi.ContainerState_CONTAINER_RUNNING, state.Pid
+		o.Phase, o.Pid = runtimeapi.ContainerState_CONTAINER_RUNNING, state.Pid
 		return
 	case o.StartedAt == 0 && finishedAt == 0 && state.ExitCode == 0:
-		o.State = runtimeapi.ContainerState_CONTAINER_CREATED
+		o.Phase = runtimeapi.ContainerState_CONTAINER_CREATED
 		return
 	case o.StartedAt == 0 && state.ExitCode != 0:
 		o.Reason, o.StartedAt = ReasonCannotRun, o.CreatedAt()
 	default:
 		o.Reason = exitReason(state.ExitCode, state.OOMKilled)
 	}
-	o.State, o.ExitCode = runtimeapi.ContainerState_CONTAINER_EXITED, int32(state.ExitCode)
+	o.Phase, o.ExitCode = runtimeapi.ContainerState_CONTAINER_EXITED, int32(state.ExitCode)
 	o.Message = state.Error
 	// Docker 20.10 can stamp a quick exit before its start.
 	o.FinishedAt = max(finishedAt, o.StartedAt)

@@ -13,7 +13,7 @@ import (
 // Record returns what must be stored of a container for its status to outlive Docker's copy.
 func (o *Object) Record() *pb.ContainerRecord {
 	return &pb.ContainerRecord{
-		Container: o.Container, State: o.State, StartedAt: o.StartedAt, FinishedAt: o.FinishedAt,
+		Container: o.Container, State: o.Phase, StartedAt: o.StartedAt, FinishedAt: o.FinishedAt,
 		ExitCode: o.ExitCode, Reason: o.Reason, Message: o.Message,
 		Name: o.Name, Image: o.Image, Runtime: o.Runtime, CgroupParent: o.CgroupParent, StopSignal: o.StopSignal, Adopted: o.Adopted,
 	}
@@ -24,8 +24,8 @@ func FromRecord(id string, r *pb.ContainerRecord) *Object {
 	if r.GetContainer().GetMetadata() == nil {
 		return nil
 	}
-	return &Object{ID: id, Container: r.Container, maps: encodeContainerMaps(r.Container), Facts: Facts{
-		State: r.State, StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, ExitCode: r.ExitCode, Reason: r.Reason, Message: r.Message,
+	return &Object{ID: id, Container: r.Container, maps: encodeContainerMaps(r.Container), State: State{
+		Phase: r.State, StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, ExitCode: r.ExitCode, Reason: r.Reason, Message: r.Message,
 		Name: r.Name, Image: r.Image, Runtime: r.Runtime, CgroupParent: r.CgroupParent, StopSignal: r.StopSignal, Adopted: r.Adopted,
 	}}
 }
@@ -42,11 +42,11 @@ func (o Object) AfterLoss(history []events.Message, now int64) *Object {
 		case event.Action == events.ActionCreate:
 			created = true
 		case event.Action == events.ActionStart && !o.Running():
-			o.State, o.StartedAt, oomKilled = runtimeapi.ContainerState_CONTAINER_RUNNING, event.TimeNano, false
+			o.Phase, o.StartedAt, oomKilled = runtimeapi.ContainerState_CONTAINER_RUNNING, event.TimeNano, false
 		case event.Action == events.ActionOOM:
 			oomKilled = true
 		case event.Action == events.ActionDie && err == nil && !o.Exited():
-			o.State, o.FinishedAt = runtimeapi.ContainerState_CONTAINER_EXITED, event.TimeNano
+			o.Phase, o.FinishedAt = runtimeapi.ContainerState_CONTAINER_EXITED, event.TimeNano
 			o.ExitCode, o.Reason = int32(code), exitReason(code, oomKilled)
 		}
 	}

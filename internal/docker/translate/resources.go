@@ -58,7 +58,7 @@ func CheckResources(field string, r *runtimeapi.LinuxContainerResources) error {
 	return nil
 }
 
-func setResources(spec Spec, r *runtimeapi.LinuxContainerResources, node Node) error {
+func setResources(spec Spec, r *runtimeapi.LinuxContainerResources, node Features) error {
 	limits, err := dockerResources("linux.resources", r, node)
 	small, smallErr := raiseToMinimum("linux.resources", &limits, spec.Edits != nil)
 	if spec.Edits != nil {
@@ -72,15 +72,16 @@ func setResources(spec Spec, r *runtimeapi.LinuxContainerResources, node Node) e
 	return cmp.Or(err, smallErr)
 }
 
-// raiseToMinimum gives Docker a memory limit that it accepts, and returns the true one for the hook.
+// raiseToMinimum gives Docker a memory limit that it accepts, and returns the true one for the wrapper.
 func raiseToMinimum(field string, limits *container.Resources, hooked bool) (oci.Limits, error) {
 	if limits.Memory <= 0 || limits.Memory >= minMemory {
 		return oci.Limits{}, nil
 	} else if !hooked {
-		return oci.Limits{}, invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB, so %s", limits.Memory, needsHook)
+		return oci.Limits{}, invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB, so %s", limits.Memory, needsWrapper)
 	}
 	small := oci.Limits{Memory: limits.Memory, Swap: max(limits.MemorySwap, 0)}
-	if limits.Memory = minMemory; small.Swap > 0 {
+	limits.Memory = minMemory
+	if small.Swap > 0 {
 		limits.MemorySwap = plus(minMemory, small.Swap-small.Memory)
 	}
 	return small, nil
@@ -88,7 +89,7 @@ func raiseToMinimum(field string, limits *container.Resources, hooked bool) (oci
 
 // setScopeProperties has systemd make a container's scope with the settings that it would otherwise reset
 // at its next reload. To tell it after the start would cost the container its GPUs.
-func setScopeProperties(host *container.HostConfig, unified map[string]string, node Node) {
+func setScopeProperties(host *container.HostConfig, unified map[string]string, node Features) {
 	if !node.CgroupV2 {
 		return
 	}
@@ -126,7 +127,7 @@ type Update struct {
 }
 
 // UpdateResources keeps what an update doesn't name.
-func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node, hooked bool) (Update, error) {
+func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Features, hooked bool) (Update, error) {
 	merged := MergeResources(old, update)
 	// The kubelet sends a score with each resize, but only a new process can be given one.
 	merged.OomScoreAdj = old.GetOomScoreAdj()
@@ -152,7 +153,7 @@ func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Node,
 	return Update{merged, limits, small}, cmp.Or(err, smallErr)
 }
 
-func dockerResources(field string, r *runtimeapi.LinuxContainerResources, node Node) (container.Resources, error) {
+func dockerResources(field string, r *runtimeapi.LinuxContainerResources, node Features) (container.Resources, error) {
 	limits := container.Resources{
 		CPUShares:  max(r.GetCpuShares(), minShares),
 		CPUPeriod:  r.GetCpuPeriod(),

@@ -30,10 +30,10 @@ func TestMalformedResourcesAreRefusedByName(t *testing.T) {
 func TestResourcesAsAKubeletSendsThem(t *testing.T) {
 	const noSwap = ` unified{key:"memory.swap.max" value:"0"} unified{key:"memory.min" value:"0"} unified{key:"memory.high" value:"max"}`
 	const someSwap = ` unified{key:"memory.swap.max" value:"5000"}`
-	current, old := Node{CgroupV2: true, Abilities: docker.Abilities{SwapLimit: true, Annotations: true}}, Node{CgroupV2: true, Abilities: docker.Abilities{SwapLimit: true}}
+	current, old := Features{CgroupV2: true, Features: docker.Features{SwapLimit: true, Annotations: true}}, Features{CgroupV2: true, Features: docker.Features{SwapLimit: true}}
 	for _, c := range []struct {
 		name, asked         string
-		node                Node
+		node                Features
 		memory, swap, quota int64
 		properties          string
 	}{
@@ -44,8 +44,8 @@ func TestResourcesAsAKubeletSendsThem(t *testing.T) {
 		{name: "LimitedSwap", asked: limited + someSwap, node: current, memory: 100000000, swap: 100005000},
 		{name: "LimitedSwap and no limit", asked: someSwap, node: current, properties: "MemorySwapMax=uint64 5000"},
 		{name: "memory QoS", asked: `unified{key:"memory.low" value:"7"} unified{key:"memory.high" value:"9"}`, node: current, properties: "MemoryHigh=uint64 9,MemoryLow=uint64 7"},
-		{name: "cgroup v1", asked: limited + " memory_swap_limit_in_bytes:100000000", node: Node{Abilities: docker.Abilities{SwapLimit: true}}, memory: 100000000, swap: 100000000},
-		{name: "cgroup v1, given the settings of v2", asked: noSwap, node: Node{Abilities: docker.Abilities{SwapLimit: true}}},
+		{name: "cgroup v1", asked: limited + " memory_swap_limit_in_bytes:100000000", node: Features{Features: docker.Features{SwapLimit: true}}, memory: 100000000, swap: 100000000},
+		{name: "cgroup v1, given the settings of v2", asked: noSwap, node: Features{Features: docker.Features{SwapLimit: true}}},
 		{name: "no swap accounting", asked: limited + " memory_swap_limit_in_bytes:200000000", memory: 100000000, swap: -1},
 		{name: "a quota that overflowed", asked: "cpu_period:100000 cpu_quota:-8446744073709551", node: current, quota: -1},
 	} {

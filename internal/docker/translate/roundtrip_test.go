@@ -128,8 +128,8 @@ func TestStates(t *testing.T) {
 		}
 		details := inspected(t, spec)
 		details.State = &c.docker
-		if o := FromInspect(details, nil, nil); o.State != c.state || o.Reason != c.reason || o.FinishedAt != c.finished {
-			t.Errorf("%s: got %v, %q, finished at %d", name, o.State, o.Reason, o.FinishedAt)
+		if o := FromInspect(details, nil, nil); o.Phase != c.state || o.Reason != c.reason || o.FinishedAt != c.finished {
+			t.Errorf("%s: got %v, %q, finished at %d", name, o.Phase, o.Reason, o.FinishedAt)
 		}
 	}
 }

@@ -24,7 +24,7 @@ type SandboxInput struct {
 	CgroupParent string // As Docker takes it.
 	Seccomp      []byte // The file that SeccompProfile names.
 	CreatedAt    int64
-	Node         Node
+	Features     Features
 }
 
 // SandboxSpec describes the pause container, which holds a pod's namespaces and does nothing else.
@@ -35,16 +35,16 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 		sandbox.UtsSysctls = map[string]string{domainSysctl: domain}
 	}
 	if PodUsers(sandbox) != nil {
-		return Spec{}, unsupported(usernsField, needsHook)
+		return Spec{}, unsupported(usernsField, needsWrapper)
 	}
 	labels, err := dockerLabels(&pb.Label{Kind: &pb.Label_Sandbox{Sandbox: sandbox}})
 	if err != nil {
 		return Spec{}, err
 	}
-	if err := in.Node.check(); err != nil {
+	if err := in.Features.check(); err != nil {
 		return Spec{}, err
 	}
-	options, err := confinement(security, in.Seccomp, in.Node)
+	options, err := confinement(security, in.Seccomp, in.Features)
 	if err != nil {
 		return Spec{}, err
 	}
@@ -58,13 +58,13 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 	}
 
 	// The pause needs no rights, whatever its pod's containers may have.
-	host := newHostConfig(in.CgroupParent, in.Runtime, in.Node)
+	host := newHostConfig(in.CgroupParent, in.Runtime, in.Features)
 	host.SecurityOpt = slices.Concat(options, []string{noNewPrivileges(true)})
 	host.CapDrop = []string{allCapabilities}
 	host.ReadonlyRootfs = true
 	host.GroupAdd = decimals(security.GetSupplementalGroups())
 	host.CPUShares = minShares
-	host.OomScoreAdj = int(max(SandboxOOMScore, in.Node.MinOOMScore))
+	host.OomScoreAdj = int(max(SandboxOOMScore, in.Features.MinOOMScore))
 	host.Sysctls = sysctls
 	host.LogConfig.Type = "none"
 	setSandboxNamespaces(config, host, sandbox.GetNamespaces())
@@ -82,7 +82,7 @@ func sandboxRecord(in SandboxInput) *pb.Sandbox {
 		Namespaces:     cmp.Or(security.GetNamespaceOptions(), &runtimeapi.NamespaceOption{}),
 		LogDirectory:   in.Config.GetLogDirectory(),
 		Privileged:     security.GetPrivileged(),
-		ShimBuild:      in.Node.ShimBuild,
+		ShimBuild:      in.Features.ShimBuild,
 	}
 }
 

@@ -87,8 +87,8 @@ func setSecurity(host *container.HostConfig, in ContainerInput) (err error) {
 	} else {
 		host.MaskedPaths = append(host.MaskedPaths, security.GetMaskedPaths()...)
 		host.ReadonlyPaths = append(host.ReadonlyPaths, security.GetReadonlyPaths()...)
-		host.CapAdd, host.CapDrop = capabilityChanges(security.GetCapabilities(), in.Node.Capabilities)
-		host.SecurityOpt, err = confinement(security, in.Seccomp, in.Node)
+		host.CapAdd, host.CapDrop = capabilityChanges(security.GetCapabilities(), in.Features.Capabilities)
+		host.SecurityOpt, err = confinement(security, in.Seccomp, in.Features)
 	}
 	host.SecurityOpt = append(host.SecurityOpt, noNewPrivileges(security.GetNoNewPrivs()))
 	return err
@@ -98,7 +98,7 @@ func setSecurity(host *container.HostConfig, in ContainerInput) (err error) {
 func noNewPrivileges(on bool) string { return "no-new-privileges=" + strconv.FormatBool(on) }
 
 // confinement returns Docker's security options for seccomp, AppArmor and SELinux.
-func confinement(security SecurityContext, seccompFile []byte, node Node) ([]string, error) {
+func confinement(security SecurityContext, seccompFile []byte, node Features) ([]string, error) {
 	var options []string
 	switch seccomp := SeccompProfile(security); {
 	case seccomp == nil || seccomp.GetProfileType() == unconfinedProfile:
@@ -191,7 +191,8 @@ func capabilityChanges(asked *runtimeapi.Capability, known []string) (add, drop 
 func capabilityNames(asked, known []string) []string {
 	var names []string
 	for _, name := range asked {
-		if name = strings.TrimPrefix(strings.ToUpper(name), "CAP_"); name == allCapabilities {
+		name = strings.TrimPrefix(strings.ToUpper(name), "CAP_")
+		if name == allCapabilities {
 			names = append(names, name)
 		} else if slices.Contains(known, "CAP_"+name) {
 			names = append(names, "CAP_"+name)

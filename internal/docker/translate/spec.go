@@ -22,7 +22,7 @@ type Spec struct {
 	Name   string
 	Config *container.Config
 	Host   *container.HostConfig
-	Edits  *oci.Edits // For a container that starts through the hook.
+	Edits  *oci.Edits // For a container that starts through the wrapper.
 }
 
 // WithImage returns a copy that names its image by ref.
@@ -32,9 +32,9 @@ func (s Spec) WithImage(ref string) Spec {
 	return s
 }
 
-// Node is what Docker, the pod's OCI runtime and the kernel can do.
-type Node struct {
-	docker.Abilities
+// Features is what Docker, the pod's OCI runtime and the kernel can do.
+type Features struct {
+	docker.Features
 	CgroupV2          bool
 	RecursiveReadOnly bool
 	OOMPolicy         bool // An annotation can set this property of a container's systemd scope.
@@ -42,7 +42,7 @@ type Node struct {
 
 // check refuses a Docker that cannot confine any pod. With userns-remap it gives a container that
 // opts out, as all of ours must, a writable cgroup tree and an image with shifted owners.
-func (n Node) check() error {
+func (n Features) check() error {
 	if n.UsernsRemap {
 		return unsupported("userns-remap in Docker's daemon.json", "pods could lift their own limits; remove that setting")
 	}
@@ -61,7 +61,7 @@ func unsupported(field, cause string) error {
 }
 
 // newHostConfig overrides the daemon-wide defaults that would change what a pod asked for.
-func newHostConfig(cgroupParent, runtime string, node Node) *container.HostConfig {
+func newHostConfig(cgroupParent, runtime string, node Features) *container.HostConfig {
 	cgroupNamespace := container.CgroupnsModeHost
 	if node.CgroupV2 {
 		cgroupNamespace = container.CgroupnsModePrivate
@@ -83,21 +83,21 @@ func noHealthCheck() *container.HealthConfig {
 	return &container.HealthConfig{Test: []string{"NONE"}}
 }
 
-// ProbeLabel marks the containers that ProbeSpec describes, and ProbePrefix starts their names.
+// TransientLabel marks the containers that TransientSpec describes, and TransientPrefix starts their names.
 const (
-	ProbeLabel  = "io.dockshim.probe"
-	ProbePrefix = "dockshim_probe_"
+	TransientLabel  = "io.dockshim.probe"
+	TransientPrefix = "dockshim_probe_"
 )
 
-// ProbeSpec describes a container that is never started: Docker shows an image's files only
+// TransientSpec describes a container that is never started: Docker shows an image's files only
 // through a container.
-func ProbeSpec(imageID, unique string) Spec {
+func TransientSpec(imageID, unique string) Spec {
 	return Spec{
-		Name: ProbePrefix + unique,
+		Name: TransientPrefix + unique,
 		Config: &container.Config{
 			Image:           imageID,
 			Entrypoint:      []string{"/never-started"},
-			Labels:          map[string]string{ProbeLabel: ""},
+			Labels:          map[string]string{TransientLabel: ""},
 			NetworkDisabled: true,
 		},
 		Host: &container.HostConfig{NetworkMode: "none", UsernsMode: "host", LogConfig: container.LogConfig{Type: "none"}},
@@ -137,10 +137,10 @@ func HoldSpec(imageID, ref string) Spec {
 	}
 }
 
-// ImageMountPath is where a probe made by WithImageMount has its image.
+// ImageMountPath is where a transient container made by WithImageMount has its image.
 const ImageMountPath = "/dockshim-image"
 
-// WithImageMount returns a probe that also mounts its image, and so shows what Docker's own files cover in a root.
+// WithImageMount returns a transient container that also mounts its image, and so shows what Docker's own files cover in a root.
 func (s Spec) WithImageMount() Spec {
 	host := *s.Host
 	host.Mounts = []mount.Mount{{Type: mount.TypeImage, Source: ShortID(s.Config.Image), Target: ImageMountPath, ReadOnly: true}}

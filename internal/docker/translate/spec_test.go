@@ -71,7 +71,7 @@ func TestWhatDockerLacksIsRefusedByName(t *testing.T) {
 		"mounts{" + imageVolume + "}}":                               "mounts[0].image",
 		"mounts{" + bind + "readonly:true recursive_read_only:true}": "recursive_read_only",
 	} {
-		_, err := containerSpec(t, containerConfig(t, fragment), Node{})
+		_, err := containerSpec(t, containerConfig(t, fragment), Features{})
 		if !errdefs.IsFailedPrecondition(err) || !strings.Contains(err.Error(), field+": not supported") {
 			t.Errorf("%s: got %v", fragment, err)
 		}
@@ -145,7 +145,7 @@ func TestImageNames(t *testing.T) {
 
 func TestSELinuxOptionsNeedNoSELinuxInDocker(t *testing.T) {
 	config := containerConfig(t, security(`selinux_options{type:"spc_t" level:"s0"}`))
-	for node, want := range map[*Node]bool{{}: false, &capableNode: true} {
+	for node, want := range map[*Features]bool{{}: false, &capableNode: true} {
 		spec, err := containerSpec(t, config, *node)
 		if err != nil || slices.Contains(spec.Host.SecurityOpt, "label=type:spc_t") != want {
 			t.Errorf("with SELinux %v: got %+v, %v", want, spec.Host, err)
@@ -165,7 +165,7 @@ func TestVolumesGetThePodsLabelUnlessAnotherIsAskedFor(t *testing.T) {
 func TestImageVolumesHaveShortAndDistinctSources(t *testing.T) {
 	image, host := &Image{ID: testImage.ID}, &container.HostConfig{}
 	config := containerConfig(t, "mounts{"+imageVolume+"}}", `mounts{container_path:"/other" readonly:true image{image:"data:1"}}`)
-	if err := setMounts(Spec{Host: host}, ContainerInput{Config: config, Volumes: map[string]*Image{"data:1": image}, Node: capableNode}); err != nil {
+	if err := setMounts(Spec{Host: host}, ContainerInput{Config: config, Volumes: map[string]*Image{"data:1": image}, Features: capableNode}); err != nil {
 		t.Fatal(err)
 	}
 	if first, second := host.Mounts[0].Source, host.Mounts[1].Source; first != "111111111111" || second != "1111111111111" {

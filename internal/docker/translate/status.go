@@ -57,7 +57,7 @@ func ContainerEntry(o *Object) *runtimeapi.Container {
 		Image:        c.GetImage(),
 		ImageRef:     c.GetImageId(), // Kubelets before 1.30 match it with image ids, to tell which are in use.
 		ImageId:      c.GetImageId(),
-		State:        o.State,
+		State:        o.Phase,
 		CreatedAt:    c.GetCreatedAt(),
 		Labels:       c.GetLabels(),
 		Annotations:  c.GetAnnotations(),
@@ -70,7 +70,7 @@ func ContainerStatus(o *Object, resources *runtimeapi.LinuxContainerResources) *
 	status := &runtimeapi.ContainerStatus{
 		Id:          o.ID,
 		Metadata:    c.GetMetadata(),
-		State:       o.State,
+		State:       o.Phase,
 		CreatedAt:   c.GetCreatedAt(),
 		StartedAt:   o.StartedAt,
 		FinishedAt:  o.FinishedAt,

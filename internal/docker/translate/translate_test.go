@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	capableNode = Node{RecursiveReadOnly: true, OOMPolicy: true, Abilities: docker.Abilities{
+	capableNode = Features{RecursiveReadOnly: true, OOMPolicy: true, Features: docker.Features{
 		Seccomp: true, AppArmor: true, SELinux: true, Capabilities: capabilities.KnownCapabilities(), SwapLimit: true, CDI: true,
 		ImageMounts: true, ReadOnlyModes: true, MinOOMScore: -1000,
 	}}
@@ -53,17 +53,17 @@ func containerConfig(t testing.TB, fragments ...string) *runtimeapi.ContainerCon
 	return parsed(t, base, fragments...)
 }
 
-func sandboxSpec(config *runtimeapi.PodSandboxConfig, node Node) (Spec, error) {
+func sandboxSpec(config *runtimeapi.PodSandboxConfig, node Features) (Spec, error) {
 	if err := CheckSandbox(config); err != nil {
 		return Spec{}, err
 	}
 	return SandboxSpec(SandboxInput{
-		Config: config, PauseImage: "pause", CgroupParent: config.GetLinux().GetCgroupParent(), Seccomp: testProfile, CreatedAt: 1, Node: node,
+		Config: config, PauseImage: "pause", CgroupParent: config.GetLinux().GetCgroupParent(), Seccomp: testProfile, CreatedAt: 1, Features: node,
 	})
 }
 
 // containerSpec looks things up as the shim does, in a privileged pod.
-func containerSpec(t testing.TB, config *runtimeapi.ContainerConfig, node Node) (Spec, error) {
+func containerSpec(t testing.TB, config *runtimeapi.ContainerConfig, node Features) (Spec, error) {
 	t.Helper()
 	if err := CheckContainer(config, nil); err != nil {
 		return Spec{}, err
@@ -76,7 +76,7 @@ func containerSpec(t testing.TB, config *runtimeapi.ContainerConfig, node Node) 
 	in := ContainerInput{
 		Config: config, PodID: "pod", Sandbox: FromInspect(inspected(t, pod), nil, nil).Sandbox, Placement: &pb.Placement{PauseId: "pause"},
 		SandboxConfig: podConfig(t, `log_directory:"/logs"`), Image: testImage, Volumes: map[string]*Image{},
-		TargetID: security.GetNamespaceOptions().GetTargetId(), Seccomp: testProfile, CreatedAt: 2, Node: node,
+		TargetID: security.GetNamespaceOptions().GetTargetId(), Seccomp: testProfile, CreatedAt: 2, Features: node,
 	}
 	for _, m := range config.GetMounts() {
 		if ref := m.GetImage().GetImage(); ref != "" {

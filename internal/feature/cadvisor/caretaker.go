@@ -31,8 +31,8 @@ import (
 const (
 	caretakerName  = "dockshim-caretaker"
 	handoverSocket = stub.Dir + "/handover.sock"
-	// handoverPatience is how long the caretaker waits for the next daemon. No task answers meanwhile.
-	handoverPatience = 5 * time.Second
+	// handoverTimeout is how long the caretaker waits for the next daemon. No task answers meanwhile.
+	handoverTimeout = 5 * time.Second
 	// leaveTimeout bounds each thing that a stopping daemon asks of containerd, and parkTimeout the caretaker's work.
 	leaveTimeout, parkTimeout = 2 * time.Second, 10 * time.Second
 )
@@ -114,7 +114,8 @@ func copySelf(to string) error {
 // CaretakerMain plays the caretaker and exits, if this process was started as one. Otherwise it returns.
 // In a program that doesn't call it, a stop parks the records itself, and takes longer.
 func CaretakerMain() {
-	if canBeCaretaker = true; len(os.Args) != 3 || os.Args[0] != caretakerName {
+	canBeCaretaker = true
+	if len(os.Args) != 3 || os.Args[0] != caretakerName {
 		return
 	}
 	tasks, err := strconv.Atoi(os.Args[2])
@@ -144,7 +145,7 @@ func takeCare(socket string, tasks int) error {
 	}()
 	select {
 	case <-awaited.Done():
-	case <-time.After(handoverPatience):
+	case <-time.After(handoverTimeout):
 		daemon, err := dial(socket)
 		if err != nil {
 			return err
@@ -161,7 +162,7 @@ func takeCare(socket string, tasks int) error {
 }
 
 func handOver(to *net.UnixConn, firstFD, count int) (err error) {
-	_ = to.SetDeadline(time.Now().Add(handoverPatience))
+	_ = to.SetDeadline(time.Now().Add(handoverTimeout))
 	for fd := firstFD; fd < firstFD+count && err == nil; fd++ {
 		_, _, err = to.WriteMsgUnix([]byte{0}, unix.UnixRights(fd), nil)
 	}
@@ -175,7 +176,7 @@ func takeOver(socket string) (connections []*os.File) {
 		return nil
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(parkTimeout + handoverPatience))
+	_ = conn.SetDeadline(time.Now().Add(parkTimeout + handoverTimeout))
 	for control := make([]byte, unix.CmsgSpace(4)); ; {
 		n, size, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
 		if err != nil || n == 0 {

@@ -54,7 +54,7 @@ func dial(socket string, options ...grpc.DialOption) (*containerd, error) {
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0),
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, MaxDelay: patience / 2},
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, MaxDelay: silenceTimeout / 2},
 			MinConnectTimeout: callTimeout,
 		}))...)
 	if err != nil {

@@ -66,7 +66,8 @@ func (s *entries) put(e Entry) (added, ended bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	known := s.byID[e.ID]
-	if added = known == nil; added && e.Phase == Ended {
+	added = known == nil
+	if added && e.Phase == Ended {
 		return false, false
 	} else if added {
 		known = &slot{recorded: newLatch(), started: newLatch()}

@@ -22,7 +22,7 @@ func DockersSocket(told string) string {
 	return UsualSocket
 }
 
-// FindProgram returns the small program that is installed beside this one. Without it, this one stands in,
+// FindProgram returns the shim binary that is installed beside this one. Without it, this one stands in,
 // and so must call stub.Main first of all.
 func FindProgram() (path string, standsIn bool, err error) {
 	self, err := os.Executable()

@@ -25,9 +25,9 @@ import (
 )
 
 const (
-	// A start waits for its record until containerd has been silent for patience. If it is only busy,
-	// as when many pods start or end at once, the wait goes on up to busyPatience.
-	patience, busyPatience = time.Second, 5 * time.Second
+	// A start waits for its record until containerd has been silent for silenceTimeout. If it is only busy,
+	// as when many pods start or end at once, the wait goes on up to busyTimeout.
+	silenceTimeout, busyTimeout = time.Second, 5 * time.Second
 	// linger is how long a record outlasts its process. A busy cAdvisor may only then get to its cgroup.
 	linger = 30 * time.Second
 	// cleanupTime is enough for containerd to finish with a deleted task.
@@ -98,7 +98,7 @@ func (k *Keeper) remove(id string, reached Phase) {
 	}
 }
 
-// Start runs start, which makes the id's cgroup, once the record exists or patience has run out.
+// Start runs start, which makes the id's cgroup, once the record exists or the wait for it has timed out.
 func (k *Keeper) Start(ctx context.Context, id string, start func() error) error {
 	if e, known := k.entries.get(id); known && !k.stalled.Load() && !k.awaitRecord(ctx, e) && ctx.Err() == nil {
 		k.stalled.Store(true)
@@ -110,9 +110,9 @@ func (k *Keeper) Start(ctx context.Context, id string, start func() error) error
 }
 
 func (k *Keeper) awaitRecord(ctx context.Context, e slot) bool {
-	for range busyPatience / patience {
+	for range busyTimeout / silenceTimeout {
 		before := k.answers.Load()
-		if e.recorded.wait(ctx, patience) {
+		if e.recorded.wait(ctx, silenceTimeout) {
 			return true
 		} else if k.answers.Load() == before {
 			break

@@ -36,7 +36,7 @@ func TestAStartWaitsForItsRecordButOnlyOnceInVain(t *testing.T) {
 		for _, c := range []struct {
 			id   string
 			want time.Duration
-		}{{"prompt", 3 * time.Millisecond}, {"unknown", 0}, {"first", patience}, {"second", 0}} {
+		}{{"prompt", 3 * time.Millisecond}, {"unknown", 0}, {"first", silenceTimeout}, {"second", 0}} {
 			if got := timeStart(t, k, c.id); got != c.want {
 				t.Errorf("the start of %s waited %v, want %v", c.id, got, c.want)
 			}
@@ -52,7 +52,7 @@ func TestAStartWaitsForItsRecordButOnlyOnceInVain(t *testing.T) {
 
 func TestAStartWaitsLongerForABusyContainerd(t *testing.T) {
 	for code, want := range map[codes.Code]time.Duration{
-		codes.OK: busyPatience, codes.NotFound: busyPatience, codes.Unavailable: patience, codes.DeadlineExceeded: patience,
+		codes.OK: busyTimeout, codes.NotFound: busyTimeout, codes.Unavailable: silenceTimeout, codes.DeadlineExceeded: silenceTimeout,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			k := New("stub", "")
@@ -60,7 +60,7 @@ func TestAStartWaitsLongerForABusyContainerd(t *testing.T) {
 			call := func(context.Context, string, any, any, *grpc.ClientConn, ...grpc.CallOption) error {
 				return status.Error(code, "")
 			}
-			for at := patience / 2; at < 2*busyPatience; at += patience {
+			for at := silenceTimeout / 2; at < 2*busyTimeout; at += silenceTimeout {
 				time.AfterFunc(at, func() { _ = k.countAnswer(t.Context(), "", nil, nil, nil, call) })
 			}
 			if got := timeStart(t, k, "last"); got != want {
@@ -84,7 +84,7 @@ func TestStateOverALife(t *testing.T) {
 		k.Set(Entry{ID: "a"})
 		want("before the start", task.Status_UNKNOWN, 0, 0)
 		_ = k.Start(t.Context(), "a", func() error {
-			want("in a slow start", task.Status_UNKNOWN, 0, pidPatience)
+			want("in a slow start", task.Status_UNKNOWN, 0, pidTimeout)
 			time.AfterFunc(time.Millisecond, func() { k.Set(Entry{ID: "a", Phase: Running, PID: 7}) })
 			want("as the start ends", task.Status_RUNNING, 7, time.Millisecond)
 			return nil

@@ -91,7 +91,7 @@ func (s *server) serve(conn *net.UnixConn) {
 	defer conn.Close()
 	defer context.AfterFunc(s.ctx, func() {
 		_ = conn.SetReadDeadline(time.Now())
-		_ = conn.SetWriteDeadline(time.Now().Add(patience))
+		_ = conn.SetWriteDeadline(time.Now().Add(silenceTimeout))
 	})()
 	var calls sync.WaitGroup
 	defer calls.Wait()

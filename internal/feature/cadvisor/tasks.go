@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// pidPatience is less than the two seconds that containerd allows a shim for State.
-const pidPatience = 1500 * time.Millisecond
+// pidTimeout is less than the two seconds that containerd allows a shim for State.
+const pidTimeout = 1500 * time.Millisecond
 
 // taskServer is the shim of all our tasks. It controls no process: a kill or an exec is Unimplemented.
 // containerd drops a task when its connection closes.
@@ -72,7 +72,7 @@ func (s *taskServer) state(ctx context.Context, r *taskapi.StateRequest) (*taska
 	if known {
 		s.served.LoadOrStore(r.GetID(), true) // An earlier daemon may have made the task, and handed it over.
 	}
-	if e.starting && e.started.wait(ctx, pidPatience) {
+	if e.starting && e.started.wait(ctx, pidTimeout) {
 		e, known = s.entries.get(r.GetID())
 	}
 	reply := &taskapi.StateResponse{ID: r.GetID(), Status: task.Status_UNKNOWN}

@@ -11,8 +11,8 @@ import (
 	validator "github.com/containerd/nri/plugins/default-validator"
 )
 
-// patience bounds the work that no caller's deadline does.
-const patience = time.Minute
+// backgroundTimeout bounds the work that no caller's deadline does.
+const backgroundTimeout = time.Minute
 
 // Config holds the settings that the --nri flags describe. One that is empty takes its value from Defaults.
 type Config struct {

@@ -13,10 +13,10 @@ import (
 )
 
 // Creating implements container.Plugins.
-func (h *Host) Creating(ctx context.Context, c *translate.Object, edits *oci.Edits, launch *translate.Launch, adjust func(translate.Adjustment) error) error {
+func (h *Host) Creating(ctx context.Context, c *translate.Object, edits *oci.Edits, launch *translate.ProcessDetails, adjust func(translate.Adjustment) error) error {
 	known := &announced{}
 	if launch != nil {
-		known.details.Store(&details{launch: launch})
+		known.details.Store(&details{process: launch})
 	} else if h.Connected() {
 		_ = h.fetchInto(ctx, c, edits, known) // It is tried again below. Here it keeps no other event waiting.
 	}
@@ -24,7 +24,8 @@ func (h *Host) Creating(ctx context.Context, c *translate.Object, edits *oci.Edi
 	var updateOthers batch
 	var own turn
 	err := h.tell(ctx, func() (err error) {
-		if h.announced.Store(c.ID, known); h.Connected() {
+		h.announced.Store(c.ID, known)
+		if h.Connected() {
 			if err := h.fetchInto(ctx, c, edits, known); err != nil {
 				return fmt.Errorf("describe the container to NRI plugins: %w", err)
 			}
@@ -48,9 +49,10 @@ func (h *Host) Creating(ctx context.Context, c *translate.Object, edits *oci.Edi
 		if err != nil {
 			return refused("CreateContainer", err)
 		} else if shown := known.details.Load(); a.Spec != nil {
-			a.Shown = shown.launch
+			a.Shown = shown.process
 		}
-		if err = adjust(a); a.Spec != nil || launch != nil || edits != nil && len(edits.CDIDevices) > 0 {
+		err = adjust(a)
+		if a.Spec != nil || launch != nil || edits != nil && len(edits.CDIDevices) > 0 {
 			known.details.Store(nil)
 		}
 		return err

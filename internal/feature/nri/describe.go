@@ -20,12 +20,12 @@ import (
 	"github.com/dockshim/dockshim/internal/host/network"
 )
 
-// inspectPatience keeps a container that is stuck in Docker from holding up the events of others.
-const inspectPatience = 5 * time.Second
+// inspectTimeout keeps a container that is stuck in Docker from holding up the events of others.
+const inspectTimeout = 5 * time.Second
 
 // details are what the mirror doesn't keep of a container.
 type details struct {
-	launch     *translate.Launch
+	process    *translate.ProcessDetails
 	adjustment oci.Adjustment
 }
 
@@ -41,7 +41,7 @@ func (h *Host) fetchInto(ctx context.Context, c *translate.Object, edits *oci.Ed
 	if known.details.Load() != nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, inspectPatience)
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 	inspected, err := h.containers.Docker.Engine.InspectContainer(ctx, c.ID)
 	if err != nil {
@@ -51,16 +51,16 @@ func (h *Host) fetchInto(ctx context.Context, c *translate.Object, edits *oci.Ed
 	if p := h.containers.Pods.Get(c.Container.GetSandboxId()); p != nil {
 		hostname = p.Placement.GetHostname()
 	}
-	fetched := &details{launch: translate.LaunchFromInspect(inspected, hostname)}
-	if fetched.launch.Privileged {
-		addNodesDevices(fetched.launch.Devices)
+	fetched := &details{process: translate.ProcessFromInspect(inspected, hostname)}
+	if fetched.process.Privileged {
+		addNodesDevices(fetched.process.Devices)
 	}
 	if edits == nil {
-		edits, _ = oci.NodeStore.Folder(c.ID).Load() // It has none without the hook.
+		edits, _ = oci.NodeStore.Folder(c.ID).Load() // It has none without the wrapper.
 	}
 	if edits != nil {
 		fetched.adjustment = edits.Adjustment
-		fetched.launch.CDIDevices = append(fetched.launch.CDIDevices, edits.CDIDevices...)
+		fetched.process.CDIDevices = append(fetched.process.CDIDevices, edits.CDIDevices...)
 	}
 	known.details.Store(fetched)
 	return nil
@@ -89,7 +89,7 @@ func (h *Host) specOf(o *translate.Object, p *pod.Pod, cgroup string) *specs.Spe
 
 func (h *Host) describePod(p *pod.Pod) *api.PodSandbox {
 	holder, metadata := cmp.Or(p.Holder, &pod.Holder{}), p.Sandbox.GetMetadata()
-	spec := h.specOf(&translate.Object{ID: p.ID, Facts: holder.Facts}, p, holder.Cgroup)
+	spec := h.specOf(&translate.Object{ID: p.ID, State: holder.State}, p, holder.Cgroup)
 	namespaces := slices.DeleteFunc(spec.Linux.Namespaces, func(n specs.LinuxNamespace) bool {
 		return n.Type == specs.NetworkNamespace && p.Record.GetAttachment() == nil
 	})
@@ -112,13 +112,13 @@ func (h *Host) describePod(p *pod.Pod) *api.PodSandbox {
 // describe builds what containerd takes from a container's OCI spec. Docker writes its own only at the start.
 func (h *Host) describe(c *translate.Object) *api.Container {
 	known := cmp.Or(h.lookUp(c.ID), &announced{})
-	d, record := cmp.Or(known.details.Load(), &details{launch: &translate.Launch{}}), c.Container
+	d, record := cmp.Or(known.details.Load(), &details{process: &translate.ProcessDetails{}}), c.Container
 	spec := h.specOf(c, h.podWithID(record.GetSandboxId()), h.containers.CgroupOf(c))
 	spec.Annotations = joined(spec.Annotations, record.GetAnnotations())
-	spec.Process.Args, spec.Process.Env, spec.Process.Rlimits = d.launch.Args, d.launch.Env, d.launch.Rlimits
-	spec.Linux.Devices, spec.Linux.Resources = describeDevices(d.launch.Devices), describeResources(h.containers.Limits.Of(c)).ToOCI()
-	if len(d.launch.Mounts) > 0 {
-		spec.Mounts = d.launch.Mounts
+	spec.Process.Args, spec.Process.Env, spec.Process.Rlimits = d.process.Args, d.process.Env, d.process.Rlimits
+	spec.Linux.Devices, spec.Linux.Resources = describeDevices(d.process.Devices), describeResources(h.containers.Limits.Of(c)).ToOCI()
+	if len(d.process.Mounts) > 0 {
+		spec.Mounts = d.process.Mounts
 	}
 	if adjusted, err := d.adjustment.Adjusted(spec); err == nil {
 		spec = adjusted
@@ -146,7 +146,7 @@ func (h *Host) describe(c *translate.Object) *api.Container {
 	for _, limit := range spec.Process.Rlimits {
 		described.Rlimits = append(described.Rlimits, &api.POSIXRlimit{Type: limit.Type, Soft: limit.Soft, Hard: limit.Hard})
 	}
-	for _, name := range d.launch.CDIDevices {
+	for _, name := range d.process.CDIDevices {
 		described.CDIDevices = append(described.CDIDevices, &api.CDIDevice{Name: name})
 	}
 	return described

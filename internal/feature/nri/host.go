@@ -75,7 +75,8 @@ func (h *Host) Run(ctx context.Context, containers *container.Store) error {
 	}
 	h.containers = containers
 	h.announceExisting()
-	if h.failure = h.start(); h.failure != nil {
+	h.failure = h.start()
+	if h.failure != nil {
 		klog.ErrorS(h.failure, "Cannot start NRI, so no pod or container will be made")
 	}
 	close(h.started)
@@ -90,7 +91,8 @@ func (h *Host) Run(ctx context.Context, containers *container.Store) error {
 func (h *Host) start() (err error) {
 	nrilog.Set(logger{})
 	options := append(slices.Clone(h.options), adaptation.WithMetrics(counter{&h.connected}))
-	if h.socket = claimSocket(h.config.Socket); h.socket.refusal != nil {
+	h.socket = claimSocket(h.config.Socket)
+	if h.socket.refusal != nil {
 		klog.ErrorS(h.socket.refusal, "NRI plugins cannot connect to dockshim")
 		options = append(options, adaptation.WithDisabledExternalConnections())
 	}
@@ -139,7 +141,7 @@ func (h *Host) tell(ctx context.Context, event func() error) error {
 
 // notify is tell for what has already happened. Plugins can't refuse it, and hear of it even if our caller has given up.
 func (h *Host) notify(ctx context.Context, id string, event func(context.Context) error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backgroundTimeout)
 	defer cancel()
 	if err := h.tell(ctx, func() error { return event(ctx) }); err != nil && h.Health().Failure == nil {
 		klog.ErrorS(err, "An NRI plugin failed to take note of an event", "id", id)

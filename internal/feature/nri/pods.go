@@ -12,7 +12,8 @@ import (
 // PodRunning implements pod.Plugins. If one plugin refuses the pod, the others hear of its stop and its removal.
 func (h *Host) PodRunning(ctx context.Context, p *pod.Pod, ips []string) error {
 	return h.tell(ctx, func() error {
-		if h.announced.Store(p.ID, &announced{ips: ips}); !h.Connected() {
+		h.announced.Store(p.ID, &announced{ips: ips})
+		if !h.Connected() {
 			return nil
 		}
 		return refused("RunPodSandbox", h.plugins.RunPodSandbox(ctx, &api.RunPodSandboxRequest{Pod: h.describePod(p)}))

@@ -22,7 +22,7 @@ type socket struct {
 
 // claimSocket looks before NRI's library does, which would delete whatever is at the path.
 func claimSocket(path string) socket {
-	s := socket{path: path, refusal: Obstacle(path)}
+	s := socket{path: path, refusal: CheckSocket(path)}
 	if s.refusal == nil {
 		_ = os.Remove(path) // Nobody listens there.
 		s.refusal = os.MkdirAll(filepath.Dir(path), 0o700)
@@ -30,15 +30,16 @@ func claimSocket(path string) socket {
 	if s.refusal == nil {
 		// The library gives up on all plugins if it can't listen.
 		var trial net.Listener
-		if trial, s.refusal = net.Listen("unix", path); s.refusal == nil {
+		trial, s.refusal = net.Listen("unix", path)
+		if s.refusal == nil {
 			s.refusal = trial.Close()
 		}
 	}
 	return s
 }
 
-// Obstacle says what keeps a new runtime from serving the socket. It changes nothing.
-func Obstacle(path string) error {
+// CheckSocket says what keeps a new runtime from serving the socket. It changes nothing.
+func CheckSocket(path string) error {
 	file, err := os.Lstat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

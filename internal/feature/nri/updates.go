@@ -28,7 +28,8 @@ func (t *turns) take(id string) turn {
 		t.last = map[string]chan struct{}{}
 	}
 	previous, over := t.last[id], make(chan struct{})
-	if t.last[id] = over; previous == nil {
+	t.last[id] = over
+	if previous == nil {
 		previous = make(chan struct{})
 		close(previous)
 	}
@@ -36,7 +37,8 @@ func (t *turns) take(id string) turn {
 		<-previous
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if close(over); t.last[id] == over {
+		close(over)
+		if t.last[id] == over {
 			delete(t.last, id)
 		}
 	}
@@ -63,7 +65,7 @@ func (h *Host) queue(updates []*api.ContainerUpdate) batch {
 	}
 	return func(ctx context.Context) (failed []*api.ContainerUpdate) {
 		// A plugin takes an update for made, so it is made even if the call that led to it is given up.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backgroundTimeout)
 		defer cancel()
 		var mu sync.Mutex
 		_ = calls.ForEach(updates, func(u *api.ContainerUpdate) error {
@@ -88,7 +90,7 @@ func (h *Host) update(ctx context.Context, u *api.ContainerUpdate) error {
 	if err != nil {
 		return err
 	}
-	return calls.GoneIsDone(h.containers.Limits.Apply(ctx, u.GetContainerId(), limits))
+	return calls.IgnoreNotFound(h.containers.Limits.Apply(ctx, u.GetContainerId(), limits))
 }
 
 // updateUnasked serves a plugin that wants updates outside any event.

@@ -24,8 +24,8 @@ import (
 const (
 	// maxSyncOutput is for stdout and stderr together. The kubelet refuses a reply over 16 MiB.
 	maxSyncOutput = 16<<20 - 1<<10
-	// outputPatience is the wait for a child that holds a command's output open. Docker waits as long.
-	outputPatience = 2 * time.Second
+	// outputTimeout is the wait for a child that holds a command's output open. Docker waits as long.
+	outputTimeout = 2 * time.Second
 )
 
 var errNotStarted = errors.New("the command was not started")
@@ -70,7 +70,7 @@ func (s *Server) runDirectly(ctx context.Context, target Target, args []string, 
 	stdout, stderr := cappedBuffers()
 	runner := &exec.Cmd{
 		Path: wrapper.Path, Args: []string{wrapper.RunnerName}, Env: []string{}, Stdin: bytes.NewReader(request), Stdout: stdout, Stderr: stderr,
-		ExtraFiles: []*os.File{pidWriter}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}, WaitDelay: outputPatience,
+		ExtraFiles: []*os.File{pidWriter}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}, WaitDelay: outputTimeout,
 	}
 	err = runner.Start()
 	_ = pidWriter.Close()

@@ -108,7 +108,8 @@ func dialLoopback(ctx context.Context, port int) (*net.TCPConn, error) {
 	conn, err4 := dialer.DialContext(ctx, "tcp4", "127.0.0.1:"+strconv.Itoa(port))
 	if err4 != nil {
 		var err6 error
-		if conn, err6 = dialer.DialContext(ctx, "tcp6", "[::1]:"+strconv.Itoa(port)); err6 != nil {
+		conn, err6 = dialer.DialContext(ctx, "tcp6", "[::1]:"+strconv.Itoa(port))
+		if err6 != nil {
 			return nil, fmt.Errorf("%w; %w", err4, err6)
 		}
 	}

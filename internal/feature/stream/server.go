@@ -43,7 +43,7 @@ type Target struct {
 	Pid        int
 	TTY, Stdin bool
 	CDI        bool // it has CDI devices, which may have added to its environment
-	Hooked     bool // it was started through the hook
+	Hooked     bool // it was started through the wrapper
 }
 
 // Locator resolves the ids in requests.

@@ -181,7 +181,8 @@ func TestAStalledClientIsCutOffAndASlowOneIsNot(t *testing.T) {
 	if <-written == nil {
 		t.Error("all of the output was buffered for a client that read nothing")
 	}
-	if _, end = receive(t, stalled, func() {}); end.Message != errStalled.Error() {
+	_, end = receive(t, stalled, func() {})
+	if end.Message != errStalled.Error() {
 		t.Errorf("the stalled client's stream ended with %+v", end)
 	}
 }

@@ -31,7 +31,8 @@ func TestDetailsAreFreshAndKeepToTheirOwnBudget(t *testing.T) {
 		if held := int64(len(r.detailFDs)); held > budget || held < min(budget, 2) || h.spareFDs.Load() != polled {
 			t.Errorf("budget %d: %d descriptors are held, and the polled files' budget went from %d to %d", budget, held, polled, h.spareFDs.Load())
 		}
-		if r.Close(); h.spareDetailFDs.Load() != budget {
+		r.Close()
+		if h.spareDetailFDs.Load() != budget {
 			t.Errorf("budget %d: %d is left after Close", budget, h.spareDetailFDs.Load())
 		}
 	}

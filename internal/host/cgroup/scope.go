@@ -22,7 +22,7 @@ func scopeName(slice string) string {
 
 // prepareUnit returns the running unit that owns the cgroup, or "" if none
 // does. It starts our own scope, around pid, but no other unit.
-func (p *Placement) prepareUnit(ctx context.Context, pid int) (string, error) {
+func (p *DaemonCgroup) prepareUnit(ctx context.Context, pid int) (string, error) {
 	unit := path.Base(p.path)
 	kind, isUnit := map[string]string{".service": "Service", ".scope": "Scope"}[path.Ext(unit)]
 	if !isUnit {
@@ -49,7 +49,7 @@ func (p *Placement) prepareUnit(ctx context.Context, pid int) (string, error) {
 	return "", nil
 }
 
-func (p *Placement) startScope(ctx context.Context, conn *systemd.Conn, pid int) error {
+func (p *DaemonCgroup) startScope(ctx context.Context, conn *systemd.Conn, pid int) error {
 	unit := path.Base(p.path)
 	done := make(chan string, 1)
 	_, err := conn.StartTransientUnitContext(ctx, unit, "fail", append(p.memoryProperties(),
@@ -79,7 +79,7 @@ func (p *Placement) startScope(ctx context.Context, conn *systemd.Conn, pid int)
 }
 
 // setUnitMemory goes through systemd, whose next reload would undo a plain write.
-func (p *Placement) setUnitMemory(ctx context.Context) error {
+func (p *DaemonCgroup) setUnitMemory(ctx context.Context) error {
 	conn, err := systemd.NewWithContext(ctx)
 	if err != nil {
 		return fmt.Errorf("connect to systemd: %w", err)
@@ -88,7 +88,7 @@ func (p *Placement) setUnitMemory(ctx context.Context) error {
 	return conn.SetUnitPropertiesContext(ctx, p.unit, true, p.memoryProperties()...)
 }
 
-func (p *Placement) memoryProperties() []systemd.Property {
+func (p *DaemonCgroup) memoryProperties() []systemd.Property {
 	properties := []systemd.Property{{Name: "MemoryAccounting", Value: dbus.MakeVariant(true)}}
 	limit := uint64(math.MaxUint64)
 	if p.limit > 0 {

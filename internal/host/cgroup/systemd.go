@@ -27,12 +27,12 @@ var resetValues = map[string]string{
 	"memory.high":      "max",
 }
 
-const probeTimeout = 5 * time.Second
+const askTimeout = 5 * time.Second
 
 // ScopesTakeOOMPolicy reports whether a scope can be made with the property OOMPolicy, without which
 // systemd resets memory.oom.group. It asks systemd, as distributions backport the property.
 func ScopesTakeOOMPolicy(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	conn, err := systemd.NewWithContext(ctx)
 	if err != nil {

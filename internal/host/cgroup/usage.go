@@ -146,7 +146,8 @@ func (r *Reader) usage(details *detailer) (Usage, error) {
 		}
 		switch file {
 		case cpuFile:
-			if u.CPUNanos = number(data); v2 {
+			u.CPUNanos = number(data)
+			if v2 {
 				u.CPUNanos = valueOf(data, "usage_usec") * 1000
 			}
 		case memoryStatFile:
@@ -157,7 +158,8 @@ func (r *Reader) usage(details *detailer) (Usage, error) {
 			u.MemoryLimit = limit(data)
 		case swapLimitFile:
 			// v1 limits the sum of memory and swap.
-			if u.SwapLimit = limit(data); !v2 && u.SwapLimit != Unlimited {
+			u.SwapLimit = limit(data)
+			if !v2 && u.SwapLimit != Unlimited {
 				u.SwapLimit -= min(u.SwapLimit, u.MemoryLimit)
 			}
 		case swapUsageFile:

@@ -1,6 +1,6 @@
 // Package devices resolves CDI devices: it reads from the node's CDI files what each one adds to a container.
 //
-// The hook adds that to the finished spec, as containerd does, whether the kubelet or an NRI plugin named the device.
+// The wrapper adds that to the finished spec, as containerd does, whether the kubelet or an NRI plugin named the device.
 // In a pod with a pause container only Docker can inject a device, and this package refuses what would be lost there.
 package devices
 

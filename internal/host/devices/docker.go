@@ -20,7 +20,7 @@ import (
 func leaveToDocker(spec translate.Spec, added *specs.Spec) (translate.Spec, error) {
 	for _, m := range added.Mounts {
 		if fate := fateInDocker(m, spec.Host); fate != "" {
-			return spec, translate.NeedsHook(fmt.Sprintf("CDI_devices: a mount at %s, which %s", m.Destination, fate))
+			return spec, translate.NeedsWrapper(fmt.Sprintf("CDI_devices: a mount at %s, which %s", m.Destination, fate))
 		}
 	}
 	host := *spec.Host

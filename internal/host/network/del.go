@@ -34,7 +34,8 @@ func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment)
 		}
 	case now != nil && now.Name != stored.Name || n.findPlugins(stored) != nil:
 		old := &pluginRunner{forgiving: true}
-		if err = del(stored, old); old.forgiven != nil {
+		err = del(stored, old)
+		if old.forgiven != nil {
 			klog.ErrorS(old.forgiven, "CNI DEL failed on a network that is no longer installed; stopping the pod anyway", "id", id, "network", stored.Name)
 			n.collected.Store(nil)
 			if now != nil {

@@ -19,9 +19,9 @@ const (
 	// namespaceDir is where `ip netns`, and CNI agents that run in pods, look for namespaces.
 	namespaceDir = "/var/run/netns"
 
-	// orphanPatience bounds the wait for a plugin that an earlier dockshim left running.
-	orphanPatience = 15 * time.Second
-	orphanPoll     = 20 * time.Millisecond
+	// orphanTimeout bounds the wait for a plugin that an earlier dockshim left running.
+	orphanTimeout = 15 * time.Second
+	orphanPoll    = 20 * time.Millisecond
 )
 
 // sharing keeps two pods from both mounting namespaceDir on itself.
@@ -124,7 +124,7 @@ func lockNamespace(ctx context.Context, id string) *os.File {
 		_ = namespace.Close()
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, orphanPatience)
+	ctx, cancel := context.WithTimeout(ctx, orphanTimeout)
 	defer cancel()
 	for errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) && ctx.Err() == nil {
 		time.Sleep(orphanPoll)

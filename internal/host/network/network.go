@@ -108,7 +108,8 @@ func (n *Network) Add(ctx context.Context, id string, holderPID int, attachment 
 		if err != nil {
 			return err
 		}
-		if ips = podIPs(result); len(ips) == 0 {
+		ips = podIPs(result)
+		if len(ips) == 0 {
 			return errors.New("the plugins gave " + podInterface + " no address")
 		}
 		return nil
@@ -150,7 +151,8 @@ func (n *Network) invoke(ctx context.Context, operation, id string, list *libcni
 	pod.Args = append(pod.Args, [2]string{sandboxIDArg, id})
 
 	// After a reboot there is no namespace, which CNI spells as an empty path.
-	if plugins.namespace = lockNamespace(ctx, id); plugins.namespace != nil {
+	plugins.namespace = lockNamespace(ctx, id)
+	if plugins.namespace != nil {
 		defer unlockNamespace(plugins.namespace)
 		pod.NetNS = NamespacePath(id)
 	}

@@ -21,7 +21,7 @@ const (
 	// through writing a lease can leave what no DEL will find.
 	pluginGrace = 2 * time.Second
 	// A plugin cannot be run while an installer is writing it.
-	busyPatience, busyPoll = 5 * time.Second, 100 * time.Millisecond
+	busyTimeout, busyPoll = 5 * time.Second, 100 * time.Millisecond
 	// forgivenTimeout bounds a plugin that waits for an agent which is gone for good.
 	forgivenTimeout = 15 * time.Second
 )
@@ -68,7 +68,7 @@ func (r *pluginRunner) forgive(err error) error {
 func (r *pluginRunner) runWhenWritten(ctx context.Context, path string, config []byte, env []string) ([]byte, error) {
 	for start := time.Now(); ; time.Sleep(busyPoll) {
 		output, err := r.run(ctx, path, config, env)
-		if !errors.Is(err, syscall.ETXTBSY) || time.Since(start) > busyPatience {
+		if !errors.Is(err, syscall.ETXTBSY) || time.Since(start) > busyTimeout {
 			return output, err
 		}
 	}

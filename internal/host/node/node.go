@@ -60,16 +60,16 @@ func Follow(engine *docker.Client, cgroups *cgroup.Host) func() *Node {
 // SystemdOwnsV2 reports whether containers are in cgroup v2 scopes, whose files systemd may rewrite.
 func (n *Node) SystemdOwnsV2() bool { return n.Cgroups.V2() && n.Driver == cgroup.Systemd }
 
-// IsHook reports whether one of Docker's runtimes is our own entry in daemon.json, which is no handler for pods.
-func (n *Node) IsHook(runtime string) bool {
+// IsWrapper reports whether one of Docker's runtimes is our own entry in daemon.json, which is no handler for pods.
+func (n *Node) IsWrapper(runtime string) bool {
 	command := n.Runtimes[runtime].Command
 	return len(command) > 0 && command[0] == wrapper.Path
 }
 
-// HookName returns the name under which Docker knows the hook now, given the one that a pod began with.
+// WrapperName returns the name under which Docker knows the wrapper now, given the one that a pod began with.
 // The pod may have outlived a change of Docker's version, or of its daemon.json.
-func (n *Node) HookName(first string) string {
-	switch named := n.IsHook(wrapper.NamedRuntime); {
+func (n *Node) WrapperName(first string) string {
+	switch named := n.IsWrapper(wrapper.NamedRuntime); {
 	case !named && n.FindsShims:
 		return wrapper.ShimRuntime
 	case named && !n.FindsShims:
@@ -84,7 +84,7 @@ func (n *Node) CompleteEdits(e *oci.Edits, runtime string, holderPID int) error 
 	if e.Users != nil {
 		e.Users.VolumesDir = filepath.Join(n.RootDir, "volumes")
 	}
-	if len(e.Runtime) == 0 || n.IsHook(runtime) {
+	if len(e.Runtime) == 0 || n.IsWrapper(runtime) {
 		return fmt.Errorf("the pod's runtime %q is no longer one of Docker's programs: %w", runtime, errdefs.ErrFailedPrecondition)
 	}
 	return nil
@@ -100,9 +100,9 @@ func (n *Node) RecursiveReadOnly(runtime string) bool {
 	return n.Runtimes[runtime].RecursiveReadOnly && KernelHasRecursiveReadOnly()
 }
 
-// For returns what translation needs to know for a container on a runtime.
-func (n *Node) For(runtime string) translate.Node {
-	return translate.Node{Abilities: n.Abilities, CgroupV2: n.Cgroups.V2(), RecursiveReadOnly: n.RecursiveReadOnly(runtime), OOMPolicy: n.oomPolicy()}
+// FeaturesFor returns what translation needs to know for a container on a runtime.
+func (n *Node) FeaturesFor(runtime string) translate.Features {
+	return translate.Features{Features: n.Features, CgroupV2: n.Cgroups.V2(), RecursiveReadOnly: n.RecursiveReadOnly(runtime), OOMPolicy: n.oomPolicy()}
 }
 
 // CgroupOf returns the path of a Docker container's cgroup.

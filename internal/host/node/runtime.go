@@ -19,7 +19,7 @@ var sandboxers = map[string]string{"runsc": "gVisor", "gvisor": "gVisor", "kata"
 
 // Runtime returns the Docker runtime behind a RuntimeClass handler, which came in the named field.
 func (n *Node) Runtime(field, handler string) (string, error) {
-	if _, known := n.Runtimes[handler]; known && !n.IsHook(handler) {
+	if _, known := n.Runtimes[handler]; known && !n.IsWrapper(handler) {
 		return handler, nil
 	}
 	if handler == "" || handler == DockerHandler {

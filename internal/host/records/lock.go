@@ -18,7 +18,7 @@ func Lock(dir string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if calls.Outwait(func() bool {
+	if calls.WaitForRelease(func() bool {
 		err = unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		return errors.Is(err, unix.EWOULDBLOCK)
 	}) {

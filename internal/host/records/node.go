@@ -22,7 +22,7 @@ const nodeLock = "/run/dockshim/lock"
 func LockNode() (*os.File, error) {
 	var lock *os.File
 	var err error
-	calls.Outwait(func() bool {
+	calls.WaitForRelease(func() bool {
 		err = findEarlierRelease()
 		if err == nil {
 			lock, err = lockFile(nodeLock)

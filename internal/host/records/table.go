@@ -131,7 +131,8 @@ func (t *Table[T]) show(id string, record T, saved bool) {
 	if !errdefs.IsFailedPrecondition(t.unreadable[id]) {
 		delete(t.unreadable, id)
 	}
-	if delete(t.unsaved, id); !saved {
+	delete(t.unsaved, id)
+	if !saved {
 		t.unsaved[id] = true
 	}
 }

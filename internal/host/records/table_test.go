@@ -45,7 +45,8 @@ func TestWhatTheDiskRefusesIsKeptAndSavedLater(t *testing.T) {
 	}
 	table.Keep("kept", record)
 	table.Keep("removed", record)
-	if table.Flush(); table.Get("kept") != record || os.Mkdir(dir, 0o700) != nil || table.Remove("removed") != nil {
+	table.Flush()
+	if table.Get("kept") != record || os.Mkdir(dir, 0o700) != nil || table.Remove("removed") != nil {
 		t.Fatalf("the table holds %v", table.All())
 	}
 	table.Flush()

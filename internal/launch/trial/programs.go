@@ -11,7 +11,7 @@ import (
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 )
 
-// programs are the files by which a container reaches the hook, each with what was there at the trial, or nil.
+// programs are the files by which a container reaches the wrapper, each with what was there at the trial, or nil.
 // Comparing them takes microseconds, where a trial takes a container.
 type programs map[string]os.FileInfo
 

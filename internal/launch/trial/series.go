@@ -19,17 +19,17 @@ type series struct {
 	// concluded is closed at the first outcome, and retired when another series takes over.
 	concluded, retired chan struct{}
 
-	// The Prover's lock guards these.
+	// The Trials's lock guards these.
 	tried    bool
 	certain  bool     // An outcome has shown how things are.
-	programs programs // As they were when the hook last worked.
+	programs programs // As they were when the wrapper last worked.
 }
 
 // outcome is what one trial found.
 type outcome struct {
-	proof    *pb.HookProof
+	result   *pb.HookProof
 	programs programs
-	// uncertain means that a step timed out or lost Docker, as can happen where the hook works.
+	// uncertain means that a step timed out or lost Docker, as can happen where the wrapper works.
 	uncertain bool
 }
 
@@ -53,46 +53,46 @@ func gradeOf(proof *pb.HookProof) grade {
 }
 
 // pursue makes trials until one passes in full.
-func (p *Prover) pursue(s *series) {
+func (t *Trials) pursue(s *series) {
 	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
-		found, err := p.try(p.ctx, s.node, s.runtime)
+		found, err := t.try(t.ctx, s.node, s.runtime)
 		if err == nil {
-			p.conclude(s, found)
+			t.conclude(s, found)
 		}
-		if err == nil && gradeOf(found.proof) == complete {
+		if err == nil && gradeOf(found.result) == complete {
 			return
 		}
 		select {
 		case <-time.After(delay):
 		case <-s.retired:
 			return
-		case <-p.ctx.Done():
+		case <-t.ctx.Done():
 			return
 		}
 	}
 }
 
 // conclude publishes an outcome, unless it would take a feature away on weak grounds.
-func (p *Prover) conclude(s *series, found outcome) {
-	p.mu.Lock()
-	if p.series[s.key] != s {
-		p.mu.Unlock()
+func (t *Trials) conclude(s *series, found outcome) {
+	t.mu.Lock()
+	if t.series[s.key] != s {
+		t.mu.Unlock()
 		return
 	}
-	earlier, first := p.proofs[s.key], !s.tried
+	earlier, first := t.results[s.key], !s.tried
 	// A retry is there to win features back. It would otherwise be one more chance of a mishap.
-	kept := gradeOf(found.proof) < gradeOf(earlier) && (found.uncertain || s.certain)
+	kept := gradeOf(found.result) < gradeOf(earlier) && (found.uncertain || s.certain)
 	if !kept {
-		p.proofs[s.key], s.programs = found.proof, found.programs
+		t.results[s.key], s.programs = found.result, found.programs
 	}
 	s.tried, s.certain = true, s.certain || !found.uncertain
 	if first {
 		close(s.concluded)
 	}
-	p.settleIfKnown(p.node())
-	p.mu.Unlock()
+	t.markIfKnown(t.node())
+	t.mu.Unlock()
 
-	switch proof := found.proof; {
+	switch proof := found.result; {
 	case kept:
 		klog.InfoS("The hook's trial went wrong, and its last result stands", "runtime", s.runtime, "problem", proof.GetProblem()+proof.GetUserNamespacesProblem())
 		return
@@ -102,7 +102,7 @@ func (p *Prover) conclude(s *series, found outcome) {
 	default:
 		klog.InfoS("Pods need no pause container", "runtime", s.runtime, "userNamespaces", proof.GetUserNamespaces(), "problem", proof.GetUserNamespacesProblem())
 	}
-	if p.store != nil {
-		_ = p.store.SaveLazily(s.key, found.proof)
+	if t.store != nil {
+		_ = t.store.SaveLazily(s.key, found.result)
 	}
 }

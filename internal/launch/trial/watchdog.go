@@ -80,7 +80,7 @@ func abort(n *node.Node, id string) {
 	ctx, cancel := context.WithTimeout(context.Background(), abortInterval)
 	defer cancel()
 	// A runtime that is killed halfway leaves a cgroup that no record names.
-	err := n.Cgroups.Dissolve(ctx, cgroup.Enclosure{Driver: n.Driver, ID: id})
+	err := n.Cgroups.Destroy(ctx, cgroup.HolderCgroup{Driver: n.Driver, ID: id})
 	klog.InfoS("Ended an unfinished trial of the hook", "id", id, "processes", len(pids), "err", err)
 }
 
@@ -113,7 +113,7 @@ func belowShim(id string) []int {
 
 // watchLeftovers is for the trials of a dockshim that was killed. Upkeep removes them unless they hang, so they get
 // the time that any trial has. To kill a healthy runtime amid its delete would leave its shim running for ever.
-func (t *trials) watchLeftovers(ctx context.Context, n *node.Node) {
+func (t *tester) watchLeftovers(ctx context.Context, n *node.Node) {
 	leftovers := t.list(ctx)
 	if len(leftovers) == 0 {
 		return
@@ -128,12 +128,12 @@ func (t *trials) watchLeftovers(ctx context.Context, n *node.Node) {
 }
 
 // list returns the ids of the trials' containers.
-func (t *trials) list(ctx context.Context) (ids []string) {
+func (t *tester) list(ctx context.Context) (ids []string) {
 	ctx, cancel := context.WithTimeout(ctx, abortInterval)
 	defer cancel()
-	summaries, _ := t.engine.ListContainers(ctx, translate.ProbeLabel) // If Docker is away, the trial will say so.
+	summaries, _ := t.engine.ListContainers(ctx, translate.TransientLabel) // If Docker is away, the trial will say so.
 	for _, summary := range summaries {
-		if summary.Command == "/"+wrapper.TrialName && strings.HasPrefix(strings.Join(summary.Names, ","), "/"+translate.ProbePrefix) {
+		if summary.Command == "/"+wrapper.TrialName && strings.HasPrefix(strings.Join(summary.Names, ","), "/"+translate.TransientPrefix) {
 			ids = append(ids, summary.ID)
 		}
 	}

@@ -33,9 +33,9 @@ func TestEscalate(t *testing.T) {
 			made := 0
 			got := escalate(c.ways, func(way string, users bool) (outcome, error) {
 				made++
-				return outcome{proof: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}, c.attempts[made-1]
+				return outcome{result: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}, c.attempts[made-1]
 			})
-			p := got.proof
+			p := got.result
 			text := strings.Join([]string{p.GetDockerRuntime(), p.GetProblem(), p.GetRemedy(), p.GetUserNamespacesProblem()}, " ")
 			if made != len(c.attempts) || gradeOf(p) != c.grade || got.uncertain != c.uncertain || !strings.Contains(text, c.words) {
 				t.Errorf("after %d attempts got {%v}, uncertain %v; want %+v", made, p, got.uncertain, c)

@@ -15,18 +15,18 @@ import (
 
 const emptyPoll = 5 * time.Millisecond
 
-// Enclosure is the cgroup of a pod's holder. It is made as runc would make a pause container's, and
+// HolderCgroup is the cgroup of a pod's holder. It is made as runc would make a pause container's, and
 // has the same name, so the kubelet and dashboards see no difference.
-type Enclosure struct {
+type HolderCgroup struct {
 	Driver Driver
 	Parent string // As Docker takes it.
 	ID     string
 }
 
 // Path is where the cgroup is.
-func (e Enclosure) Path() string { return ContainerPath(e.Driver, e.Parent, e.ID) }
+func (e HolderCgroup) Path() string { return ContainerPath(e.Driver, e.Parent, e.ID) }
 
-func (e Enclosure) manager() (cgroups.Manager, *cgroups.Resources, error) {
+func (e HolderCgroup) manager() (cgroups.Manager, *cgroups.Resources, error) {
 	// It has the least share of CPU. It needs no device rules, as a holder can open no file.
 	config := &cgroups.Cgroup{Resources: &cgroups.Resources{CpuShares: 2, CpuWeight: 1, SkipDevices: true, SkipFreezeOnSet: true}}
 	if e.Driver == Systemd {
@@ -38,8 +38,8 @@ func (e Enclosure) manager() (cgroups.Manager, *cgroups.Resources, error) {
 	return m, config.Resources, err
 }
 
-// Enclose makes the cgroup around a process. Under systemd it is a scope, which no restart of a service touches.
-func (e Enclosure) Enclose(pid int) error {
+// Create makes the cgroup around a process. Under systemd it is a scope, which no restart of a service touches.
+func (e HolderCgroup) Create(pid int) error {
 	m, resources, err := e.manager()
 	if err == nil {
 		err = m.Apply(pid)
@@ -66,8 +66,8 @@ func (h *Host) FindParent(d Driver, id string) string {
 	return ""
 }
 
-// Dissolve kills what is in a holder's cgroup, and removes it. One that is gone is no error.
-func (h *Host) Dissolve(ctx context.Context, e Enclosure) error {
+// Destroy kills what is in a holder's cgroup, and removes it. One that is gone is no error.
+func (h *Host) Destroy(ctx context.Context, e HolderCgroup) error {
 	if !strings.Contains(e.Path(), e.ID) || e.ID == "" {
 		return fmt.Errorf("cgroup %s is not a holder's", e.Path())
 	}

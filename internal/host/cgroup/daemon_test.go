@@ -33,7 +33,7 @@ func TestPlacementPath(t *testing.T) {
 		{"/kubepods.slice/kubepods-x.slice", true, "pods' tree"},
 		{"/kubelet.slice/kubelet-kubepods.slice/x", true, "pods' tree"},
 	} {
-		p, err := new(Host).newPlacement(c.target, 0, c.systemd)
+		p, err := new(Host).newDaemonCgroup(c.target, 0, c.systemd)
 		if strings.HasPrefix(c.want, "/") {
 			if err != nil || p.Path() != c.want {
 				t.Errorf("%+v: got %+v, %v", c, p, err)
@@ -57,7 +57,7 @@ func TestPlacementLimitsMemoryOnV2(t *testing.T) {
 	h := &Host{root: root, unified: root}
 	// The second, which has no limit, must leave the first's alone.
 	for _, limit := range []int64{1<<30 + 1, 0} {
-		p, err := h.newPlacement("/a/b", limit, false)
+		p, err := h.newDaemonCgroup("/a/b", limit, false)
 		if err == nil {
 			err = p.Enforce(t.Context())
 		}

@@ -39,27 +39,27 @@ const (
 // trialIDs lie above the ranges that a kubelet gives to pods.
 var trialIDs = specs.LinuxIDMapping{HostID: 0x7ffe0000, Size: 65536}
 
-// trials start containers through the hook.
-type trials struct {
+// tester start containers through the wrapper.
+type tester struct {
 	engine    *docker.Client
-	probes    *image.Probes
+	reader    *image.Reader
 	processes *pod.Processes
 
 	tidied sync.Once
 }
 
 // timeout is for one container. Two that hang still end well before the call of a pod that waits for them.
-func (t *trials) timeout() time.Duration { return t.engine.Timeout() / 4 }
+func (t *tester) timeout() time.Duration { return t.engine.Timeout() / 4 }
 
 // try is a tryFunc.
-func (t *trials) try(ctx context.Context, n *node.Node, runtime string) (outcome, error) {
+func (t *tester) try(ctx context.Context, n *node.Node, runtime string) (outcome, error) {
 	t.tidied.Do(func() { t.watchLeftovers(ctx, n) })
-	found := escalate(ways(n), func(way string, users bool) (outcome, error) {
-		a := attempt{trials: t, node: n, runtime: runtime, proof: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}
+	found := escalate(runtimeNames(n), func(way string, users bool) (outcome, error) {
+		a := attempt{tester: t, node: n, runtime: runtime, result: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}
 		err := a.run(ctx)
-		return outcome{proof: a.proof, programs: a.programs}, err
+		return outcome{result: a.result, programs: a.programs}, err
 	})
-	if gradeOf(found.proof) == complete {
+	if gradeOf(found.result) == complete {
 		return found, nil
 	}
 	return found, t.engine.Ping(ctx) // A Docker that is shutting down refuses with any error.
@@ -74,10 +74,10 @@ func escalate(ways []string, attempt func(way string, users bool) (outcome, erro
 		}
 		plain, err := attempt(way, false)
 		if err != nil {
-			failure.proof = &pb.HookProof{Problem: "the hook's trial failed: " + text(err)}
+			failure.result = &pb.HookProof{Problem: "the hook's trial failed: " + text(err)}
 			failure.uncertain = failure.uncertain || isUncertain(err)
 			if errors.As(err, new(unreachedError)) && way == wrapper.ShimRuntime {
-				failure.proof.Remedy = unreachedRemedy
+				failure.result.Remedy = unreachedRemedy
 			}
 			continue
 		}
@@ -86,7 +86,7 @@ func escalate(ways []string, attempt func(way string, users bool) (outcome, erro
 		if err == nil {
 			return full
 		}
-		plain.proof.UserNamespacesProblem, plain.uncertain = text(err), isUncertain(err)
+		plain.result.UserNamespacesProblem, plain.uncertain = text(err), isUncertain(err)
 		return plain
 	}
 	return failure
@@ -106,10 +106,10 @@ func text(err error) string { return strings.ToValidUTF8(err.Error(), "?") }
 
 // attempt starts one container. Its proof says what to try, and then what was found.
 type attempt struct {
-	*trials
+	*tester
 	node     *node.Node
 	runtime  string
-	proof    *pb.HookProof
+	result   *pb.HookProof
 	programs programs
 }
 
@@ -124,7 +124,7 @@ func (a *attempt) run(ctx context.Context) error {
 		mount.Options = []string{"rro"}
 	}
 	// The folder is on a tmpfs, as a pod's secrets are. Kernels learned to id-map that last.
-	if a.proof.GetUserNamespaces() {
+	if a.result.GetUserNamespaces() {
 		edits.Join, edits.Users = append(edits.Join, specs.UserNamespace), &oci.Users{UIDs: trialIDs, GIDs: trialIDs}
 		spec.UIDs, spec.GIDs, mount.IDMap = trialIDs, trialIDs, oci.MustMap
 	}
@@ -149,8 +149,8 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 			_ = oci.NodeStore.Folder(id).Remove() // Upkeep prunes what is left.
 		}
 	}()
-	spec := translate.TrialSpec(rand.Text(), a.proof.GetDockerRuntime(), folder, a.node.For(a.runtime))
-	return a.probes.With(ctx, spec, func(created string) error {
+	spec := translate.TrialSpec(rand.Text(), a.result.GetDockerRuntime(), folder, a.node.FeaturesFor(a.runtime))
+	return a.reader.With(ctx, spec, func(created string) error {
 		id = created
 		if err := oci.NodeStore.Folder(id).Save(edits); err != nil {
 			return err
@@ -179,9 +179,9 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits)
 		return errors.New("its container is not running with the hook's edits")
 	}
 	if details.HostConfig != nil {
-		a.proof.ShmSize = details.HostConfig.ShmSize
+		a.result.ShmSize = details.HostConfig.ShmSize
 	}
-	a.programs = programsOf(a.proof.GetDockerRuntime(), details.State.Pid)
+	a.programs = programsOf(a.result.GetDockerRuntime(), details.State.Pid)
 	return a.look(id, details.State.Pid, edits)
 }
 
@@ -205,6 +205,6 @@ func (a *attempt) look(id string, pid int, edits *oci.Edits) error {
 		}
 	}
 	var below unix.Statfs_t
-	a.proof.RecursiveReadOnly = unix.Statfs(path.Join(root, translate.TrialMount, pod.ShmName), &below) == nil && below.Flags&unix.ST_RDONLY != 0
+	a.result.RecursiveReadOnly = unix.Statfs(path.Join(root, translate.TrialMount, pod.ShmName), &below) == nil && below.Flags&unix.ST_RDONLY != 0
 	return nil
 }

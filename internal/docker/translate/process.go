@@ -13,8 +13,8 @@ import (
 // dockersPath is the PATH of a container whose image sets none.
 const dockersPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// Launch is what an Object leaves out, as it is large or secret. Only NRI plugins are shown it.
-type Launch struct {
+// ProcessDetails is what an Object leaves out, as it is large or secret. Only NRI plugins are shown it.
+type ProcessDetails struct {
 	Args, Env  []string
 	Rlimits    []specs.POSIXRlimit
 	Mounts     []specs.Mount     // Those from the node, with the pod's own files.
@@ -23,13 +23,13 @@ type Launch struct {
 	Privileged bool // It also has each of the node's devices.
 }
 
-// LaunchFromInspect describes a container as Docker will start it. Until then, Docker may not have the pod's host name for it.
-func LaunchFromInspect(details container.InspectResponse, hostname string) *Launch {
-	l := &Launch{Devices: map[string]string{}}
+// ProcessFromInspect describes a container as Docker will start it. Until then, Docker may not have the pod's host name for it.
+func ProcessFromInspect(details container.InspectResponse, hostname string) *ProcessDetails {
+	l := &ProcessDetails{Devices: map[string]string{}}
 	if details.ContainerJSONBase == nil || details.Config == nil || details.HostConfig == nil {
 		return l
 	}
-	l.Args, l.Env = append([]string{details.Path}, details.Args...), launchEnv(details.Config, hostname)
+	l.Args, l.Env = append([]string{details.Path}, details.Args...), processEnv(details.Config, hostname)
 	l.CDIDevices, l.Privileged = requestedCDIDevices(details.HostConfig), details.HostConfig.Privileged
 	for _, limit := range details.HostConfig.Ulimits {
 		l.Rlimits = append(l.Rlimits, specs.POSIXRlimit{Type: "RLIMIT_" + strings.ToUpper(limit.Name), Soft: uint64(limit.Soft), Hard: uint64(limit.Hard)})
@@ -51,8 +51,8 @@ func LaunchFromInspect(details container.InspectResponse, hostname string) *Laun
 	return l
 }
 
-// launchEnv adds the variables that Docker sets at the start. A name without a value unsets one.
-func launchEnv(config *container.Config, hostname string) []string {
+// processEnv adds the variables that Docker sets at the start. A name without a value unsets one.
+func processEnv(config *container.Config, hostname string) []string {
 	defaults := map[string]string{"PATH": dockersPath, "HOSTNAME": cmp.Or(hostname, config.Hostname)}
 	if config.Tty {
 		defaults["TERM"] = "xterm"

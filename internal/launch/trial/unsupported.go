@@ -8,13 +8,13 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// Entry is how a Docker before 23 is told of the hook.
+// Entry is how a Docker before 23 is told of the wrapper.
 const Entry = `"runtimes": {"` + wrapper.NamedRuntime + `": {"path": "` + wrapper.Path + `"}}`
 
-// Obstacle says what in Docker's settings rules the hook out, or returns nil.
-func Obstacle(n *node.Node, runtime string) *pb.HookProof {
+// Unsupported says what in Docker's settings rules the wrapper out, or returns nil.
+func Unsupported(n *node.Node, runtime string) *pb.HookProof {
 	switch {
-	case n.IsHook(runtime):
+	case n.IsWrapper(runtime):
 		return &pb.HookProof{Problem: "Docker's default runtime is the hook itself", Remedy: `remove "default-runtime" from /etc/docker/daemon.json, and reload Docker`}
 	case n.Sandboxer(runtime) != "":
 		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is %s, on which no pod runs", runtime, n.Sandboxer(runtime))}
@@ -24,7 +24,7 @@ func Obstacle(n *node.Node, runtime string) *pb.HookProof {
 		return &pb.HookProof{Problem: "Docker uses SELinux, and takes a pod's label from its pause container"}
 	case n.UsernsRemap || !n.SharesPIDs:
 		return &pb.HookProof{Problem: "dockerd doesn't share dockshim's users and processes"}
-	case len(ways(n)) == 0:
+	case len(runtimeNames(n)) == 0:
 		return &pb.HookProof{
 			Problem: "this Docker must be told of the hook",
 			Remedy:  "add " + Entry + " to /etc/docker/daemon.json, then systemctl reload docker",
@@ -33,12 +33,12 @@ func Obstacle(n *node.Node, runtime string) *pb.HookProof {
 	return nil
 }
 
-// ways are the names under which this Docker may know the hook, the better one first.
-func ways(n *node.Node) (names []string) {
+// runtimeNames are the names under which this Docker may know the wrapper, the better one first.
+func runtimeNames(n *node.Node) (names []string) {
 	if n.FindsShims {
 		names = append(names, wrapper.ShimRuntime)
 	}
-	if n.IsHook(wrapper.NamedRuntime) {
+	if n.IsWrapper(wrapper.NamedRuntime) {
 		names = append(names, wrapper.NamedRuntime)
 	}
 	return names

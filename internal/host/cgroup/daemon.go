@@ -25,9 +25,9 @@ var podTree = regexp.MustCompile(`/(kubepods|([^/]*-)?kubepods(-[^/]*)?\.slice)(
 // InPodTree reports whether a cgroup is the kubelet's tree of pods, or in it.
 func InPodTree(path string) bool { return podTree.MatchString(path) }
 
-// Placement is a cgroup in which host processes are kept. It is never removed,
+// DaemonCgroup is a cgroup in which host processes are kept. It is never removed,
 // as its processes outlive us. One goroutine at a time may use it.
-type Placement struct {
+type DaemonCgroup struct {
 	host    *Host
 	path    string
 	limit   int64  // bytes of memory, or 0 for no limit
@@ -37,18 +37,18 @@ type Placement struct {
 	warned  bool
 }
 
-// NewPlacement checks a target and changes nothing. Under systemd a slice,
+// NewDaemonCgroup checks a target and changes nothing. Under systemd a slice,
 // which may hold no process, stands for a scope beneath it.
-func (h *Host) NewPlacement(target string, memoryLimit int64) (*Placement, error) {
-	return h.newPlacement(target, memoryLimit, SystemdRuns())
+func (h *Host) NewDaemonCgroup(target string, memoryLimit int64) (*DaemonCgroup, error) {
+	return h.newDaemonCgroup(target, memoryLimit, SystemdRuns())
 }
 
-func (h *Host) newPlacement(target string, memoryLimit int64, systemd bool) (*Placement, error) {
-	refuse := func(why string) (*Placement, error) {
+func (h *Host) newDaemonCgroup(target string, memoryLimit int64, systemd bool) (*DaemonCgroup, error) {
+	refuse := func(why string) (*DaemonCgroup, error) {
 		return nil, fmt.Errorf("cgroup %q %s: %w", target, why, errdefs.ErrInvalidArgument)
 	}
 	// The kernel counts whole pages, and Enforce compares with what it reads back.
-	p := &Placement{host: h, path: path.Clean(target), limit: memoryLimit &^ int64(os.Getpagesize()-1), systemd: systemd}
+	p := &DaemonCgroup{host: h, path: path.Clean(target), limit: memoryLimit &^ int64(os.Getpagesize()-1), systemd: systemd}
 	switch {
 	case !path.IsAbs(target):
 		return refuse("is not an absolute path")
@@ -63,7 +63,8 @@ func (h *Host) newPlacement(target string, memoryLimit int64, systemd bool) (*Pl
 		p.path = path.Join(p.path, scopeName(path.Base(p.path)))
 	}
 	slice := path.Base(path.Dir(p.path))
-	if p.scope = systemd && path.Base(p.path) == scopeName(slice); p.scope {
+	p.scope = systemd && path.Base(p.path) == scopeName(slice)
+	if p.scope {
 		if !sliceName.MatchString(slice) {
 			return refuse("is not a valid name for a systemd slice")
 		}
@@ -75,10 +76,10 @@ func (h *Host) newPlacement(target string, memoryLimit int64, systemd bool) (*Pl
 }
 
 // Path returns the cgroup that the processes end up in.
-func (p *Placement) Path() string { return p.path }
+func (p *DaemonCgroup) Path() string { return p.path }
 
-// Holds reports whether a process is in the cgroup; on v1, under every controller that has it.
-func (p *Placement) Holds(pid int) bool {
+// Contains reports whether a process is in the cgroup; on v1, under every controller that has it.
+func (p *DaemonCgroup) Contains(pid int) bool {
 	legacy, unified, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
 	want := p.host.hidden + p.path
 	if err != nil || p.host.V2() {
@@ -94,7 +95,7 @@ func (p *Placement) Holds(pid int) bool {
 
 // Prepare makes the cgroup if it is missing. A scope cannot be empty, so a new
 // one starts with the process pid in it.
-func (p *Placement) Prepare(ctx context.Context, pid int) error {
+func (p *DaemonCgroup) Prepare(ctx context.Context, pid int) error {
 	if p.systemd {
 		var err error
 		if p.unit, err = p.prepareUnit(ctx, pid); err != nil {
@@ -119,11 +120,12 @@ func (p *Placement) Prepare(ctx context.Context, pid int) error {
 }
 
 // Add moves a process, with all its threads, into the prepared cgroup.
-func (p *Placement) Add(pid int) error {
+func (p *DaemonCgroup) Add(pid int) error {
 	var legacyErr, unifiedErr error
 	if !p.host.V2() {
 		var group cgroup1.Cgroup
-		if group, legacyErr = cgroup1.Load(cgroup1.StaticPath(p.path)); legacyErr == nil {
+		group, legacyErr = cgroup1.Load(cgroup1.StaticPath(p.path))
+		if legacyErr == nil {
 			legacyErr = group.AddProc(uint64(pid))
 		}
 	}
@@ -137,7 +139,7 @@ func (p *Placement) Add(pid int) error {
 
 // Enforce sees that the prepared cgroup has its memory counted and limited.
 // Where all is well, that costs one read.
-func (p *Placement) Enforce(ctx context.Context) error {
+func (p *DaemonCgroup) Enforce(ctx context.Context) error {
 	// Only on a scope of ours can a limit that we were not asked for be a stale one.
 	if have, err := p.host.memoryLimit(p.path); err == nil && (have == p.limit || p.limit == 0 && !p.scope) {
 		return nil
@@ -157,7 +159,7 @@ func (p *Placement) Enforce(ctx context.Context) error {
 	return nil
 }
 
-func (p *Placement) enableControllers() error {
+func (p *DaemonCgroup) enableControllers() error {
 	group, err := cgroup2.Load(p.path, cgroup2.WithMountpoint(p.host.root))
 	if err != nil {
 		return err

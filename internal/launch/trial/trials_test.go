@@ -22,17 +22,17 @@ import (
 const trialTime = time.Second
 
 var (
-	passes   = outcome{proof: &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, UserNamespaces: true}}
-	noUsers  = outcome{proof: &pb.HookProof{DockerRuntime: wrapper.ShimRuntime}}
-	fails    = outcome{proof: &pb.HookProof{Problem: "broken"}}
-	timesOut = outcome{proof: &pb.HookProof{Problem: "slow"}, uncertain: true}
+	passes   = outcome{result: &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, UserNamespaces: true}}
+	noUsers  = outcome{result: &pb.HookProof{DockerRuntime: wrapper.ShimRuntime}}
+	fails    = outcome{result: &pb.HookProof{Problem: "broken"}}
+	timesOut = outcome{result: &pb.HookProof{Problem: "slow"}, uncertain: true}
 	// These two have no proof.
 	hangs, dockerAway = outcome{}, outcome{uncertain: true}
 )
 
-// rig is a Prover whose trials end as the test says. They pass unless it says otherwise.
+// rig is Trials that end as the test says. They pass unless it says otherwise.
 type rig struct {
-	*Prover
+	*Trials
 	t         *testing.T
 	dir       string
 	current   atomic.Pointer[node.Node]
@@ -54,7 +54,7 @@ func test(t *testing.T, body func(*rig)) {
 }
 
 func (r *rig) start() {
-	r.Prover = newProver(r.current.Load, r.described, nil, r.trial, r.dir)
+	r.Trials = newTrials(r.current.Load, r.described, nil, r.trial, r.dir)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { _ = r.Run(ctx) })
@@ -91,7 +91,7 @@ func (r *rig) trial(ctx context.Context, _ *node.Node, runtime string) (outcome,
 	switch {
 	case !scripted:
 		return passes, nil
-	case o.proof != nil:
+	case o.result != nil:
 		return o, nil
 	case !o.uncertain:
 		<-ctx.Done()
@@ -116,7 +116,7 @@ func (r *rig) wantTrials(runtime string, want int) {
 func (r *rig) wantProof(runtime string, want grade, wait time.Duration) {
 	r.t.Helper()
 	began := time.Now()
-	proof, err := r.Prove(r.t.Context(), runtime)
+	proof, err := r.Await(r.t.Context(), runtime)
 	if waited := time.Since(began); err != nil || gradeOf(proof) != want || waited != wait {
 		r.t.Errorf("a pod on %s got {%v}, %v after %v; want grade %d after %v", runtime, proof, err, waited, want, wait)
 	}
@@ -133,7 +133,7 @@ func (r *rig) wantReport(handler string, want grade) {
 func (r *rig) wantSettledAfter(want time.Duration) {
 	r.t.Helper()
 	began := time.Now()
-	<-r.Settled()
+	<-r.Known()
 	if got := time.Since(began); got != want {
 		r.t.Errorf("settled after %v, want %v", got, want)
 	}
@@ -143,7 +143,7 @@ func TestOnlyAChangeOfDockerRepeatsATrial(t *testing.T) {
 	test(t, func(r *rig) {
 		r.start()
 		r.wantProof("runc", complete, trialTime)
-		r.Doubt()
+		r.Invalidate()
 		time.Sleep(time.Hour)
 		r.wantProof("alias", complete, 0)
 		r.wantReport("", complete)
@@ -174,16 +174,16 @@ func TestAChangeOfTheHooksProgramRepeatsTheTrial(t *testing.T) {
 				if err := os.WriteFile(first, nil, 0o700); err != nil {
 					r.t.Fatal(err)
 				}
-				r.set("runc", outcome{proof: passes.proof, programs: statPrograms(first, second)})
+				r.set("runc", outcome{result: passes.result, programs: statPrograms(first, second)})
 				r.start()
 				r.wantProof("runc", complete, trialTime)
-				r.Doubt()
+				r.Invalidate()
 				r.wantTrials("runc", 1)
 				r.set("runc", fails)
 				if err := change(first, second); err != nil {
 					r.t.Fatal(err)
 				}
-				r.Doubt()
+				r.Invalidate()
 				r.wantTrials("runc", 2)
 				r.wantProof("runc", failed, trialTime)
 			})
@@ -199,7 +199,7 @@ func TestEveryFailureIsRetriedWithBackoff(t *testing.T) {
 				r.start()
 				time.Sleep(trialTime + firstRetry + trialTime/2)
 				r.wantTrials("other", 2)
-				r.wantProof("other", gradeOf(o.proof), 0)
+				r.wantProof("other", gradeOf(o.result), 0)
 				time.Sleep(2 * time.Hour)
 				began := r.trials("other")
 				for i, want := 1, firstRetry; i < len(began); i, want = i+1, min(2*want, lastRetry) {
@@ -276,7 +276,7 @@ func TestWhenTheNodeIsSettled(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
 			defer cancel()
-			if _, err := r.Prove(ctx, "other"); !errors.Is(err, context.DeadlineExceeded) {
+			if _, err := r.Await(ctx, "other"); !errors.Is(err, context.DeadlineExceeded) {
 				r.t.Errorf("a pod on it got %v, want its deadline", err)
 			}
 		})
