@@ -26,7 +26,7 @@ func installHook(c Config) *pb.HookProof {
 	case c.HookProgram == "":
 		return &pb.HookProof{Problem: stub.Program + " is missing", Remedy: "install it in the same folder as dockshim, and restart dockshim"}
 	case err != nil:
-		return &pb.HookProof{Problem: "the hook cannot be set up: " + err.Error(), Remedy: "run dockshim as root, with /run writable"}
+		return &pb.HookProof{Problem: "the runc wrapper cannot be set up: " + err.Error(), Remedy: "run dockshim as root, with /run writable"}
 	}
 	return nil
 }

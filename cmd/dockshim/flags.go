@@ -43,7 +43,7 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.shim.PauseImage, "pod-infra-container-image", "registry.k8s.io/pause:3.10.1",
 		"The image of pause containers. Giving this flag chooses them; without it, the newest version on the node will do")
 	o.holder = doctor.ProcessHolder
-	flags.Var(&o.holder, "pod-holder", "What holds a new pod's namespaces: process, where the hook works, or pause for a pause container")
+	flags.Var(&o.holder, "pod-holder", "What holds a new pod's namespaces: process, where the runc wrapper works, or pause for a pause container")
 	flags.StringVar(&o.shim.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "The folder of CNI configs; the first by name is used")
 	flags.StringSliceVar(&o.shim.CNIBinDirs, "cni-bin-dir", []string{"/opt/cni/bin", "/usr/lib/cni"}, "The folders of CNI plugins")
 	flags.BoolVar(&o.shim.PodForwarding, "pod-forwarding", true, "Where Docker has the firewall drop forwarded traffic, let through for pods what Docker does for its own containers")

@@ -24,9 +24,9 @@ func holderInfo(p *pb.HookProof) *pb.HolderInfo {
 	case "":
 		return &pb.HolderInfo{Kind: PauseHolder, Reason: p.GetProblem()}
 	case wrapper.NamedRuntime:
-		return &pb.HolderInfo{Kind: ProcessHolder, Reason: "the hook works, through Docker's daemon.json", UserNamespaces: p.GetUserNamespaces()}
+		return &pb.HolderInfo{Kind: ProcessHolder, Reason: "the runc wrapper works, through Docker's daemon.json", UserNamespaces: p.GetUserNamespaces()}
 	}
-	return &pb.HolderInfo{Kind: ProcessHolder, Reason: "the hook works, from containerd's PATH", UserNamespaces: p.GetUserNamespaces()}
+	return &pb.HolderInfo{Kind: ProcessHolder, Reason: "the runc wrapper works, from containerd's PATH", UserNamespaces: p.GetUserNamespaces()}
 }
 
 // checkHolder takes the daemon's proof. Without one it can only look for obstacles, as a trial would change the node.
@@ -53,7 +53,7 @@ func checkHook(n *node.Node, config Config, p *pb.HookProof) []*pb.Finding {
 	}
 	p = cmp.Or(p, trial.Unsupported(n, n.DefaultRuntime))
 	if p == nil {
-		return []*pb.Finding{c.ok("a process, if the hook passes the trial that dockshim makes when it starts")}
+		return []*pb.Finding{c.ok("a process, if the runc wrapper passes the trial that dockshim makes when it starts")}
 	} else if p.GetDockerRuntime() == "" {
 		return []*pb.Finding{c.warn("pause containers, which start slower and have no user namespaces: "+p.GetProblem(),
 			cmp.Or(p.GetRemedy(), "pods run all the same; set --pod-holder=pause if that is as it should be"))}

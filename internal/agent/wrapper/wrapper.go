@@ -36,7 +36,7 @@ func Wrap(store oci.Store, args []string) error {
 	err := c.run(store.Folder(c.id), shim)
 	// The shim takes the cause from runc's log, and passes it on to Docker's caller.
 	if log, openErr := os.OpenFile(c.flags["--log"], os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600); openErr == nil {
-		_ = json.NewEncoder(log).Encode(map[string]string{"level": "error", "msg": "dockshim's hook: " + err.Error(), "time": time.Now().Format(time.RFC3339)})
+		_ = json.NewEncoder(log).Encode(map[string]string{"level": "error", "msg": "dockshim's runc wrapper: " + err.Error(), "time": time.Now().Format(time.RFC3339)})
 		_ = log.Close()
 	}
 	return err

@@ -74,7 +74,7 @@ func escalate(ways []string, attempt func(way string, users bool) (outcome, erro
 		}
 		plain, err := attempt(way, false)
 		if err != nil {
-			failure.result = &pb.HookProof{Problem: "the hook's trial failed: " + text(err)}
+			failure.result = &pb.HookProof{Problem: "the runc wrapper's trial failed: " + text(err)}
 			failure.uncertain = failure.uncertain || isUncertain(err)
 			if errors.As(err, new(unreachedError)) && way == wrapper.ShimRuntime {
 				failure.result.Remedy = unreachedRemedy
@@ -176,7 +176,7 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits)
 	if err != nil {
 		return err
 	} else if !wrapper.WasCalled(oci.NodeStore.Folder(id)) || details.State == nil || !details.State.Running {
-		return errors.New("its container is not running with the hook's edits")
+		return errors.New("its container is not running with the runc wrapper's edits")
 	}
 	if details.HostConfig != nil {
 		a.result.ShmSize = details.HostConfig.ShmSize

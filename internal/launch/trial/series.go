@@ -94,7 +94,7 @@ func (t *Trials) conclude(s *series, found outcome) {
 
 	switch proof := found.result; {
 	case kept:
-		klog.InfoS("The hook's trial went wrong, and its last result stands", "runtime", s.runtime, "problem", proof.GetProblem()+proof.GetUserNamespacesProblem())
+		klog.InfoS("The runc wrapper's trial went wrong, and its last result stands", "runtime", s.runtime, "problem", proof.GetProblem()+proof.GetUserNamespacesProblem())
 		return
 	case !first && gradeOf(proof) == gradeOf(earlier):
 	case gradeOf(proof) == failed:

@@ -144,7 +144,7 @@ func (t *Trials) Await(ctx context.Context, runtime string) (*pb.HookProof, erro
 			return t.resultOf(s), nil
 		case <-s.retired:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("wait for the hook's trial with the runtime %q: %w", runtime, context.Cause(ctx))
+			return nil, fmt.Errorf("wait for the runc wrapper's trial with the runtime %q: %w", runtime, context.Cause(ctx))
 		}
 	}
 }

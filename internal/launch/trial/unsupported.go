@@ -15,7 +15,7 @@ const Entry = `"runtimes": {"` + wrapper.NamedRuntime + `": {"path": "` + wrappe
 func Unsupported(n *node.Node, runtime string) *pb.HookProof {
 	switch {
 	case n.IsWrapper(runtime):
-		return &pb.HookProof{Problem: "Docker's default runtime is the hook itself", Remedy: `remove "default-runtime" from /etc/docker/daemon.json, and reload Docker`}
+		return &pb.HookProof{Problem: "Docker's default runtime is the runc wrapper itself", Remedy: `remove "default-runtime" from /etc/docker/daemon.json, and reload Docker`}
 	case n.Sandboxer(runtime) != "":
 		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is %s, on which no pod runs", runtime, n.Sandboxer(runtime))}
 	case len(n.Runtimes[runtime].Command) == 0:
@@ -26,7 +26,7 @@ func Unsupported(n *node.Node, runtime string) *pb.HookProof {
 		return &pb.HookProof{Problem: "dockerd doesn't share dockshim's users and processes"}
 	case len(runtimeNames(n)) == 0:
 		return &pb.HookProof{
-			Problem: "this Docker must be told of the hook",
+			Problem: "this Docker must be told of the runc wrapper",
 			Remedy:  "add " + Entry + " to /etc/docker/daemon.json, then systemctl reload docker",
 		}
 	}

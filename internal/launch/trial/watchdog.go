@@ -81,7 +81,7 @@ func abort(n *node.Node, id string) {
 	defer cancel()
 	// A runtime that is killed halfway leaves a cgroup that no record names.
 	err := n.Cgroups.Destroy(ctx, cgroup.HolderCgroup{Driver: n.Driver, ID: id})
-	klog.InfoS("Ended an unfinished trial of the hook", "id", id, "processes", len(pids), "err", err)
+	klog.InfoS("Ended an unfinished trial of the runc wrapper", "id", id, "processes", len(pids), "err", err)
 }
 
 // belowShim lists the descendants of the shim that containerd started for a container, parents first.
