@@ -102,7 +102,7 @@ type parts struct {
 	containers *container.Store
 	nri        *nri.Host // Nil if NRI is off.
 	takeover   takeover.Importer
-	logs       *logcopy.Copier
+	logs       *logcopy.Logs
 	streams    *stream.Server
 	stats      *stats.Collector
 	cadvisor   *cadvisor.Keeper
@@ -161,7 +161,7 @@ func (s *parts) open(c Config) error {
 	if s.stats, err = stats.NewCollector(&s.layers); err != nil {
 		return err
 	}
-	if s.logs, err = logcopy.New(filepath.Join(c.StateDir, "logs")); err != nil {
+	if s.logs, err = logcopy.New(c.StateDir, func() string { return s.node().RootDir }); err != nil {
 		return err
 	}
 	if err = s.openNetwork(engine); err != nil {
@@ -183,7 +183,7 @@ func (s *parts) open(c Config) error {
 	}
 	containers := container.Options{
 		StateDir: c.StateDir, Docker: writer, Node: s.node, Images: s.images,
-		Logs:       takeover.Logs{Ours: container.CopiedLogs{Copier: s.logs, Node: s.node}, Dir: filepath.Join(c.StateDir, "adopted-logs")},
+		Logs:       s.logs,
 		LogOptions: logOptions, DoubtHook: s.trials.Invalidate,
 	}
 	if c.NRI != nil {

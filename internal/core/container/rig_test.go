@@ -18,6 +18,7 @@ import (
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
+	"github.com/dockshim/dockshim/internal/docker/logcopy"
 	"github.com/dockshim/dockshim/internal/docker/mirror"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
@@ -69,13 +70,6 @@ func (*observer) AfterPublish(_, _ *translate.Object) {}
 func (*observer) Connected()                          {}
 func (*observer) Heard(events.Message)                {}
 
-// noLogs stands in for the copier, which has tests of its own.
-type noLogs struct{}
-
-func (noLogs) Follow(*translate.Object) error                  { return nil }
-func (noLogs) Settle(_, _ *translate.Object) error             { return nil }
-func (noLogs) Reopen(context.Context, *translate.Object) error { return nil }
-
 func (r *rig) restart() {
 	r.stop()
 	engine, err := docker.New(r.engine.Endpoint(), timeout, nil)
@@ -91,8 +85,10 @@ func (r *rig) restart() {
 		Gate: func(_ context.Context, _ string, start func() error) error { return start() }}
 	pods, err := pod.Open(pod.Options{StateDir: r.dir, Holders: wiring.pauses, Changed: func(_, _ *pod.Pod) {}})
 	r.must(err)
+	logs, err := logcopy.New(r.dir, func() string { return r.dir })
+	r.must(err)
 	r.Store, err = container.Open(container.Options{
-		StateDir: r.dir, Docker: wiring.pauses.Docker, Node: wiring.pauses.Node, Pods: pods, Images: images, Logs: noLogs{},
+		StateDir: r.dir, Docker: wiring.pauses.Docker, Node: wiring.pauses.Node, Pods: pods, Images: images, Logs: logs,
 	})
 	r.must(err)
 	wiring.containers = r.Store
@@ -100,6 +96,7 @@ func (r *rig) restart() {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { _ = m.Run(ctx) })
+	running.Go(func() { _ = logs.Run(ctx) })
 	r.stop = func() {
 		cancel()
 		running.Wait()

@@ -16,6 +16,7 @@ import (
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/core/pod"
+	"github.com/dockshim/dockshim/internal/docker/logcopy"
 	"github.com/dockshim/dockshim/internal/docker/mirror"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/node"
@@ -28,7 +29,7 @@ type Options struct {
 	Node       func() *node.Node
 	Pods       *pod.Store
 	Images     *image.Store
-	Logs       Logs
+	Logs       *logcopy.Logs
 	LogOptions map[string]string // For Docker's log driver.
 	// DoubtHook is told of a start that failed before it reached the wrapper.
 	DoubtHook func()
@@ -231,9 +232,9 @@ func (s *Store) RemoveAllIn(ctx context.Context, podID string) error {
 // Before is nil for a container that is new to us, and after for one that is gone.
 func (s *Store) Settle(before, after *translate.Object) error {
 	if after == nil {
-		return cmp.Or(s.Logs.Settle(before, nil), s.Limits.Records.Remove(before.ID), removeEdits(before))
+		return cmp.Or(s.Logs.Update(before, nil), s.Limits.Records.Remove(before.ID), removeEdits(before))
 	}
-	return s.Logs.Settle(before, after)
+	return s.Logs.Update(before, after)
 }
 
 // Changed follows Settle, once the change shows.

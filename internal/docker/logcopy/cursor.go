@@ -57,7 +57,7 @@ func (t *tail) load() {
 	if marks := findMarks(t.Job); len(marks) > 0 {
 		newest := marks[len(marks)-1]
 		r, t.lastMark = newest.cursor, newest.serial
-	} else if r, err = t.copier.cursors.Load(t.ID); err != nil {
+	} else if r, err = t.logs.cursors.Load(t.ID); err != nil {
 		if !errdefs.IsNotFound(err) {
 			klog.ErrorS(err, "Cannot read a log cursor; resuming by timestamp", "container", t.ID)
 		}
@@ -77,7 +77,7 @@ func (t *tail) save(in *output) error {
 	if t.cursor == t.saved {
 		return nil
 	}
-	err := t.copier.cursors.SaveLazily(t.ID, t.cursor.record())
+	err := t.logs.cursors.SaveLazily(t.ID, t.cursor.record())
 	switch {
 	case err == nil && t.lastMark > 0:
 		if err := removeMarks(t.Job); err != nil {

@@ -30,7 +30,7 @@ const (
 
 // DriverOptions returns the options of Docker's "local" log driver that bound
 // its copy of one container's log at about totalBytes. Four fifths of that is
-// how far the Copier may fall behind without loss.
+// how far the Logs may fall behind without loss.
 func DriverOptions(totalBytes int64) (map[string]string, error) {
 	if totalBytes < minTotalBytes {
 		return nil, fmt.Errorf("a Docker log size of %d bytes is under the minimum of 1MiB: %w", totalBytes, errdefs.ErrInvalidArgument)

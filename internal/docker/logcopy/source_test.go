@@ -41,7 +41,7 @@ func TestCopiedFilesAreEmptiedButForTheNewestTwo(t *testing.T) {
 	r.finish()
 	r.wantFilled("##...")
 	wantCopied(t, r.Job, r.docker)
-	if gaps := r.copier.Counters().Gaps; gaps != 0 {
+	if gaps := r.logs.Counters().Gaps; gaps != 0 {
 		t.Errorf("%d gaps, want none", gaps)
 	}
 }
@@ -88,12 +88,12 @@ func TestAFinishedLogCostsARestartNoTailUnlessItHasGrown(t *testing.T) {
 	r := newRig(t, 1000)
 	r.copyFiles(1)
 	r.finish()
-	clear(r.copier.tails)
-	must(t, r.copier.Finish(t.Context(), r.Job))
-	if len(r.copier.tails) > 0 {
+	clear(r.logs.tails)
+	must(t, r.logs.finish(t.Context(), r.Job))
+	if len(r.logs.tails) > 0 {
 		t.Error("a finished log got a tail")
 	}
 	r.docker.printLines(1) // after `docker start`
-	must(t, r.copier.Finish(t.Context(), r.Job))
+	must(t, r.logs.finish(t.Context(), r.Job))
 	wantCopied(t, r.Job, r.docker)
 }

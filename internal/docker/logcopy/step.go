@@ -75,7 +75,7 @@ func (t *tail) copyFrames(exited bool, enough int) (more bool, err error) {
 	b.records = c.records
 
 	written, err := t.output.put(c.records, t.cursor.size)
-	t.copier.bytes.Add(uint64(written))
+	t.logs.bytes.Add(uint64(written))
 	if errors.Is(err, errDiverged) {
 		klog.ErrorS(err, "Resuming a container's log by timestamp", "container", t.ID, "path", t.Path)
 		return true, t.resumeByTime()
@@ -84,7 +84,7 @@ func (t *tail) copyFrames(exited bool, enough int) (more bool, err error) {
 		return false, err
 	}
 	if c.unreadable > 0 {
-		t.copier.unreadable.Add(c.unreadable)
+		t.logs.unreadable.Add(c.unreadable)
 		klog.ErrorS(nil, "Skipped unreadable frames in Docker's log", "container", t.ID, "dir", t.SourceDir, "after", t.cursor.source.offset)
 	}
 
@@ -122,7 +122,7 @@ func (t *tail) nextSource() (found bool, err error) {
 	}
 	// Before our first read, only a full set of files can have lost one.
 	if at < 0 && (t.cursor.source != position{} || len(files) == sourceFiles) {
-		t.copier.gaps.Add(1)
+		t.logs.gaps.Add(1)
 		klog.ErrorS(nil, "Docker rotated a container's log faster than it was copied, so lines may be lost; raise --docker-log-size", "container", t.ID)
 	}
 	t.closeSource()
@@ -245,7 +245,7 @@ func (t *tail) switchOutput() error {
 }
 
 func (t *tail) release() {
-	t.copier.watcher.unwatch(t)
+	t.logs.watcher.unwatch(t)
 	t.closeSource()
 	t.closeOutput()
 }

@@ -24,7 +24,7 @@ func newRig(t *testing.T, maxSize int64) *rig {
 	job, docker := newJob(t, "c", maxSize)
 	must(t, os.MkdirAll(filepath.Dir(job.Path), 0o755))
 	stateDir := t.TempDir()
-	c, err := New(stateDir)
+	c, err := New(stateDir, nil)
 	must(t, err)
 	r := &rig{tail: c.tail(job), t: t, docker: docker, stateDir: stateDir}
 	must(t, r.resume(true))
@@ -35,8 +35,8 @@ func newRig(t *testing.T, maxSize int64) *rig {
 // kill loses all that is in memory.
 func (r *rig) kill() {
 	r.release()
-	delete(r.copier.tails, r.ID)
-	r.tail = r.copier.tail(r.Job)
+	delete(r.logs.tails, r.ID)
+	r.tail = r.logs.tail(r.Job)
 	if r.unwritable { // to load the cursor
 		r.toggleStateFolder()
 		r.toggleStateFolder()
@@ -50,7 +50,7 @@ func (r *rig) finish() {
 	r.catchUp()
 }
 
-func (r *rig) cursorPath() string { return filepath.Join(r.stateDir, r.ID) }
+func (r *rig) cursorPath() string { return filepath.Join(r.stateDir, "logs", r.ID) }
 
 // toggleStateFolder takes the folder away, or puts it back.
 func (r *rig) toggleStateFolder() {
@@ -173,7 +173,7 @@ func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
 			}
 			r.finish()
 			wantCopied(t, r.Job, r.docker)
-			if c := r.copier.Counters(); c.Gaps != 0 || c.Unreadable != 0 && !tears {
+			if c := r.logs.Counters(); c.Gaps != 0 || c.Unreadable != 0 && !tears {
 				t.Errorf("counters are %+v, want no gap and nothing unreadable", c)
 			}
 		})
@@ -197,7 +197,7 @@ func TestAnOverrunIsCountedAndTheRestIsCopied(t *testing.T) {
 		if !ok || bytes.Contains(rest, lines[0]) || !bytes.HasSuffix(rest, bytes.Join(lines[len(lines)-30:], nil)) {
 			t.Errorf("killed %v: the log lacks the first lines or the last, or doubles one:\n%s", killed, rest)
 		}
-		if gaps := r.copier.Counters().Gaps; gaps != 1 {
+		if gaps := r.logs.Counters().Gaps; gaps != 1 {
 			t.Errorf("killed %v: %d gaps, want 1", killed, gaps)
 		}
 	}
@@ -213,7 +213,7 @@ func TestDamageCostsOnlyTheDamagedFrames(t *testing.T) {
 	}
 	r.finish()
 	wantCopied(t, r.Job, r.docker)
-	if got := r.copier.Counters().Unreadable; got != uint64(len(damage)) {
+	if got := r.logs.Counters().Unreadable; got != uint64(len(damage)) {
 		t.Errorf("%d unreadable stretches, want %d", got, len(damage))
 	}
 }
@@ -292,7 +292,7 @@ func TestLogsRotateWhileTheStateFolderIsUnwritable(t *testing.T) {
 	r.docker.printLines(10)
 	r.finish()
 	wantCopied(t, r.Job, r.docker)
-	if marks, gaps := findMarks(r.Job), r.copier.Counters().Gaps; len(marks) > 0 || gaps > 0 {
+	if marks, gaps := findMarks(r.Job), r.logs.Counters().Gaps; len(marks) > 0 || gaps > 0 {
 		t.Errorf("%d marks are left, and %d gaps were counted", len(marks), gaps)
 	}
 }

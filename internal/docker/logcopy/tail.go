@@ -28,7 +28,7 @@ var errStopped = fmt.Errorf("copying has stopped: %w", errdefs.ErrUnavailable)
 // what it does.
 type tail struct {
 	Job
-	copier *Copier
+	logs *Logs
 
 	following atomic.Bool // Follow has nothing left to do
 	exited    atomic.Bool
@@ -92,7 +92,7 @@ func (t *tail) watch() error {
 	if t.exited.Load() {
 		return nil
 	}
-	return t.copier.watcher.watch(t)
+	return t.logs.watcher.watch(t)
 }
 
 // drain copies all that Docker has written. It lets go of the lock between

@@ -21,6 +21,7 @@
 package logcopy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -29,13 +30,18 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
 )
+
+// exitTimeout is how long an exit is held back for its log. The copy goes on after that.
+const exitTimeout = 1500 * time.Millisecond
 
 // Job says where one container's log comes from and where it goes.
 type Job struct {
@@ -44,17 +50,19 @@ type Job struct {
 	Path      string // the CRI log file; empty if none is wanted
 }
 
-// Counters are totals since the Copier was made.
+// Counters are totals since the Logs was made.
 type Counters struct {
 	Bytes      uint64 // written to CRI log files
 	Gaps       uint64 // times that Docker deleted a file before it was known to be copied
 	Unreadable uint64 // damaged stretches of Docker's files that were skipped
 }
 
-// Copier copies the logs of all containers.
-type Copier struct {
-	cursors *records.Store[*pb.LogCursor]
-	watcher *watcher
+// Logs keeps a file at the log path of each container.
+type Logs struct {
+	dockerRoot func() string
+	copies     string // the folder for the ends of adopted containers' logs
+	cursors    *records.Store[*pb.LogCursor]
+	watcher    *watcher
 
 	bytes, gaps, unreadable atomic.Uint64
 
@@ -63,9 +71,9 @@ type Copier struct {
 	stopped bool
 }
 
-// New returns a Copier that keeps its cursors in stateDir.
-func New(stateDir string) (*Copier, error) {
-	cursors, err := records.Open[*pb.LogCursor](stateDir)
+// New takes dockshim's state folder, and a function that tells Docker's root folder once Docker is connected.
+func New(stateDir string, dockerRoot func() string) (*Logs, error) {
+	cursors, err := records.Open[*pb.LogCursor](filepath.Join(stateDir, "logs"))
 	if err != nil {
 		return nil, err
 	}
@@ -73,30 +81,69 @@ func New(stateDir string) (*Copier, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Copier{cursors: cursors, watcher: w, tails: map[string]*tail{}}, nil
+	return &Logs{dockerRoot: dockerRoot, copies: filepath.Join(stateDir, "adopted-logs"), cursors: cursors, watcher: w, tails: map[string]*tail{}}, nil
 }
 
 // Run copies output as it appears until ctx ends, then saves every cursor.
-func (c *Copier) Run(ctx context.Context) error {
-	err := c.watcher.run(ctx)
+func (l *Logs) Run(ctx context.Context) error {
+	err := l.watcher.run(ctx)
 
-	c.mu.Lock()
-	c.stopped = true
-	tails := slices.Collect(maps.Values(c.tails))
-	c.mu.Unlock()
+	l.mu.Lock()
+	l.stopped = true
+	tails := slices.Collect(maps.Values(l.tails))
+	l.mu.Unlock()
 	for _, t := range tails {
 		t.stop()
 	}
 	return err
 }
 
-// Follow creates the CRI log file, and starts or resumes copying into it. Call
+// Follow makes sure that a container's log file exists, and that its output gets there. Call it before a start.
+func (l *Logs) Follow(c *translate.Object) error {
+	if c.Adopted {
+		return link(c)
+	}
+	return l.follow(l.job(c))
+}
+
+// Update must be told of each change to a container before it shows: the kubelet stops reading when it sees an exit.
+// Before is nil for a container that is new to us, and after for one that is gone.
+func (l *Logs) Update(before, after *translate.Object) error {
+	switch {
+	case cmp.Or(after, before).Adopted:
+		return l.updateLink(before, after)
+	case after == nil:
+		l.forget(before.ID)
+	case after.Running():
+		return l.Follow(after)
+	case after.Exited():
+		ctx, cancel := context.WithTimeout(context.Background(), exitTimeout)
+		defer cancel()
+		return l.finish(ctx, l.job(after))
+	}
+	return nil
+}
+
+// Reopen starts a new file for a running container, after the kubelet has renamed the old one.
+func (l *Logs) Reopen(ctx context.Context, c *translate.Object) error {
+	if c.Adopted {
+		// A new link to the same file would have the kubelet compress all of it every ten seconds.
+		return fmt.Errorf("container %s is from cri-dockerd, and only Docker can rotate its log: %w", c.ID, errdefs.ErrFailedPrecondition)
+	}
+	return l.reopen(ctx, c.ID)
+}
+
+func (l *Logs) job(c *translate.Object) Job {
+	return Job{ID: c.ID, SourceDir: filepath.Join(l.dockerRoot(), "containers", c.ID, "local-logs"), Path: c.Container.GetLogPath()}
+}
+
+// follow creates the CRI log file, and starts or resumes copying into it. Call
 // it before a container starts and whenever one is seen running.
-func (c *Copier) Follow(job Job) error {
+func (l *Logs) follow(job Job) error {
 	if job.Path == "" {
 		return nil
 	}
-	t := c.tail(job)
+	t := l.tail(job)
 	if t.following.Load() {
 		return nil
 	}
@@ -114,14 +161,14 @@ func (c *Copier) Follow(job Job) error {
 	})
 }
 
-// Finish copies the rest of an exited container's log. If that fails or ctx
+// finish copies the rest of an exited container's log. If that fails or ctx
 // ends, it returns at once and the copy is completed later. A log file that was
 // deleted stays deleted.
-func (c *Copier) Finish(ctx context.Context, job Job) error {
-	if job.Path == "" || c.finishedEarlier(job) {
+func (l *Logs) finish(ctx context.Context, job Job) error {
+	if job.Path == "" || l.finishedEarlier(job) {
 		return nil
 	}
-	t := c.tail(job)
+	t := l.tail(job)
 	t.following.Store(false)
 	t.exited.Store(true)
 	return await(ctx, func() error {
@@ -136,18 +183,18 @@ func (c *Copier) Finish(ctx context.Context, job Job) error {
 // finishedEarlier reports whether an earlier daemon left nothing to copy. A
 // restart asks this of every exited container, so it makes no tail. Marks need no
 // look: one that is newer than this cursor could only be at the same end.
-func (c *Copier) finishedEarlier(job Job) bool {
-	if c.findTail(job.ID) != nil {
+func (l *Logs) finishedEarlier(job Job) bool {
+	if l.findTail(job.ID) != nil {
 		return false
 	}
-	r, err := c.cursors.Load(job.ID)
+	r, err := l.cursors.Load(job.ID)
 	return err == nil && cursorFrom(r).isFinal(job.SourceDir)
 }
 
-// Reopen moves a running container's log to a new file at its path, after the
+// reopen moves a running container's log to a new file at its path, after the
 // kubelet has renamed the old one. On an error there is no new file.
-func (c *Copier) Reopen(ctx context.Context, id string) error {
-	t := c.findTail(id)
+func (l *Logs) reopen(ctx context.Context, id string) error {
+	t := l.findTail(id)
 	if t == nil {
 		return fmt.Errorf("container %s has no log file to reopen: %w", id, errdefs.ErrFailedPrecondition)
 	}
@@ -155,13 +202,13 @@ func (c *Copier) Reopen(ctx context.Context, id string) error {
 	return await(ctx, func() error { return t.locked(ctx, t.reopen) })
 }
 
-// Forget stops copying a container's log and drops its cursor. The CRI log file
+// forget stops copying a container's log and drops its cursor. The CRI log file
 // is the kubelet's to delete.
-func (c *Copier) Forget(id string) {
-	c.mu.Lock()
-	t := c.tails[id]
-	delete(c.tails, id)
-	c.mu.Unlock()
+func (l *Logs) forget(id string) {
+	l.mu.Lock()
+	t := l.tails[id]
+	delete(l.tails, id)
+	l.mu.Unlock()
 	if t != nil {
 		// After `docker rm -f` no exit is seen, but the last lines are in the file that we hold.
 		ctx, cancel := context.WithTimeout(context.Background(), retryDelay)
@@ -170,44 +217,44 @@ func (c *Copier) Forget(id string) {
 		_ = t.drain(ctx)
 		t.stop()
 	}
-	if err := c.cursors.Remove(id); err != nil {
+	if err := l.cursors.Remove(id); err != nil {
 		klog.ErrorS(err, "Cannot remove a log cursor", "container", id)
 	}
 }
 
 // Prune forgets every container that keep rejects.
-func (c *Copier) Prune(keep func(id string) bool) {
-	ids, err := c.cursors.IDs()
+func (l *Logs) Prune(keep func(id string) bool) {
+	ids, err := l.cursors.IDs()
 	if err != nil {
 		klog.ErrorS(err, "Cannot list the log cursors")
 	}
-	c.mu.Lock()
-	ids = slices.AppendSeq(ids, maps.Keys(c.tails))
-	c.mu.Unlock()
+	l.mu.Lock()
+	ids = slices.AppendSeq(ids, maps.Keys(l.tails))
+	l.mu.Unlock()
 	for _, id := range slices.DeleteFunc(ids, keep) {
-		c.Forget(id)
+		l.forget(id)
 	}
 }
 
 // Counters returns the current totals.
-func (c *Copier) Counters() Counters {
-	return Counters{Bytes: c.bytes.Load(), Gaps: c.gaps.Load(), Unreadable: c.unreadable.Load()}
+func (l *Logs) Counters() Counters {
+	return Counters{Bytes: l.bytes.Load(), Gaps: l.gaps.Load(), Unreadable: l.unreadable.Load()}
 }
 
-func (c *Copier) findTail(id string) *tail {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.tails[id]
+func (l *Logs) findTail(id string) *tail {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.tails[id]
 }
 
 // tail returns the job's tail, which is made on first use.
-func (c *Copier) tail(job Job) *tail {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t := c.tails[job.ID]
+func (l *Logs) tail(job Job) *tail {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := l.tails[job.ID]
 	if t == nil {
-		t = &tail{Job: job, copier: c, lock: make(chan struct{}, 1), stopped: c.stopped}
-		c.tails[job.ID] = t
+		t = &tail{Job: job, logs: l, lock: make(chan struct{}, 1), stopped: l.stopped}
+		l.tails[job.ID] = t
 	}
 	return t
 }

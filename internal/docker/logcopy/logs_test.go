@@ -17,8 +17,8 @@ import (
 	"github.com/containerd/errdefs"
 )
 
-func start(t testing.TB, stateDir string) (c *Copier, stop func()) {
-	c, err := New(stateDir)
+func start(t testing.TB, stateDir string) (c *Logs, stop func()) {
+	c, err := New(stateDir, nil)
 	must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
@@ -52,14 +52,14 @@ func TestAContainersLifeAcrossRestarts(t *testing.T) {
 	job, docker := newJob(t, "c", 100<<10)
 	stateDir := t.TempDir()
 	c, stop := start(t, stateDir)
-	must(t, c.Follow(job))
+	must(t, c.follow(job))
 	if _, err := os.Stat(job.Path); err != nil {
 		t.Fatalf("after Follow: %v", err)
 	}
 	for i := range 10 {
 		docker.printLines(500)
 		must(t, os.Rename(job.Path, fmt.Sprint(job.Path, ".", i)))
-		must(t, c.Reopen(t.Context(), job.ID))
+		must(t, c.reopen(t.Context(), job.ID))
 		docker.printLines(500)
 		awaitCopied(t, job, docker)
 	}
@@ -67,21 +67,21 @@ func TestAContainersLifeAcrossRestarts(t *testing.T) {
 	stop()
 	docker.printLines(1000)
 	c, _ = start(t, stateDir)
-	must(t, c.Follow(job))
+	must(t, c.follow(job))
 	awaitCopied(t, job, docker)
 
 	docker.log("stdout", []byte("no newline"), 1, false)
-	must(t, c.Finish(t.Context(), job))
+	must(t, c.finish(t.Context(), job))
 	wantCopied(t, job, docker)
-	if err := c.Reopen(t.Context(), job.ID); !errdefs.IsFailedPrecondition(err) {
+	if err := c.reopen(t.Context(), job.ID); !errdefs.IsFailedPrecondition(err) {
 		t.Errorf("Reopen after the exit: %v", err)
 	}
 
 	docker.printLines(5) // docker start, and an exit before it was seen running
-	must(t, c.Finish(t.Context(), job))
+	must(t, c.finish(t.Context(), job))
 	wantCopied(t, job, docker)
 
-	must(t, c.Follow(job)) // docker restart
+	must(t, c.follow(job)) // docker restart
 	docker.printLines(5)
 	awaitCopied(t, job, docker)
 
@@ -91,7 +91,7 @@ func TestAContainersLifeAcrossRestarts(t *testing.T) {
 	}))
 	c.Prune(func(string) bool { return false })
 	wantCopied(t, job, docker)
-	if left, _ := os.ReadDir(stateDir); len(left) > 0 || descriptors(t, t.Name()) > 0 {
+	if left, _ := os.ReadDir(stateDir + "/logs"); len(left) > 0 || descriptors(t, t.Name()) > 0 {
 		t.Errorf("left behind: cursors %v, %d descriptors", left, descriptors(t, t.Name()))
 	}
 }
@@ -100,15 +100,15 @@ func TestFinishNeverRecreatesADeletedLog(t *testing.T) {
 	job, docker := newJob(t, "c", 1<<20)
 	stateDir := t.TempDir()
 	c, stop := start(t, stateDir)
-	must(t, c.Follow(job))
+	must(t, c.follow(job))
 	docker.printLines(5)
-	must(t, c.Finish(t.Context(), job))
+	must(t, c.finish(t.Context(), job))
 	stop()
 	must(t, os.Remove(job.Path))
 
 	for _, dir := range []string{stateDir, t.TempDir()} { // with its cursor and without
 		c, _ = start(t, dir)
-		must(t, c.Finish(t.Context(), job))
+		must(t, c.finish(t.Context(), job))
 		if _, err := os.Stat(job.Path); !errors.Is(err, fs.ErrNotExist) {
 			t.Fatalf("the log is back: %v", err)
 		}
@@ -122,7 +122,7 @@ func TestSilentContainersShareOneInotifyInstanceAndHoldNoGoroutine(t *testing.T)
 	var docker *driver
 	for i := range 1000 {
 		job, docker = newJob(t, fmt.Sprint(i), 1<<20)
-		must(t, c.Follow(job))
+		must(t, c.follow(job))
 		docker.printLines(1)
 	}
 	eventually(t, "all are copied and idle", func() bool {
@@ -142,7 +142,7 @@ func TestAFullDiskIsReportedAndTheCopyFinishedLater(t *testing.T) {
 	must(t, err)
 	r.output.close()
 	r.output.file = full
-	if err := r.copier.Finish(t.Context(), r.Job); !errors.Is(err, syscall.ENOSPC) || !errdefs.IsResourceExhausted(err) {
+	if err := r.logs.finish(t.Context(), r.Job); !errors.Is(err, syscall.ENOSPC) || !errdefs.IsResourceExhausted(err) {
 		t.Errorf("Finish: %v", err)
 	}
 	awaitCopied(t, r.Job, r.docker)
@@ -152,12 +152,12 @@ func TestAFullDiskIsReportedAndTheCopyFinishedLater(t *testing.T) {
 func TestFinishReturnsWhenItsContextEndsAndCompletesLater(t *testing.T) {
 	job, docker := newJob(t, "c", 1<<20)
 	c, _ := start(t, t.TempDir())
-	must(t, c.Follow(job))
+	must(t, c.follow(job))
 	ctx, cancel := context.WithCancel(t.Context())
 	must(t, c.tail(job).locked(t.Context(), func() error { // as if the disk hung
 		docker.log("stdout", []byte("last words"), 1, false)
 		cancel()
-		if err := c.Finish(ctx, job); !errors.Is(err, context.Canceled) {
+		if err := c.finish(ctx, job); !errors.Is(err, context.Canceled) {
 			t.Errorf("Finish: %v", err)
 		}
 		return nil
@@ -174,7 +174,7 @@ func TestALinkAtTheLogPathIsNotFollowed(t *testing.T) {
 	must(t, os.MkdirAll(filepath.Dir(job.Path), 0o755))
 	must(t, os.Symlink(target, job.Path))
 	c, _ := start(t, t.TempDir())
-	if c.Follow(job) == nil || c.Finish(t.Context(), job) == nil || !bytes.Equal(written(t, job), []byte("kept")) {
+	if c.follow(job) == nil || c.finish(t.Context(), job) == nil || !bytes.Equal(written(t, job), []byte("kept")) {
 		t.Errorf("the link was followed: its target holds %q", written(t, job))
 	}
 }
@@ -197,9 +197,9 @@ func BenchmarkCopy(b *testing.B) {
 	c, _ := start(b, b.TempDir())
 	b.SetBytes(lines * 100)
 	for b.Loop() {
-		must(b, c.Follow(job))
-		must(b, c.Finish(b.Context(), job))
-		c.Forget(job.ID)
+		must(b, c.follow(job))
+		must(b, c.finish(b.Context(), job))
+		c.forget(job.ID)
 		must(b, os.Remove(job.Path))
 	}
 }
@@ -209,10 +209,10 @@ func BenchmarkFinishedAtRestart(b *testing.B) {
 	job, docker := newJob(b, "c", 1<<20)
 	docker.printLines(10)
 	c, _ := start(b, b.TempDir())
-	must(b, c.Follow(job))
-	must(b, c.Finish(b.Context(), job))
+	must(b, c.follow(job))
+	must(b, c.finish(b.Context(), job))
 	for b.Loop() {
 		clear(c.tails)
-		must(b, c.Finish(b.Context(), job))
+		must(b, c.finish(b.Context(), job))
 	}
 }

@@ -1,9 +1,8 @@
-package takeover
+package logcopy
 
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,27 +11,14 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/containerd/errdefs"
-
-	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
-
-// Logs keeps the log of a container from cri-dockerd as that did: as a link to Docker's file.
-// A prune would take that file. So at the exit its end is copied, and the link turns to the copy if Docker loses its own.
-type Logs struct {
-	Ours container.Logs // For all other containers.
-	Dir  string         // The folder of the copies.
-}
 
 // maxCopy is the kubelet's usual limit on a log file. Docker's files may have none.
 const maxCopy = 10 << 20
 
-// Follow implements container.Logs.
-func (l Logs) Follow(c *translate.Object) error {
-	if !c.Adopted {
-		return l.Ours.Follow(c)
-	}
+// link keeps the log of a container from cri-dockerd as that did: as a link to Docker's file.
+func link(c *translate.Object) error {
 	link := c.Container.GetLogPath()
 	if !filepath.IsAbs(link) || c.JSONLogPath == "" {
 		return nil
@@ -43,19 +29,17 @@ func (l Logs) Follow(c *translate.Object) error {
 	return nil
 }
 
-// Settle implements container.Logs.
-func (l Logs) Settle(before, after *translate.Object) error {
+// updateLink copies the log's end at the exit, and turns the link to the copy if a prune takes Docker's file.
+func (l *Logs) updateLink(before, after *translate.Object) error {
 	switch {
-	case after == nil && before.Adopted:
-		return errors.Join(removeLink(before), os.RemoveAll(filepath.Join(l.Dir, before.ID)))
-	case after == nil || !after.Adopted:
-		return l.Ours.Settle(before, after)
+	case after == nil:
+		return errors.Join(removeLink(before), os.RemoveAll(filepath.Join(l.copies, before.ID)))
 	case after.Lost:
 		return l.linkToCopy(after)
 	case after.Running():
-		return l.Follow(after)
+		return link(after)
 	case before != nil && before.NeverStarted(): // Docker names the file only at the start.
-		return errors.Join(l.Follow(after), l.copyEnd(after))
+		return errors.Join(link(after), l.copyEnd(after))
 	}
 	return l.copyEnd(after)
 }
@@ -68,8 +52,8 @@ func removeLink(c *translate.Object) error {
 	return nil
 }
 
-func (l Logs) linkToCopy(c *translate.Object) error {
-	link, saved := c.Container.GetLogPath(), filepath.Join(l.Dir, c.ID)
+func (l *Logs) linkToCopy(c *translate.Object) error {
+	link, saved := c.Container.GetLogPath(), filepath.Join(l.copies, c.ID)
 	if target, _ := os.Readlink(link); target == saved || !strings.Contains(target, c.ID) {
 		return nil
 	}
@@ -80,8 +64,8 @@ func (l Logs) linkToCopy(c *translate.Object) error {
 }
 
 // copyEnd saves the last whole lines of an exited container's log, unless that was done after its exit.
-func (l Logs) copyEnd(c *translate.Object) error {
-	saved := filepath.Join(l.Dir, c.ID)
+func (l *Logs) copyEnd(c *translate.Object) error {
+	saved := filepath.Join(l.copies, c.ID)
 	if info, err := os.Stat(saved); !c.Exited() || err == nil && info.ModTime().UnixNano() >= c.FinishedAt {
 		return nil
 	}
@@ -97,17 +81,8 @@ func (l Logs) copyEnd(c *translate.Object) error {
 	if seekErr == nil {
 		_, text, _ = bytes.Cut(text, []byte("\n"))
 	}
-	if err = cmp.Or(err, os.MkdirAll(l.Dir, 0o700), os.WriteFile(saved+".new", text, 0o600)); err != nil {
+	if err = cmp.Or(err, os.MkdirAll(l.copies, 0o700), os.WriteFile(saved+".new", text, 0o600)); err != nil {
 		return errors.Join(err, os.RemoveAll(saved+".new"))
 	}
 	return os.Rename(saved+".new", saved)
-}
-
-// Reopen implements container.Logs.
-func (l Logs) Reopen(ctx context.Context, c *translate.Object) error {
-	if c.Adopted {
-		// A new link to the same file would have the kubelet compress all of it every ten seconds.
-		return fmt.Errorf("container %s is from cri-dockerd, and only Docker can rotate its log: %w", c.ID, errdefs.ErrFailedPrecondition)
-	}
-	return l.Ours.Reopen(ctx, c)
 }
