@@ -19,7 +19,6 @@ import (
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
-	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
@@ -39,11 +38,22 @@ const (
 // trialIDs lie above the ranges that a kubelet gives to pods.
 var trialIDs = specs.LinuxIDMapping{HostID: 0x7ffe0000, Size: 65536}
 
-// tester start containers through the wrapper.
+// Holders lends a holder process, with its pod's id and folder, for as long as use runs.
+type Holders interface {
+	Borrow(ctx context.Context, spec holder.Spec, use func(podID string, pid int, folder string) error) error
+}
+
+// Containers creates a container, lets use have it, and removes it.
+type Containers interface {
+	With(ctx context.Context, spec translate.Spec, use func(id string) error) error
+}
+
+// tester starts containers through the wrapper.
 type tester struct {
-	engine    *docker.Client
-	reader    *image.Reader
-	processes *pod.Processes
+	engine     *docker.Client
+	containers Containers
+	holders    Holders
+	edits      oci.Store
 
 	tidied sync.Once
 }
@@ -130,7 +140,7 @@ func (a *attempt) run(ctx context.Context) error {
 	}
 	spec.Namespaces, edits.Mounts = edits.Join, map[string]oci.Mount{translate.TrialMount: mount}
 
-	return a.processes.Borrow(ctx, spec, func(podID string, holderPID int, folder string) error {
+	return a.holders.Borrow(ctx, spec, func(podID string, holderPID int, folder string) error {
 		edits.PodID = podID
 		if err := a.node.CompleteEdits(edits, a.runtime, holderPID); err != nil {
 			return err
@@ -146,17 +156,17 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 	defer func() {
 		watchdog.release()
 		if id != "" {
-			_ = oci.NodeStore.Folder(id).Remove() // Upkeep prunes what is left.
+			_ = a.edits.Folder(id).Remove() // Upkeep prunes what is left.
 		}
 	}()
 	spec := translate.TrialSpec(rand.Text(), a.result.GetDockerRuntime(), folder, a.node.FeaturesFor(a.runtime))
-	return a.reader.With(ctx, spec, func(created string) error {
+	return a.containers.With(ctx, spec, func(created string) error {
 		id = created
-		if err := oci.NodeStore.Folder(id).Save(edits); err != nil {
+		if err := a.edits.Folder(id).Save(edits); err != nil {
 			return err
 		}
 		timeout := a.timeout()
-		go watchdog.watch(ctx, timeout, func() { abort(a.node, created) })
+		go watchdog.watch(ctx, timeout, func() { a.abort(a.node, created) })
 		err := a.startAndLook(watchdog.ctx, id, edits)
 		if err != nil && watchdog.fired.Load() {
 			return fmt.Errorf("the runtime %q did not start a container within %v: %w", a.runtime, timeout.Round(time.Second), context.DeadlineExceeded)
@@ -167,7 +177,7 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 
 func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits) error {
 	err := a.engine.StartContainer(ctx, id)
-	if err != nil && !wrapper.WasCalled(oci.NodeStore.Folder(id)) {
+	if err != nil && !wrapper.WasCalled(a.edits.Folder(id)) {
 		return unreachedError{err}
 	} else if err != nil {
 		return err
@@ -175,7 +185,7 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits)
 	details, err := a.engine.InspectContainer(ctx, id)
 	if err != nil {
 		return err
-	} else if !wrapper.WasCalled(oci.NodeStore.Folder(id)) || details.State == nil || !details.State.Running {
+	} else if !wrapper.WasCalled(a.edits.Folder(id)) || details.State == nil || !details.State.Running {
 		return errors.New("its container is not running with the runc wrapper's edits")
 	}
 	if details.HostConfig != nil {

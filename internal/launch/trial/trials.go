@@ -23,8 +23,6 @@ import (
 
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/calls"
-	"github.com/dockshim/dockshim/internal/core/image"
-	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/host/node"
 	"github.com/dockshim/dockshim/internal/host/records"
@@ -42,8 +40,8 @@ const (
 type Options struct {
 	Engine    *docker.Client
 	Node      func() *node.Node
-	Reader    *image.Reader
-	Processes *pod.Processes
+	Reader    Containers
+	Processes Holders
 	// Unwanted, if set, is the answer for every runtime.
 	Unwanted *pb.HookProof
 }
@@ -76,7 +74,7 @@ type tryFunc func(ctx context.Context, n *node.Node, runtime string) (outcome, e
 
 // New makes no trial until Begin.
 func New(options Options) *Trials {
-	trials := &tester{engine: options.Engine, reader: options.Reader, processes: options.Processes}
+	trials := &tester{engine: options.Engine, containers: options.Reader, holders: options.Processes, edits: oci.NodeStore}
 	return newTrials(options.Node, options.Engine.Described(), options.Unwanted, trials.try, resultsDir)
 }
 

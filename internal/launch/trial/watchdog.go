@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
@@ -70,9 +69,9 @@ func (w *watchdog) release() {
 }
 
 // abort ends all that a runtime has started for a trial's container.
-func abort(n *node.Node, id string) {
+func (t *tester) abort(n *node.Node, id string) {
 	// Without its edits the wrapper refuses to start the container, and has plain runc clean up after it.
-	_ = oci.NodeStore.Folder(id).Remove()
+	_ = t.edits.Folder(id).Remove()
 	pids := belowShim(id)
 	for _, pid := range pids {
 		_ = unix.Kill(pid, unix.SIGKILL)
@@ -121,7 +120,7 @@ func (t *tester) watchLeftovers(ctx context.Context, n *node.Node) {
 	time.AfterFunc(t.timeout(), func() {
 		for _, id := range t.list(context.WithoutCancel(ctx)) {
 			if slices.Contains(leftovers, id) {
-				abort(n, id)
+				t.abort(n, id)
 			}
 		}
 	})
