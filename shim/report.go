@@ -5,13 +5,10 @@ import (
 	"github.com/dockshim/dockshim/internal/host/node"
 )
 
-// Report is how a Shim stands, for people and for metrics.
-type Report node.Report
-
-// Report asks nothing of Docker.
-func (s *Shim) Report() Report {
+// Report says how a Shim stands, for people and for metrics. It asks nothing of Docker.
+func (s *Shim) Report() node.Report {
 	p, logs := s.parts, s.parts.logs.Counters()
-	report := Report{Outage: p.outage(), LogBytes: logs.Bytes, LogGaps: logs.Gaps, LogUnreadable: logs.Unreadable}
+	report := node.Report{Outage: p.outage(), LogBytes: logs.Bytes, LogGaps: logs.Gaps, LogUnreadable: logs.Unreadable}
 	report.ConfirmedAt, report.Resyncs = p.mirror.Contact()
 	if daemon := p.node(); daemon != nil {
 		report.DockerVersion, report.DockerAPI = daemon.Version, daemon.APIVersion

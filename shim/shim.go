@@ -70,14 +70,11 @@ type Config struct {
 	PauseContainers string
 
 	// NRI, if set, lets NRI plugins see and adjust pods.
-	NRI *NRIConfig
+	NRI *nri.Config
 
 	// ObserveDocker and ObserveCNI, if set, are told of each finished call.
 	ObserveDocker, ObserveCNI func(operation string, took time.Duration, err error)
 }
-
-// NRIConfig holds the settings for NRI plugins.
-type NRIConfig nri.Config
 
 // Shim is a CRI runtime.
 type Shim struct {
@@ -158,9 +155,7 @@ func (s *parts) open(c Config) error {
 	if s.layers.records, err = records.Open[*pb.LayerRecord](filepath.Join(c.StateDir, "layers")); err != nil {
 		return err
 	}
-	if s.stats, err = stats.NewCollector(&s.layers); err != nil {
-		return err
-	}
+	s.stats = stats.NewCollector(cgroups, &s.layers)
 	if s.logs, err = logcopy.New(c.StateDir, func() string { return s.node().RootDir }); err != nil {
 		return err
 	}
@@ -187,7 +182,7 @@ func (s *parts) open(c Config) error {
 		LogOptions: logOptions, DoubtHook: s.trials.Invalidate,
 	}
 	if c.NRI != nil {
-		if s.nri, err = nri.New(nri.Config(*c.NRI), c.Version); err != nil {
+		if s.nri, err = nri.New(*c.NRI, c.Version); err != nil {
 			return err
 		}
 		pods.Plugins, containers.Plugins = s.nri, s.nri
@@ -245,15 +240,12 @@ func (s *Shim) Run(ctx context.Context) error {
 	return loops.Wait()
 }
 
-// NRIHealth says what keeps NRI plugins from their work, if anything.
-type NRIHealth nri.Health
-
-// NRIHealth is all well where NRI is off.
-func (s *Shim) NRIHealth() NRIHealth {
+// NRIHealth says what keeps NRI plugins from their work. All is well where NRI is off.
+func (s *Shim) NRIHealth() nri.Health {
 	if s.parts.nri == nil {
-		return NRIHealth{}
+		return nri.Health{}
 	}
-	return NRIHealth(s.parts.nri.Health())
+	return s.parts.nri.Health()
 }
 
 // outage says why Docker is out of touch, if it is. Calls then fail rather than answer from what was last

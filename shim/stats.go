@@ -3,13 +3,10 @@ package shim
 import (
 	"cmp"
 	"context"
-	"fmt"
 
-	"github.com/containerd/errdefs"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/stats"
 )
@@ -22,11 +19,7 @@ func (s statsCalls) ContainerStats(_ context.Context, r *runtimeapi.ContainerSta
 	if err != nil {
 		return nil, err
 	}
-	found := s.stats.ContainerStats(c.ID)
-	if len(found) == 0 {
-		return nil, fmt.Errorf("container %s was removed meanwhile: %w", c.ID, errdefs.ErrNotFound)
-	}
-	return &runtimeapi.ContainerStatsResponse{Stats: found[0]}, nil
+	return &runtimeapi.ContainerStatsResponse{Stats: s.stats.ContainerStats(c.ContainerAttributes())[0]}, nil
 }
 
 // ListContainerStats lists created and exited containers too: the kubelet does its own filtering.
@@ -35,8 +28,7 @@ func (s statsCalls) ListContainerStats(_ context.Context, r *runtimeapi.ListCont
 	containers, err := s.selectContainers(&runtimeapi.ContainerFilter{
 		Id: filter.GetId(), PodSandboxId: filter.GetPodSandboxId(), LabelSelector: filter.GetLabelSelector(),
 	})
-	ids := mapped(containers, func(c *translate.Object) string { return c.ID })
-	return &runtimeapi.ListContainerStatsResponse{Stats: s.stats.ContainerStats(ids...)}, err
+	return &runtimeapi.ListContainerStatsResponse{Stats: s.stats.ContainerStats(mapped(containers, (*translate.Object).ContainerAttributes)...)}, err
 }
 
 func (s statsCalls) StreamContainerStats(r *runtimeapi.StreamContainerStatsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamContainerStatsResponse]) error {
@@ -52,12 +44,12 @@ func (s statsCalls) PodSandboxStats(_ context.Context, r *runtimeapi.PodSandboxS
 	if err = cmp.Or(s.outage(), err); err != nil {
 		return nil, err
 	}
-	return &runtimeapi.PodSandboxStatsResponse{Stats: s.stats.PodStats(p.Attributes())[0]}, nil
+	return &runtimeapi.PodSandboxStatsResponse{Stats: s.stats.PodStats(s.describePods(p)...)[0]}, nil
 }
 
 func (s statsCalls) ListPodSandboxStats(_ context.Context, r *runtimeapi.ListPodSandboxStatsRequest) (*runtimeapi.ListPodSandboxStatsResponse, error) {
 	pods, err := s.selectPods(&runtimeapi.PodSandboxFilter{Id: r.GetFilter().GetId(), LabelSelector: r.GetFilter().GetLabelSelector()})
-	return &runtimeapi.ListPodSandboxStatsResponse{Stats: s.stats.PodStats(mapped(pods, (*pod.Pod).Attributes)...)}, err
+	return &runtimeapi.ListPodSandboxStatsResponse{Stats: s.stats.PodStats(s.describePods(pods...)...)}, err
 }
 
 func (s statsCalls) StreamPodSandboxStats(r *runtimeapi.StreamPodSandboxStatsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxStatsResponse]) error {
@@ -70,7 +62,7 @@ func (s statsCalls) StreamPodSandboxStats(r *runtimeapi.StreamPodSandboxStatsReq
 // Samples gives yield the series of ListPodSandboxMetrics, with their fractions. While Docker is out
 // of touch it goes on reporting what was last known to run, for as long as that has a cgroup.
 func (s *Shim) Samples(ctx context.Context, yield func(stats.Sample)) error {
-	return s.parts.stats.Samples(ctx, yield)
+	return s.parts.stats.Samples(ctx, s.parts.describeHeld(), yield)
 }
 
 // ListMetricDescriptors never fails: the kubelet asks only once, and Docker may not be up by then.
@@ -82,7 +74,7 @@ func (s statsCalls) ListPodSandboxMetrics(ctx context.Context, _ *runtimeapi.Lis
 	if err := s.outage(); err != nil {
 		return nil, err
 	}
-	pods, err := s.stats.PodMetricsToSend(ctx)
+	pods, err := s.stats.PodMetrics(ctx, s.describeHeld())
 	return &runtimeapi.ListPodSandboxMetricsResponse{PodMetrics: pods}, err
 }
 

@@ -78,7 +78,7 @@ func newRig(t testing.TB) *rig {
 	put(t, r.root+"/cgroup.controllers", "cpu memory")
 	host, err := cgroup.Open(r.root)
 	must(t, err)
-	r.Collector = newCollector(host, r.store)
+	r.Collector = NewCollector(host, r.store)
 	return r
 }
 
@@ -97,34 +97,54 @@ func (r *rig) setCgroup(path string, cpu time.Duration, memory int) {
 	}
 }
 
-func running(pod, id string) Container {
-	return Container{
-		Process:    Process{Name: "k8s_" + id, Image: "busybox", Running: true, StartedAt: time.Now(), Cgroup: "/" + pod + "/" + id},
-		Attributes: &runtimeapi.ContainerAttributes{Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: id}},
-		PodID:      pod,
-	}
+// testContainer and testPod are both what a Collector is told and what it is asked about.
+type testContainer struct {
+	Run
+	pod, id string
 }
 
-func exited(c Container) Container {
+type testPod struct {
+	Run
+	id, name string
+}
+
+func running(pod, id string) testContainer {
+	return testContainer{Run{Running: true, StartedAt: time.Now(), Cgroup: "/" + pod + "/" + id}, pod, id}
+}
+
+func exited(c testContainer) testContainer {
 	c.Running, c.FinishedAt = false, c.StartedAt.Add(time.Millisecond)
 	return c
 }
 
-func ready(id, parent string) Pod {
-	return Pod{
-		Process:  Process{Name: "k8s_POD_" + id, Image: "pause", Running: true, StartedAt: time.Now(), Cgroup: "/sandbox/" + id},
-		ID:       id,
-		Metadata: &runtimeapi.PodSandboxMetadata{Name: "web", Namespace: "default"},
-		Parent:   parent,
-	}
+func ready(id, parent string) testPod {
+	return testPod{Run{Running: true, StartedAt: time.Now(), Cgroup: parent}, id, "web"}
 }
 
-func (r *rig) podStats(ids ...string) []*runtimeapi.PodSandboxStats {
-	pods := make([]*runtimeapi.PodSandboxAttributes, len(ids))
-	for i, id := range ids {
-		pods[i] = &runtimeapi.PodSandboxAttributes{Id: id}
+func (r *rig) setContainer(c testContainer) { r.SetContainer(c.id, c.Run) }
+func (r *rig) setPod(p testPod)             { r.SetPod(p.id, p.Run) }
+
+func attributes(id string) *runtimeapi.ContainerAttributes {
+	return &runtimeapi.ContainerAttributes{Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: id}}
+}
+
+func (p testPod) with(containers ...string) Pod {
+	described := Pod{
+		Attributes: &runtimeapi.PodSandboxAttributes{Id: p.id, Metadata: &runtimeapi.PodSandboxMetadata{Name: p.name, Namespace: "default"}},
+		Name:       "k8s_POD_" + p.id, Image: "pause", Cgroup: "/sandbox/" + p.id,
 	}
-	return r.PodStats(pods...)
+	for _, id := range containers {
+		described.Containers = append(described.Containers, Container{Attributes: attributes(id), Name: "k8s_" + id, Image: "busybox"})
+	}
+	return described
+}
+
+func (r *rig) containerStats(ids ...string) []*runtimeapi.ContainerStats {
+	containers := make([]*runtimeapi.ContainerAttributes, len(ids))
+	for i, id := range ids {
+		containers[i] = attributes(id)
+	}
+	return r.ContainerStats(containers...)
 }
 
 func (r *rig) start(t *testing.T) {
@@ -166,11 +186,11 @@ func TestEveryStateHasStats(t *testing.T) {
 	must(t, os.Mkdir(r.root+"/p/broken/memory.stat", 0o755))
 	created := exited(running("p", "created"))
 	created.StartedAt = time.Time{}
-	for _, c := range []Container{running("p", "up"), running("p", "broken"), exited(running("p", "down")), running("p", "vanished"), created} {
-		r.SetContainer(c)
+	for _, c := range []testContainer{running("p", "up"), running("p", "broken"), exited(running("p", "down")), running("p", "vanished"), created} {
+		r.setContainer(c)
 	}
-	all := r.ContainerStats("up", "unknown", "broken", "down", "vanished", "created")
-	if len(all) != 5 {
+	all := r.containerStats("up", "broken", "down", "vanished", "created", "removed meanwhile")
+	if len(all) != 6 {
 		t.Fatalf("got %v", all)
 	}
 	want(t, "CPU", all[0].GetCpu().GetUsageCoreNanoSeconds().GetValue(), 1e9)
@@ -202,9 +222,9 @@ func TestLongListsKeepTheirOrder(t *testing.T) {
 	for i := range ids {
 		ids[i] = fmt.Sprint(i)
 		r.setCgroup("/p/"+ids[i], time.Second, i)
-		r.SetContainer(running("p", ids[i]))
+		r.setContainer(running("p", ids[i]))
 	}
-	for i, s := range r.ContainerStats(ids...) {
+	for i, s := range r.containerStats(ids...) {
 		want(t, "memory of "+ids[i], s.GetMemory().GetUsageBytes().GetValue(), uint64(i))
 	}
 }
@@ -213,7 +233,7 @@ func TestCPURate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		c := running("p", "c")
-		r.SetContainer(c)
+		r.setContainer(c)
 		for i, step := range []struct {
 			after, cpu time.Duration
 			nanoCores  uint64
@@ -226,8 +246,8 @@ func TestCPURate(t *testing.T) {
 		} {
 			time.Sleep(step.after)
 			r.setCgroup("/p/c", step.cpu, 100)
-			r.SetContainer(c) // a change within a run, such as a resize, keeps the samples
-			want(t, fmt.Sprint("rate ", i), r.ContainerStats("c")[0].GetCpu().GetUsageNanoCores().GetValue(), step.nanoCores)
+			r.setContainer(c) // a change within a run, such as a resize, keeps the samples
+			want(t, fmt.Sprint("rate ", i), r.containerStats("c")[0].GetCpu().GetUsageNanoCores().GetValue(), step.nanoCores)
 		}
 	})
 }
@@ -237,15 +257,15 @@ func TestPodsAreCountedOnce(t *testing.T) {
 	r.setCgroup("/p", 9*time.Second, 510)
 	r.setCgroup("/p/a", time.Second, 110)
 	r.setCgroup("/p/b", 2*time.Second, 210)
-	for _, c := range []Container{running("p", "a"), running("p", "b"), exited(running("p", "job"))} {
-		r.SetContainer(c)
+	for _, c := range []testContainer{running("p", "a"), running("p", "b"), exited(running("p", "job"))} {
+		r.setContainer(c)
 	}
 	earlier := ready("earlier", "/p")
 	earlier.Running = false
-	r.SetPod(earlier)
+	r.setPod(earlier)
 	for parent, totals := range map[string][2]uint64{"/p": {9e9, 500}, "": {3e9, 300}, "/missing": {3e9, 300}} {
-		r.SetPod(ready("p", parent))
-		pods := r.podStats("p", "earlier")
+		r.setPod(ready("p", parent))
+		pods := r.PodStats(ready("p", parent).with("a", "b", "job"), earlier.with())
 		linux := pods[0].GetLinux()
 		want(t, "CPU and working set under "+parent,
 			[2]uint64{linux.GetCpu().GetUsageCoreNanoSeconds().GetValue(), linux.GetMemory().GetWorkingSetBytes().GetValue()}, totals)
@@ -255,7 +275,7 @@ func TestPodsAreCountedOnce(t *testing.T) {
 		want(t, "memory of the earlier sandbox", pods[1].GetLinux().GetMemory().GetUsageBytes().GetValue(), 0)
 		r.Remove("p")
 	}
-	want(t, "containers of a pod whose sandbox is gone", len(r.podStats("p")[0].GetLinux().GetContainers()), 3)
+	want(t, "working set of a pod whose sandbox is gone", r.PodStats(ready("p", "").with("a", "b"))[0].GetLinux().GetMemory().GetWorkingSetBytes().GetValue(), 300)
 }
 
 func TestRemovalLeavesNothing(t *testing.T) {
@@ -267,17 +287,17 @@ func TestRemovalLeavesNothing(t *testing.T) {
 		r.start(t)
 		var readers sync.WaitGroup
 		for range 200 {
-			r.SetPod(ready("p", "/p"))
-			r.SetContainer(running("p", "c"))
-			r.podStats("p")
-			readers.Go(func() { r.podStats("p") })
-			r.SetContainer(exited(running("p", "c")))
+			r.setPod(ready("p", "/p"))
+			r.setContainer(running("p", "c"))
+			r.PodStats(ready("p", "/p").with("c"))
+			readers.Go(func() { r.PodStats(ready("p", "/p").with("c")) })
+			r.setContainer(exited(running("p", "c")))
 			r.Remove("c")
 			r.Remove("p")
 		}
 		readers.Wait()
 		pass(time.Minute)
-		want(t, "entries", len(r.store.saved)+len(r.containers)+len(r.pods)+len(r.members)+len(r.layers.queue), 0)
+		want(t, "entries", len(r.store.saved)+len(r.sources)+len(r.layers.queue), 0)
 		want(t, "descriptors", openDescriptors(t) <= before, true)
 	})
 }
@@ -287,20 +307,21 @@ func TestSamplesMatchTheirDescriptors(t *testing.T) {
 	r.setCgroup("/p", 1500*time.Millisecond, 510)
 	r.setCgroup("/p/c", 1250*time.Millisecond, 110)
 	pod, twin, c := ready("p", "/p"), ready("twin", "/p"), running("p", "c")
-	pod.Metadata.Name, twin.Metadata.Name = "a\"\\\n\xff", "a\"\\\n\xff"
+	pod.name, twin.name = "a\"\\\n\xff", "a\"\\\n\xff"
 	c.PID = os.Getpid()
 	twin.StartedAt = time.Unix(1, 0)
-	r.SetPod(pod)
-	r.SetPod(twin)
-	r.SetContainer(c)
-	r.SetContainer(exited(running("p", "job")))
+	r.setPod(pod)
+	r.setPod(twin)
+	r.setContainer(c)
+	r.setContainer(exited(running("p", "job")))
 
+	described := []Pod{twin.with(), pod.with("c", "job")}
 	keys := map[string][]string{}
 	for _, d := range Descriptors() {
 		keys[d.GetName()] = d.GetLabelKeys()
 	}
 	seen, values, samples := map[string]bool{}, map[string]float64{}, map[string]Sample{}
-	must(t, r.Samples(t.Context(), func(s Sample) {
+	must(t, r.Samples(t.Context(), described, func(s Sample) {
 		want(t, "number of labels of "+s.Name, len(s.LabelValues), len(keys[s.Name]))
 		key := s.Name + strings.Join(s.LabelValues, "|")
 		want(t, "repeat of "+key, seen[key], false)
@@ -319,8 +340,11 @@ func TestSamplesMatchTheirDescriptors(t *testing.T) {
 	want(t, "descriptors", values["container_file_descriptors of c"] >= 6, true)
 	want(t, "open files limit", values["container_ulimits_soft of c"] >= 256, true)
 
-	pods, err := r.PodMetrics(t.Context())
+	pods, err := r.PodMetrics(t.Context(), described)
 	must(t, err)
+	sent, err := proto.Marshal(pods[0])
+	must(t, err)
+	must(t, proto.Unmarshal(sent, pods[0]))
 	container := pods[0].GetContainerMetrics()[0]
 	want(t, "ids in CRI's form", pods[0].GetPodSandboxId()+" "+container.GetContainerId(), "p c")
 	metrics := append(pods[0].GetMetrics(), container.GetMetrics()...)
@@ -366,20 +390,21 @@ func FuzzParseNetDev(f *testing.F) {
 // BenchmarkLists has 110 pods, each with one running and one exited container.
 func BenchmarkLists(b *testing.B) {
 	r := newRig(b)
-	var pods, containers []string
+	var pods []Pod
+	var containers []*runtimeapi.ContainerAttributes
 	for i := range 110 {
 		pod, up, down := fmt.Sprint("pod", i), fmt.Sprint("up", i), fmt.Sprint("down", i)
 		r.setCgroup("/"+pod, time.Second, 100)
 		r.setCgroup("/"+pod+"/"+up, time.Second, 100)
-		r.SetPod(ready(pod, "/"+pod))
-		r.SetContainer(running(pod, up))
-		r.SetContainer(exited(running(pod, down)))
-		pods, containers = append(pods, pod), append(containers, up, down)
+		r.setPod(ready(pod, "/"+pod))
+		r.setContainer(running(pod, up))
+		r.setContainer(exited(running(pod, down)))
+		pods, containers = append(pods, ready(pod, "").with(up, down)), append(containers, attributes(up), attributes(down))
 	}
 	for name, list := range map[string]func(){
 		"ContainerStats": func() { r.ContainerStats(containers...) },
-		"PodStats":       func() { r.podStats(pods...) },
-		"PodMetrics":     func() { _, _ = r.PodMetricsToSend(b.Context()) },
+		"PodStats":       func() { r.PodStats(pods...) },
+		"PodMetrics":     func() { _, _ = r.PodMetrics(b.Context(), pods) },
 	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()

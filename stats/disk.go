@@ -22,8 +22,8 @@ func (c *Collector) StoreUsage(imageBytes uint64) (*runtimeapi.FilesystemUsage, 
 	}
 	used := imageBytes
 	c.mu.RLock()
-	for _, ctr := range c.containers {
-		used += ctr.layer.usage().bytes
+	for _, s := range c.sources {
+		used += s.layer.usage().bytes
 	}
 	c.mu.RUnlock()
 	return &runtimeapi.FilesystemUsage{

@@ -63,7 +63,8 @@ type layer struct {
 	measured atomic.Pointer[layerUsage]
 
 	// Guarded by the worker's mutex.
-	run     layerRun
+	run     Run
+	removed bool
 	version int // counts changes, so that a measurement overtaken by one is not scheduled again
 	due     time.Time
 	queued  bool
@@ -74,19 +75,11 @@ type layer struct {
 	loaded bool
 }
 
-// layerRun is what the worker needs to know of a container.
-type layerRun struct {
-	running, removed      bool
-	pid                   int
-	startedAt, finishedAt time.Time
-	dir                   string
-}
-
 func (l *layer) usage() layerUsage {
-	if u := l.measured.Load(); u != nil {
-		return *u
+	if l == nil || l.measured.Load() == nil {
+		return layerUsage{}
 	}
-	return layerUsage{}
+	return *l.measured.Load()
 }
 
 // layerWorker measures one layer at a time: soon after a start, periodically
@@ -103,24 +96,16 @@ func newLayerWorker(store LayerStore) *layerWorker {
 	return &layerWorker{store: store, wake: make(chan struct{}, 1)}
 }
 
-// changed puts a container that has started or exited ahead of all repeats.
-func (w *layerWorker) changed(l *layer, spec Container) {
-	if spec.Running || !spec.StartedAt.IsZero() { // else it has written nothing yet
-		w.hurry(l, layerRun{running: spec.Running, pid: spec.PID, startedAt: spec.StartedAt, finishedAt: spec.FinishedAt, dir: spec.LayerDir})
-	}
-}
-
-// removed has the worker delete the layer's record, so that no save can come after that.
-func (w *layerWorker) removed(l *layer) { w.hurry(l, layerRun{removed: true}) }
-
-func (w *layerWorker) hurry(l *layer, run layerRun) {
+// hurry puts a container that has started, exited or been removed ahead of all repeats.
+// It is the worker that deletes a layer's record, so that no save can come after that.
+func (w *layerWorker) hurry(l *layer, run Run, removed bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	l.version++
 	if l.queued {
 		heap.Remove(&w.queue, l.index)
 	}
-	l.run, l.due = run, time.Time{}
+	l.run, l.removed, l.due = run, removed, time.Time{}
 	heap.Push(&w.queue, l)
 	select {
 	case w.wake <- struct{}{}:
@@ -131,9 +116,9 @@ func (w *layerWorker) hurry(l *layer, run layerRun) {
 // layerJob is a layer as it was when it left the queue.
 type layerJob struct {
 	*layer
-	layerRun
-	taken  int // the layer's version
-	urgent bool
+	Run
+	taken        int // the layer's version
+	gone, urgent bool
 }
 
 func (w *layerWorker) run(ctx context.Context) {
@@ -190,7 +175,7 @@ func (w *layerWorker) next(urgentAfter, repeatAfter time.Time) (*layerJob, time.
 		return nil, wait
 	}
 	heap.Pop(&w.queue)
-	return &layerJob{l, l.run, l.version, l.due.IsZero()}, 0
+	return &layerJob{l, l.run, l.version, l.removed, l.due.IsZero()}, 0
 }
 
 func (w *layerWorker) again(job *layerJob, period time.Duration) {
@@ -209,19 +194,19 @@ func (w *layerWorker) measure(ctx context.Context, job *layerJob) time.Duration 
 		job.saved, job.loaded = w.store.Load(job.id), true
 	}
 	saved := job.saved
-	if job.removed {
+	if job.gone {
 		w.save(job.layer, SavedLayer{})
 		return 0
 	}
-	if !job.finishedAt.IsZero() && job.finishedAt.Equal(saved.FinishedAt) {
+	if !job.FinishedAt.IsZero() && job.FinishedAt.Equal(saved.FinishedAt) {
 		job.measured.Store(&layerUsage{time.Now().UnixNano(), saved.Bytes, saved.Inodes})
 		return 0
 	}
-	dir := job.dir
+	dir := job.LayerDir
 	if dir == "" {
 		// Only the mount names this folder, and the mount ends with the container.
-		if saved.Dir == "" && job.running {
-			saved.Dir = upperDir(job.pid)
+		if saved.Dir == "" && job.Running {
+			saved.Dir = upperDir(job.PID)
 			w.save(job.layer, saved)
 		}
 		dir = saved.Dir
@@ -236,9 +221,9 @@ func (w *layerWorker) measure(ctx context.Context, job *layerJob) time.Duration 
 	now := time.Now()
 	usage.at = now.UnixNano()
 	job.measured.Store(&usage)
-	switch age := now.Sub(job.startedAt); {
-	case !job.running:
-		w.save(job.layer, SavedLayer{saved.Dir, job.finishedAt, usage.bytes, usage.inodes})
+	switch age := now.Sub(job.StartedAt); {
+	case !job.Running:
+		w.save(job.layer, SavedLayer{saved.Dir, job.FinishedAt, usage.bytes, usage.inodes})
 		return 0
 	case usage.inodes == 0:
 		return min(max(age*3, walkPeriod), askPeriod)
@@ -303,7 +288,7 @@ func (q layerQueue) Less(i, j int) bool {
 	if a, b := q[i], q[j]; !a.due.Equal(b.due) {
 		return a.due.Before(b.due)
 	}
-	return q[i].run.startedAt.After(q[j].run.startedAt)
+	return q[i].run.StartedAt.After(q[j].run.StartedAt)
 }
 
 func (q layerQueue) Swap(i, j int) {

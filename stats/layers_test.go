@@ -16,7 +16,7 @@ func pass(d time.Duration) {
 }
 
 func (r *rig) layerBytes(id string) uint64 {
-	return r.ContainerStats(id)[0].GetWritableLayer().GetUsedBytes().GetValue()
+	return r.containerStats(id)[0].GetWritableLayer().GetUsedBytes().GetValue()
 }
 
 func TestLayerIsFollowedUntilExit(t *testing.T) {
@@ -28,7 +28,7 @@ func TestLayerIsFollowedUntilExit(t *testing.T) {
 		megabytes := func(what string, r *rig, n uint64) { t.Helper(); want(t, "MiB "+what, r.layerBytes("c")>>20, n) }
 		grow := func(name string) { put(t, c.LayerDir+"/"+name, strings.Repeat("x", 1<<20)) }
 
-		r.SetContainer(c)
+		r.setContainer(c)
 		pass(0)
 		grow("1")
 		pass(firstPeriod)
@@ -38,22 +38,22 @@ func TestLayerIsFollowedUntilExit(t *testing.T) {
 		pass(walkPeriod)
 		megabytes("while it runs", r, 2)
 		grow("3")
-		r.SetContainer(exited(c))
+		r.setContainer(exited(c))
 		pass(0)
 		megabytes("at the exit", r, 3)
-		want(t, "inodes", r.ContainerStats("c")[0].GetWritableLayer().GetInodesUsed().GetValue(), 4)
+		want(t, "inodes", r.containerStats("c")[0].GetWritableLayer().GetInodesUsed().GetValue(), 4)
 		grow("4")
 		pass(time.Hour)
 		megabytes("long after the exit", r, 3)
 
-		restarted := &rig{Collector: newCollector(r.host, r.store)}
+		restarted := &rig{Collector: NewCollector(r.host, r.store)}
 		restarted.start(t)
-		restarted.SetContainer(exited(c))
+		restarted.setContainer(exited(c))
 		pass(time.Hour)
 		megabytes("from the record", restarted, 3)
 		c.StartedAt = time.Now()
 		pass(time.Second)
-		restarted.SetContainer(exited(c))
+		restarted.setContainer(exited(c))
 		pass(0)
 		megabytes("after another run", restarted, 4)
 		want(t, "requests to the runtime", r.store.timesAsked("c"), 0)
@@ -70,7 +70,7 @@ func TestSlowRuntimeIsAskedOnceAndInTurn(t *testing.T) {
 		r.store.delay = time.Minute
 		r.start(t)
 		for i := range 50 {
-			r.SetContainer(exited(running("p", fmt.Sprint(i))))
+			r.setContainer(exited(running("p", fmt.Sprint(i))))
 		}
 		asked := func() (n int) {
 			for i := range 50 {
@@ -84,7 +84,7 @@ func TestSlowRuntimeIsAskedOnceAndInTurn(t *testing.T) {
 		pass(24 * time.Hour)
 		want(t, "requests in all", asked(), 50)
 		want(t, "bytes", r.layerBytes("49"), 4711)
-		want(t, "inodes, which the runtime does not count", r.ContainerStats("49")[0].GetWritableLayer().GetInodesUsed(), nil)
+		want(t, "inodes, which the runtime does not count", r.containerStats("49")[0].GetWritableLayer().GetInodesUsed(), nil)
 	})
 }
 
@@ -94,7 +94,7 @@ func TestRepeatsArePacedAndExitsGoFirst(t *testing.T) {
 		r.store.delay = 500 * time.Millisecond
 		r.start(t)
 		for i := range 100 {
-			r.SetContainer(running("p", fmt.Sprint(i)))
+			r.setContainer(running("p", fmt.Sprint(i)))
 		}
 		pass(time.Hour)
 		var busy time.Duration
@@ -106,7 +106,7 @@ func TestRepeatsArePacedAndExitsGoFirst(t *testing.T) {
 		if busy > time.Hour/repeatShare {
 			t.Errorf("repeats took %v of an hour", busy)
 		}
-		r.SetContainer(exited(running("p", "job")))
+		r.setContainer(exited(running("p", "job")))
 		pass(2 * r.store.delay)
 		want(t, "bytes of a container that has just exited", r.layerBytes("job"), 4711)
 	})
@@ -117,7 +117,7 @@ func TestFailedMeasurementIsRetried(t *testing.T) {
 		r := newRig(t)
 		r.store.err = errors.New("the daemon is down")
 		r.start(t)
-		r.SetContainer(exited(running("p", "c")))
+		r.setContainer(exited(running("p", "c")))
 		pass(askPeriod / 2)
 		want(t, "bytes after a failure", r.layerBytes("c"), 0)
 		r.store.mu.Lock()

@@ -2,6 +2,7 @@ package stats
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -32,10 +33,10 @@ type Sample struct {
 	Value       float64
 }
 
-// Samples reads every running pod and container, and gives each value to
+// Samples reads what runs of the pods, and gives each value to
 // yield. No two have the same name and labels. It fails only if ctx ends.
-func (c *Collector) Samples(ctx context.Context, yield func(Sample)) error {
-	for _, p := range c.scrape(ctx) {
+func (c *Collector) Samples(ctx context.Context, pods []Pod, yield func(Sample)) error {
+	for _, p := range c.scrape(ctx, pods) {
 		for i := range p.own {
 			p.own[i].report(yield)
 		}
@@ -54,8 +55,8 @@ type scrape struct {
 
 // podRows are the rows of one pod.
 type podRows struct {
-	id              string
-	running         bool
+	source
+	pod             *Pod
 	own, containers []subject
 }
 
@@ -74,60 +75,66 @@ type subject struct {
 	processes, descriptors, sockets, openFilesLimit uint64
 }
 
-// scrape reads every pod, newest first. Those that it has not reached when ctx ends have no rows.
-func (c *Collector) scrape(ctx context.Context) []podRows {
+// scrape reads the pods, newest first. Those that it has not reached when ctx ends have no rows.
+func (c *Collector) scrape(ctx context.Context, pods []Pod) []podRows {
 	s := new(scrape)
 	s.disk, _ = readDisk(c.layers.store.Dir()) // zeros until the store is known
-	pods := c.allPods()
-	reporters := map[string]*pod{} // of the running sandboxes that share a cgroup, the newest
-	for _, p := range slices.Backward(pods) {
-		if p.meter != nil {
-			reporters[p.Parent] = p.pod
+	all := make([]podRows, len(pods))
+	for i := range pods {
+		all[i] = podRows{pod: &pods[i], source: c.source(pods[i].Attributes.GetId())}
+	}
+	slices.SortFunc(all, func(a, b podRows) int {
+		return cmp.Or(b.run.StartedAt.Compare(a.run.StartedAt), strings.Compare(a.pod.Attributes.GetId(), b.pod.Attributes.GetId()))
+	})
+	reporters := map[string]*meter{} // of the running sandboxes that share a cgroup, the newest's
+	for i, p := range all {
+		reporters[p.run.Cgroup] = cmp.Or(reporters[p.run.Cgroup], p.meter)
+		if reporters[p.run.Cgroup] != p.meter {
+			all[i].meter = nil
 		}
 	}
-	all := make([]podRows, len(pods))
 	c.list(len(all), func(l *listing, i int) {
-		if p := pods[i]; ctx.Err() == nil {
-			all[i] = s.pod(p, reporters[p.Parent] == p.pod, &l.buf)
+		if ctx.Err() == nil {
+			c.readRows(s, &all[i], &l.buf)
 		}
 	})
 	return all
 }
 
-// pod gives the pod's cgroup no container, image or name, so that sums over any
+// readRows gives the pod's cgroup no container, image or name, so that sums over any
 // of those labels count nothing twice. Its network gets the sandbox's name and
 // image, which is where dashboards look for it.
-func (s *scrape) pod(p podView, withCgroup bool, buf *[]byte) podRows {
-	rows := podRows{id: p.ID, running: p.Running, own: make([]subject, 0, 2)}
-	if row := (subject{scrape: s, scopes: []scope{ofCgroups}, startedAt: p.StartedAt}); withCgroup && row.read(p.meter) {
-		row.labels = labels(p.pod, "", row.path, Process{})
-		rows.own = append(rows.own, row)
+func (c *Collector) readRows(s *scrape, rows *podRows, buf *[]byte) {
+	p := rows.pod
+	whole := subject{scrape: s, scopes: []scope{ofCgroups}, startedAt: rows.run.StartedAt}
+	rows.own = make([]subject, 0, 2)
+	if err := whole.read(rows.meter); err == nil {
+		whole.labels = p.labels("", whole.path, "", "")
+		rows.own = append(rows.own, whole)
 	}
 	rows.own = append(rows.own, subject{
-		scrape: s, scopes: []scope{ofNetwork}, labels: labels(p.pod, "", p.Cgroup, p.Process), interfaces: readInterfaces(p.pod, buf),
+		scrape: s, scopes: []scope{ofNetwork}, labels: p.labels("", p.Cgroup, p.Image, p.Name), interfaces: rows.readInterfaces(p.Attributes.GetId(), buf),
 	})
-	for _, ctr := range p.containers {
-		row := subject{scrape: s, id: ctr.Attributes.GetId(), scopes: []scope{ofCgroups, ofContainers}, startedAt: ctr.StartedAt, layer: ctr.layer.usage()}
-		if !row.read(ctr.meter) {
+	for _, ctr := range p.Containers {
+		id := ctr.Attributes.GetId()
+		from := c.source(id)
+		row := subject{scrape: s, id: id, scopes: []scope{ofCgroups, ofContainers}, startedAt: from.run.StartedAt, layer: from.layer.usage(), resources: ctr.Resources}
+		if err := row.read(from.meter); err != nil {
 			continue
 		}
-		row.labels = labels(p.pod, ctr.Attributes.GetMetadata().GetName(), row.path, ctr.Process)
-		if ctr.Resources != nil {
-			row.resources = ctr.Resources()
-		}
-		pids := ctr.meter.pids()
+		row.labels = p.labels(ctr.Attributes.GetMetadata().GetName(), row.path, ctr.Image, ctr.Name)
+		pids := from.meter.pids()
 		for _, pid := range pids {
 			row.countDescriptors(pid)
 		}
-		row.processes, row.openFilesLimit = uint64(len(pids)), readOpenFilesLimit(ctr.PID, buf)
+		row.processes, row.openFilesLimit = uint64(len(pids)), readOpenFilesLimit(from.run.PID, buf)
 		rows.containers = append(rows.containers, row)
 	}
-	return rows
 }
 
 // labels returns the values for baseLabels.
-func labels(p *pod, container, cgroupPath string, process Process) []string {
-	values := []string{container, cgroupPath, process.Image, process.Name, p.Metadata.GetNamespace(), p.Metadata.GetName()}
+func (p *Pod) labels(container, cgroupPath, image, name string) []string {
+	values := []string{container, cgroupPath, image, name, p.Attributes.GetMetadata().GetNamespace(), p.Attributes.GetMetadata().GetName()}
 	for i, v := range values {
 		values[i] = strings.ToValidUTF8(v, "\uFFFD")
 	}
@@ -135,9 +142,9 @@ func labels(p *pod, container, cgroupPath string, process Process) []string {
 }
 
 // read fails for a cgroup that is to be left out: zeros would look like counters that were reset.
-func (s *subject) read(m *meter) bool {
-	if m.read(&s.reading, withDetails) != nil {
-		return false
+func (s *subject) read(m *meter) error {
+	if err := m.read(&s.reading, withDetails); err != nil {
+		return err
 	}
 	// Every series has a sample from the start, before any IO or huge page.
 	if len(s.Disks) == 0 {
@@ -146,7 +153,7 @@ func (s *subject) read(m *meter) bool {
 	if len(s.Hugepages) == 0 {
 		s.Hugepages = []cgroup.HugepageUsage{{Size: "2MB"}}
 	}
-	return true
+	return nil
 }
 
 func (s *subject) report(yield func(Sample)) {

@@ -24,13 +24,13 @@ type netInterface struct {
 type traffic struct{ bytes, packets, errors, dropped uint64 }
 
 // readInterfaces returns the counters of a running pod's own network namespace.
-func readInterfaces(p *pod, buf *[]byte) []netInterface {
-	if p.netDev == nil {
+func (s source) readInterfaces(id string, buf *[]byte) []netInterface {
+	if s.netDev == nil {
 		return nil
 	}
-	data, err := p.netDev.Read(*buf)
+	data, err := s.netDev.Read(*buf)
 	if err != nil {
-		logUnreadable(err, p.ID)
+		logUnreadable(err, id)
 		return nil
 	}
 	*buf = data

@@ -15,23 +15,21 @@ import (
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
-// ContainerStats returns the stats of those of the containers that it knows, in order.
-func (c *Collector) ContainerStats(ids ...string) []*runtimeapi.ContainerStats {
-	containers := c.findContainers(ids)
+// ContainerStats returns the stats of the containers, in order.
+func (c *Collector) ContainerStats(containers ...*runtimeapi.ContainerAttributes) []*runtimeapi.ContainerStats {
 	all := make([]*runtimeapi.ContainerStats, len(containers))
 	c.list(len(all), func(l *listing, i int) {
 		var r reading
-		all[i] = l.container(containers[i], &r)
+		all[i] = l.container(containers[i], c.source(containers[i].GetId()), &r)
 	})
 	return all
 }
 
-// PodStats returns the stats of the pods, in order. One whose sandbox was
-// removed still has the containers that it left.
-func (c *Collector) PodStats(pods ...*runtimeapi.PodSandboxAttributes) []*runtimeapi.PodSandboxStats {
+// PodStats returns the stats of the pods, in order.
+func (c *Collector) PodStats(pods ...Pod) []*runtimeapi.PodSandboxStats {
 	all := make([]*runtimeapi.PodSandboxStats, len(pods))
 	c.list(len(all), func(l *listing, i int) {
-		all[i] = &runtimeapi.PodSandboxStats{Attributes: pods[i], Linux: l.pod(c.findPod(pods[i].GetId()))}
+		all[i] = &runtimeapi.PodSandboxStats{Attributes: pods[i].Attributes, Linux: c.podStats(l, pods[i])}
 	})
 	return all
 }
@@ -93,15 +91,16 @@ func (c *Collector) newListing() *listing {
 }
 
 // container returns a container's stats, and leaves its counters in r.
-func (l *listing) container(ctr *container, r *reading) *runtimeapi.ContainerStats {
-	stats := &runtimeapi.ContainerStats{Attributes: ctr.Attributes, WritableLayer: l.layer(ctr.layer.usage())}
+func (l *listing) container(attributes *runtimeapi.ContainerAttributes, from source, r *reading) *runtimeapi.ContainerStats {
+	stats := &runtimeapi.ContainerStats{Attributes: attributes, WritableLayer: l.layer(from.layer.usage())}
 	u := l.stopped
 	// The kubelet reads a container's pressure only on cgroup v2.
 	wanted := usageOnly
 	if l.host.V2() {
 		wanted = withPressures
 	}
-	if err := ctr.meter.read(r, wanted); err == nil {
+	err := from.meter.read(r, wanted)
+	if err == nil {
 		u = newUsage(r)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return stats // it runs, so zeros would be a guess
@@ -126,21 +125,24 @@ func (l *listing) layer(size layerUsage) *runtimeapi.FilesystemUsage {
 	return &m.usage
 }
 
-func (l *listing) pod(p podView) *runtimeapi.LinuxPodSandboxStats {
-	linux := &runtimeapi.LinuxPodSandboxStats{Containers: make([]*runtimeapi.ContainerStats, len(p.containers))}
+func (c *Collector) podStats(l *listing, p Pod) *runtimeapi.LinuxPodSandboxStats {
+	linux := &runtimeapi.LinuxPodSandboxStats{Containers: make([]*runtimeapi.ContainerStats, len(p.Containers))}
 	sum := reading{at: l.now, Usage: cgroup.Usage{MemoryLimit: cgroup.Unlimited}}
 	var processes uint64
-	for i, ctr := range p.containers {
+	for i, ctr := range p.Containers {
 		var r reading
-		linux.Containers[i] = l.container(ctr, &r)
+		from := c.source(ctr.Attributes.GetId())
+		linux.Containers[i] = l.container(ctr.Attributes, from, &r)
 		if r.path != "" {
 			sum.add(&r)
-			processes += uint64(len(ctr.meter.pids()))
+			processes += uint64(len(from.meter.pids()))
 		}
 	}
 	// The pod's cgroup already holds its containers, living and dead.
 	var total reading
-	if p.meter.read(&total, withPressures) != nil {
+	from := c.source(p.Attributes.GetId())
+	err := from.meter.read(&total, withPressures)
+	if err != nil {
 		total = sum
 	} else if !total.hasRate {
 		total.nanoCores = sum.nanoCores
@@ -148,7 +150,7 @@ func (l *listing) pod(p podView) *runtimeapi.LinuxPodSandboxStats {
 	u := newUsage(&total)
 	linux.Cpu, linux.Memory, linux.Io = &u.cpu, &u.memory, u.io
 	linux.Process = &runtimeapi.ProcessUsage{Timestamp: total.at, ProcessCount: &runtimeapi.UInt64Value{Value: processes}}
-	linux.Network = networkUsage(readInterfaces(p.pod, &l.buf), total.at)
+	linux.Network = networkUsage(from.readInterfaces(p.Attributes.GetId(), &l.buf), total.at)
 	return linux
 }
 

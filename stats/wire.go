@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -20,22 +19,10 @@ const (
 	numberField                                  = 1          // of UInt64Value
 )
 
-// PodMetrics returns what Samples does, in CRI's form. Its values are whole
-// numbers, so fractions of a second are cut off.
-func (c *Collector) PodMetrics(ctx context.Context) ([]*runtimeapi.PodSandboxMetrics, error) {
-	all, err := c.PodMetricsToSend(ctx)
-	for _, pod := range all {
-		if err := proto.Unmarshal(pod.ProtoReflect().GetUnknown(), pod); err != nil {
-			return nil, err
-		}
-	}
-	return all, err
-}
-
-// PodMetricsToSend is a faster PodMetrics, for a reply. Each message carries its content as unknown fields,
-// which are copied to the wire as they are. A client can't tell, but in this process the fields are empty.
-func (c *Collector) PodMetricsToSend(ctx context.Context) ([]*runtimeapi.PodSandboxMetrics, error) {
-	pods := slices.DeleteFunc(c.scrape(ctx), func(p podRows) bool { return !p.running && len(p.containers) == 0 })
+// PodMetrics returns what Samples does, in CRI's form, which cuts off fractions. Each message carries its content as
+// unknown fields, which are copied to the wire as they are. A client can't tell, but in this process the fields are empty.
+func (c *Collector) PodMetrics(ctx context.Context, described []Pod) ([]*runtimeapi.PodSandboxMetrics, error) {
+	pods := slices.DeleteFunc(c.scrape(ctx, described), func(p podRows) bool { return !p.run.Running && len(p.containers) == 0 })
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -52,7 +39,7 @@ type encoder struct{ pod, container, metric, labels []byte }
 
 // encode returns a PodSandboxMetrics, which lasts until the next call.
 func (e *encoder) encode(p *podRows) []byte {
-	e.pod = appendString(e.pod[:0], idField, p.id)
+	e.pod = appendString(e.pod[:0], idField, p.pod.Attributes.GetId())
 	for i := range p.own {
 		e.pod = e.appendMetrics(e.pod, &p.own[i])
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/dockshim/dockshim/cri"
 	"github.com/dockshim/dockshim/internal/admin/doctor"
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
-	"github.com/dockshim/dockshim/internal/feature/nri"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
@@ -70,8 +69,8 @@ func serve(ctx context.Context, o *options) error {
 	server := cri.NewServer(observer)
 	runtime.Register(server)
 	checked := o.adminConfig()
-	checked.Hook, checked.NRIHealth = runtime.Hook, func() nri.Health { return nri.Health(runtime.NRIHealth()) }
-	pb.RegisterAdminServer(server, doctor.NewService(checked, reportOf(runtime), manager))
+	checked.Hook, checked.NRIHealth = runtime.Hook, runtime.NRIHealth
+	pb.RegisterAdminServer(server, doctor.NewService(checked, runtime.Report, manager))
 
 	// The background work outlasts the server, as the calls that are draining rely on it.
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))

@@ -15,7 +15,6 @@ import (
 	"github.com/dockshim/dockshim/cri"
 	"github.com/dockshim/dockshim/internal/feature/metrics"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
-	"github.com/dockshim/dockshim/internal/host/node"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
 )
@@ -61,7 +60,7 @@ func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *
 		if err != nil {
 			return err
 		}
-		sources := metrics.Sources{Calls: m.calls, Samples: runtime.Samples, Report: reportOf(runtime), RuntimeCgroup: manager.Cgroup, Cgroups: cgroups}
+		sources := metrics.Sources{Calls: m.calls, Samples: runtime.Samples, Report: runtime.Report, RuntimeCgroup: manager.Cgroup, Cgroups: cgroups}
 		if err := serve("metrics-bind-addr", m.metricsAddr, metrics.Handler(sources), m.webConfig); err != nil {
 			return err
 		}
@@ -70,8 +69,4 @@ func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *
 		return serve("pprof-bind-addr", m.pprofAddr, metrics.Profiles(), "")
 	}
 	return nil
-}
-
-func reportOf(runtime *shim.Shim) func() node.Report {
-	return func() node.Report { return node.Report(runtime.Report()) }
 }

@@ -6,13 +6,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dockshim/dockshim/internal/feature/nri"
-	"github.com/dockshim/dockshim/shim"
 )
 
 // nriOptions are the settings for NRI plugins.
 type nriOptions struct {
 	on bool
-	shim.NRIConfig
+	nri.Config
 }
 
 func (o *nriOptions) addFlags(command *cobra.Command) {
@@ -33,9 +32,9 @@ func (o *nriOptions) addFlags(command *cobra.Command) {
 }
 
 // config is nil if NRI is off.
-func (o *nriOptions) config() *shim.NRIConfig {
+func (o *nriOptions) config() *nri.Config {
 	if !o.on {
 		return nil
 	}
-	return &o.NRIConfig
+	return &o.Config
 }
