@@ -29,7 +29,7 @@ const manualsAddress = "127.0.0.1:9753"
 
 // metricsExamples returns the YAML in the manual: the job, the web config file, and the job's TLS settings.
 func metricsExamples(t *testing.T) (job, webConfig, jobTLS string) {
-	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(testnode.ReadFile(t, "../docs/metrics.md"), -1)
+	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(testnode.ReadFile(t, "../docs/monitoring.md"), -1)
 	if len(blocks) != 3 {
 		t.Fatalf("the manual has %d blocks of YAML, want 3", len(blocks))
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
-// These tests keep the answers in docs/questions.md true.
+// These tests keep the answers in docs/troubleshooting.md true.
 
 func TestDockersDefaultUlimitsReachPods(t *testing.T) {
 	useDockerConfig(t, map[string]any{"default-ulimits": map[string]any{"nofile": map[string]any{"Name": "nofile", "Soft": 2345, "Hard": 2345}}})

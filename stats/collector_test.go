@@ -416,7 +416,7 @@ func BenchmarkLists(b *testing.B) {
 }
 
 func TestTheManualNamesEverySeries(t *testing.T) {
-	manual, err := os.ReadFile("../docs/metrics.md")
+	manual, err := os.ReadFile("../docs/monitoring.md")
 	must(t, err)
 	for _, d := range Descriptors() {
 		name := strings.TrimPrefix(d.GetName(), "container_")

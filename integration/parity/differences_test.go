@@ -106,7 +106,7 @@ var differences = []difference{
 	},
 }
 
-// pauseDifferences are the further ones of a pod with a pause container. docs/pods.md shows them.
+// pauseDifferences are the further ones of a pod with a pause container. docs/features.md shows them.
 var pauseDifferences = []difference{
 	{
 		what: "`hostUsers: false`", containerd: "Runs", dockshim: "Refused", why: "Docker has no user namespaces for single pods",

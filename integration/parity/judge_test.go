@@ -95,7 +95,8 @@ func (j *judge) wantEveryRowSeen(t *testing.T) {
 }
 
 func TestTheManualShowsTheDifferences(t *testing.T) {
-	for page, rows := range map[string][]difference{"docs/features.md": differences, "docs/pods.md": pauseDifferences} {
+	const page = "docs/features.md"
+	for _, rows := range [][]difference{differences, pauseDifferences} {
 		var table strings.Builder
 		table.WriteString("| Case | containerd | dockshim | Why |\n|---|---|---|---|\n")
 		for _, d := range rows {
