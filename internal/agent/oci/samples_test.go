@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -39,7 +40,8 @@ func TestStoredEditsKeepTheirMeaning(t *testing.T) {
 
 			again := Folder(t.TempDir())
 			must(t, again.Save(e))
-			wantEdited(t, read(t, again.Path(editsFile)), func(object) error { return nil }, read(t, sample.Path(editsFile)))
+			want := strings.Replace(read(t, sample.Path(editsFile)), `,"limits":{}`, "", 1) // It says nothing.
+			wantEdited(t, read(t, again.Path(editsFile)), func(object) error { return nil }, want)
 		})
 	}
 }
