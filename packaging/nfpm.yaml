@@ -12,6 +12,7 @@ contents:
   - {src: usr/bin/dockshim, dst: /usr/bin/dockshim}
   - {src: usr/bin/containerd-shim-dockshim-v1, dst: /usr/bin/containerd-shim-dockshim-v1}
   - {src: usr/lib/systemd/system/*, dst: /usr/lib/systemd/system/}
+  - {src: usr/lib/tmpfiles.d/*, dst: /usr/lib/tmpfiles.d/}
   - {src: usr/share/bash-completion/completions/*, dst: /usr/share/bash-completion/completions/}
   - {src: usr/share/fish/vendor_completions.d/*, dst: /usr/share/fish/vendor_completions.d/}
   - {src: usr/share/zsh/site-functions/*, dst: /usr/share/zsh/vendor-completions/, packager: deb}

@@ -51,7 +51,7 @@ func checkHook(n *node.Node, config Config, p *pb.HookProof) []*pb.Finding {
 	if config.PauseContainers != "" {
 		return []*pb.Finding{c.ok("pause containers: " + config.PauseContainers)}
 	}
-	p = cmp.Or(p, trial.Unsupported(n, n.DefaultRuntime))
+	p = cmp.Or(p, trial.Unsupported(n, n.PodsDefault()))
 	if p == nil {
 		return []*pb.Finding{c.ok("a process, if the runc wrapper passes the trial that dockshim makes when it starts")}
 	} else if p.GetDockerRuntime() == "" {

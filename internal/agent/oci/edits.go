@@ -15,6 +15,9 @@ const Dir = "/run/dockshim/hook"
 // wrapper removes it. So runc refuses a container that reaches it by any other way.
 const Guard = "dockshim.unedited"
 
+// Runc is both the program and Docker's name for the runtime that every Docker has.
+const Runc = "runc"
+
 // Edits are all that Docker's API can't say about one container. A later release must be able to read them.
 type Edits struct {
 	// Runtime is the program that Docker would have run, with its first arguments.

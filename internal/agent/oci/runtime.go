@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -22,6 +23,33 @@ const (
 	specFile    = "config.json"
 	systemdFlag = "--systemd-cgroup"
 )
+
+// NoEdits returns those that only name a runtime, for a bundle whose spec can be read and has no Guard.
+func NoEdits(bundle string) (*Edits, error) {
+	var spec struct {
+		Linux *struct {
+			Sysctl      map[string]string
+			CgroupsPath string
+		}
+	}
+	if err := readSpec(bundle, &spec); err != nil {
+		return nil, fmt.Errorf("its spec cannot be read: %w", err)
+	} else if spec.Linux == nil {
+		return nil, errors.New("its spec is not for Linux")
+	} else if _, guarded := spec.Linux.Sysctl[Guard]; guarded {
+		return nil, errors.New("its spec asks for them")
+	}
+	cgroup := spec.Linux.CgroupsPath // For systemd it is slice:prefix:name.
+	return &Edits{Runtime: []string{Runc}, SystemdCgroup: strings.Count(cgroup, ":") == 2 && !strings.Contains(cgroup, "/")}, nil
+}
+
+func readSpec[T any](bundle string, part *T) error {
+	text, err := os.ReadFile(filepath.Join(bundle, specFile))
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, part)
+}
 
 // RuntimeBundle is the bundle to give the runtime, in place of Docker's.
 func (e *Edits) RuntimeBundle(f Folder, dockersBundle string) string {
@@ -84,10 +112,7 @@ func (e *Edits) EditUpdateFile(path string) error { return editFile(path, e.appl
 // ExecProcess describes a command as the process of a running container, with all its edits, but for the arguments.
 func ExecProcess(bundle string, args, addedEnv []string) ([]byte, error) {
 	var spec struct{ Process object }
-	text, err := os.ReadFile(filepath.Join(bundle, specFile))
-	if err == nil {
-		err = json.Unmarshal(text, &spec)
-	}
+	err := readSpec(bundle, &spec)
 	if err != nil || spec.Process == nil {
 		return nil, errors.Join(errors.New("the container's spec has no process"), err)
 	}

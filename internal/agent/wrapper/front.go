@@ -3,7 +3,9 @@
 package wrapper
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,16 +41,26 @@ func Front(store oci.Store, args []string) error {
 		return err
 	}
 	if slices.Contains(args, "start") {
-		// Without edits, the wrapper will refuse.
-		if e, err := folder.Load(); err == nil && e.ShimGroup != "" {
-			if err := e.EditShimGroup(bundle); err != nil {
-				return err
-			}
+		if err := prepareShim(folder, bundle); err != nil {
+			return err
 		}
 	}
 	_ = os.Setenv("PATH", pathPrefix+os.Getenv("PATH"))
 	_ = os.Setenv(shimVariable, shim)
 	return syscall.Exec(shim, append([]string{shim}, args...), os.Environ())
+}
+
+// prepareShim leaves it to the wrapper to refuse a container that lacks its edits.
+func prepareShim(folder oci.Folder, bundle string) error {
+	e, err := folder.Load()
+	if errors.Is(err, fs.ErrNotExist) {
+		// Until dockshim has first run, the shim finds runc itself. It will find the wrapper for a later exec.
+		_ = markForeign(bundle)
+	}
+	if err != nil || e.ShimGroup == "" {
+		return nil
+	}
+	return e.EditShimGroup(bundle)
 }
 
 // findRealShim looks where containerd does: on its PATH, and then beside itself.

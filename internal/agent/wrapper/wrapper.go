@@ -4,8 +4,10 @@ package wrapper
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -97,38 +99,36 @@ func (c *call) replace(flag, value string) {
 	c.flags[flag] = value
 }
 
+func (c *call) creates() bool { return c.verb == "create" || c.verb == "run" || c.verb == "restore" }
+
 // prepare returns the edits that say which runtime to become.
 func (c *call) prepare(folder oci.Folder, shim string) (*oci.Edits, error) {
 	e, err := folder.Load()
-	switch c.verb {
-	case "create", "run", "restore":
-		if err != nil {
-			return nil, err
+	if errors.Is(err, fs.ErrNotExist) {
+		none, foreignErr := c.asForeign(shim)
+		if foreignErr == nil {
+			return none, nil
 		}
-		return e, c.create(folder, e, shim)
-	case "start":
-		if err != nil {
-			return nil, err
-		}
-		return e, passBarrier(folder)
-	case "exec":
-		if err != nil {
-			return nil, err
-		}
-		return e, e.EditExec(c.flags["--process"])
-	case "update":
-		if err != nil {
-			return nil, err
-		}
-		return e, editUpdate(e, c.flags["--resources"])
-	case "delete":
-		awaitJoiners(folder)
-		if err == nil {
-			_ = os.WriteFile(folder.Path(deletedFile), nil, 0o600)
-		}
+		err = fmt.Errorf("%w, and %w", err, foreignErr)
 	}
-	if err != nil { // A container can always be looked at and ended.
-		e = &oci.Edits{Runtime: []string{"runc"}}
+	if c.verb == "delete" {
+		awaitJoiners(folder)
+	}
+	switch {
+	case err != nil && (c.creates() || c.verb == "start" || c.verb == "exec" || c.verb == "update"):
+		return nil, err
+	case err != nil: // A container can always be looked at and ended.
+		return &oci.Edits{Runtime: []string{oci.Runc}}, nil
+	case c.creates():
+		return e, c.create(folder, e, shim)
+	case c.verb == "start":
+		return e, passBarrier(folder)
+	case c.verb == "exec":
+		return e, e.EditExec(c.flags["--process"])
+	case c.verb == "update":
+		return e, editUpdate(e, c.flags["--resources"])
+	case c.verb == "delete":
+		_ = os.WriteFile(folder.Path(deletedFile), nil, 0o600)
 	}
 	return e, nil
 }

@@ -60,12 +60,6 @@ func Follow(engine *docker.Client, cgroups *cgroup.Host) func() *Node {
 // SystemdOwnsV2 reports whether containers are in cgroup v2 scopes, whose files systemd may rewrite.
 func (n *Node) SystemdOwnsV2() bool { return n.Cgroups.V2() && n.Driver == cgroup.Systemd }
 
-// IsWrapper reports whether one of Docker's runtimes is our own entry in daemon.json, which is no handler for pods.
-func (n *Node) IsWrapper(runtime string) bool {
-	command := n.Runtimes[runtime].Command
-	return len(command) > 0 && command[0] == wrapper.Path
-}
-
 // WrapperName returns the name under which Docker knows the wrapper now, given the one that a pod began with.
 // The pod may have outlived a change of Docker's version, or of its daemon.json.
 func (n *Node) WrapperName(first string) string {

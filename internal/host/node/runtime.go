@@ -8,6 +8,9 @@ import (
 	"unicode"
 
 	"github.com/containerd/errdefs"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
 )
 
 // DockerHandler is a second name for the default runtime, which existing RuntimeClasses use.
@@ -17,13 +20,27 @@ const DockerHandler = "docker"
 // each container of a pod would get its own sandbox, and at most one of them the pod's address.
 var sandboxers = map[string]string{"runsc": "gVisor", "gvisor": "gVisor", "kata": "Kata", "katacontainers": "Kata"}
 
+// IsWrapper reports whether one of Docker's runtimes is the wrapper, which is no handler for pods.
+func (n *Node) IsWrapper(runtime string) bool {
+	described := n.Runtimes[runtime]
+	return runtime == wrapper.ShimRuntime || described.Shim == wrapper.ShimRuntime || len(described.Command) > 0 && described.Command[0] == wrapper.Path
+}
+
+// PodsDefault is the runtime of a pod that names none: Docker's default, or runc where the wrapper stands in for it.
+func (n *Node) PodsDefault() string {
+	if n.IsWrapper(n.DefaultRuntime) {
+		return oci.Runc
+	}
+	return n.DefaultRuntime
+}
+
 // Runtime returns the Docker runtime behind a RuntimeClass handler, which came in the named field.
 func (n *Node) Runtime(field, handler string) (string, error) {
 	if _, known := n.Runtimes[handler]; known && !n.IsWrapper(handler) {
 		return handler, nil
 	}
 	if handler == "" || handler == DockerHandler {
-		return n.DefaultRuntime, nil
+		return n.PodsDefault(), nil
 	}
 	return "", fmt.Errorf("%s: Docker has no runtime %q: %w", field, handler, errdefs.ErrInvalidArgument)
 }

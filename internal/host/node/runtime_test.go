@@ -15,6 +15,7 @@ func withDefault(runtime string) *Node {
 		"katana":    {Command: []string{"/opt/kata/bin/crun", "--root=/run/runsc"}},
 		"wasm":      {Shim: "io.containerd.wasmtime.v1"},
 		"dockshim":  {Command: []string{wrapper.Path}},
+		"ours":      {Shim: wrapper.ShimRuntime},
 		"gVisor":    {Command: []string{"/bin/sandbox"}},
 		"kata-qemu": {},
 		"program":   {Command: []string{"/usr/local/bin/runsc", "--platform=kvm"}},
@@ -32,6 +33,16 @@ func TestSandboxingRuntimesAreRefusedByName(t *testing.T) {
 		for _, err := range []error{named, unnamed} {
 			if err == nil || !strings.Contains(err.Error(), `"`+handler+`" is `+kind) {
 				t.Errorf("%s: got %v, want a refusal of %s", handler, err, kind)
+			}
+		}
+	}
+}
+
+func TestPodsGetRuncWhereTheWrapperIsTheDefault(t *testing.T) {
+	for runtime, want := range map[string]string{"dockshim": "runc", "ours": "runc", wrapper.ShimRuntime: "runc", "katana": "katana"} {
+		for _, handler := range []string{"", DockerHandler} {
+			if got, err := withDefault(runtime).RuntimeForPod(handler); err != nil || got != want {
+				t.Errorf("with the default %s, the handler %q: got %q, %v; want %q", runtime, handler, got, err, want)
 			}
 		}
 	}

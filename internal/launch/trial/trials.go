@@ -192,7 +192,7 @@ func (t *Trials) review() (*node.Node, map[string]*series) {
 			delete(t.series, key)
 		}
 	}
-	for _, runtime := range append([]string{n.DefaultRuntime}, slices.Sorted(maps.Keys(n.Runtimes))...) {
+	for _, runtime := range append([]string{n.PodsDefault()}, slices.Sorted(maps.Keys(n.Runtimes))...) {
 		key := keyOf(n, runtime)
 		if t.series[key] == nil && t.refusal(n, runtime) == nil {
 			s := &series{key: key, node: n, runtime: runtime, concluded: make(chan struct{}), retired: make(chan struct{})}
@@ -220,7 +220,7 @@ func (t *Trials) withChangedPrograms() map[*series]bool {
 
 // markIfKnown needs the lock.
 func (t *Trials) markIfKnown(n *node.Node) {
-	if t.lookUp(n, n.DefaultRuntime) == nil {
+	if t.lookUp(n, n.PodsDefault()) == nil {
 		return
 	}
 	for runtime := range n.Runtimes {

@@ -15,7 +15,7 @@ const Entry = `"runtimes": {"` + wrapper.NamedRuntime + `": {"path": "` + wrappe
 func Unsupported(n *node.Node, runtime string) *pb.HookProof {
 	switch {
 	case n.IsWrapper(runtime):
-		return &pb.HookProof{Problem: "Docker's default runtime is the runc wrapper itself", Remedy: `remove "default-runtime" from /etc/docker/daemon.json, and reload Docker`}
+		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is the runc wrapper itself", runtime)}
 	case n.Sandboxer(runtime) != "":
 		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is %s, on which no pod runs", runtime, n.Sandboxer(runtime))}
 	case len(n.Runtimes[runtime].Command) == 0:
