@@ -184,7 +184,7 @@ func TestDamagedRecordOfAPodThatIsGoneStillFreesItsAddress(t *testing.T) {
 	testnode.Must(t, errors.Join(sandboxIs(in.sandboxID, unready)(), stopSandbox(t.Context(), in.sandboxID), isFree(in.ip)))
 }
 
-func TestNewerRecordIsLeftUntouched(t *testing.T) {
+func TestNewerRecordKeepsDockshimFromStarting(t *testing.T) {
 	r := newRig(t, fake)
 	bystander, victim := newPod(t, testnode.Idle), newPod(t, testnode.Idle)
 	before, in := bystander.run(t), victim.run(t)
@@ -193,19 +193,14 @@ func TestNewerRecordIsLeftUntouched(t *testing.T) {
 	ours := []byte(testnode.ReadFile(t, path))
 	newer := string(bytes.Replace(ours, []byte("dockshim 1 "), []byte("dockshim 2 "), 1))
 	testnode.WriteFile(t, path, newer)
-	r.start()
+	node.Shim.Launch(t, r.flags...)
+	testnode.Equal(t, "dockshim's exit code", node.Shim.Wait(t), 1)
+	testnode.Contains(t, "its complaint", node.Shim.Log(), path, "newer dockshim")
+	testnode.Equal(t, "the record", testnode.ReadFile(t, path), newer)
 
-	bystander.stillIs(t, before)
-	if err := victim.remove(t.Context()); err == nil || !strings.Contains(err.Error(), "newer") {
-		t.Errorf("removing the pod: got %v, want an error that speaks of a newer release", err)
-	}
-	if testnode.ReadFile(t, path) != newer {
-		t.Error("the record was changed")
-	}
-	testnode.Must(t, sandboxIs(in.sandboxID, unready)())
-	testnode.Must(t, statusSays(t, "RecordsReadable", path))
-
-	// The release that can read the record is back, and must still be able to free all that the pod had.
-	node.Shim.Stop(t)
+	// The release that can read the record is back, and finds both pods as they were.
 	testnode.WriteFile(t, path, string(ours))
+	r.start()
+	bystander.stillIs(t, before)
+	victim.stillIs(t, in)
 }

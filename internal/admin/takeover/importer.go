@@ -91,7 +91,7 @@ func (i Importer) ImportOrphans(damagedHolders []string) {
 		ids = append(ids, file.Name())
 	}
 	for _, id := range ids {
-		if i.Pods.Get(id) != nil || !translate.IsID(id) || i.Pods.Records.Writable(id) != nil {
+		if i.Pods.Get(id) != nil || !translate.IsID(id) {
 			continue
 		}
 		checkpoint := i.readCheckpoint(id)

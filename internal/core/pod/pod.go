@@ -57,14 +57,12 @@ type Pod struct {
 	Placement *pb.Placement     // Nil only for a pod of another release whose holder has not been seen.
 	Record    *pb.SandboxRecord // Nil until it is saved or imported.
 	Holder    *Holder           // Nil once it is gone.
-	// Foreign means that a newer release wrote the record, and that only it can undo the pod.
-	Foreign bool
 
 	maps *translate.EncodedMaps
 }
 
 // Unimported means that the pod has run, but has no record: it is another runtime's, or its record is damaged.
-func (p *Pod) Unimported() bool { return p.Record == nil && !p.Foreign && !p.Holder.NeverStarted() }
+func (p *Pod) Unimported() bool { return p.Record == nil && !p.Holder.NeverStarted() }
 
 // HasProcess means that its holder is a process of ours, and its containers start through the wrapper.
 func (p *Pod) HasProcess() bool { return p.Placement.GetHook() != nil }
@@ -75,7 +73,7 @@ func (p *Pod) Ready() bool {
 	if !p.Holder.Running() {
 		return false
 	} else if p.Record == nil {
-		return !p.Foreign && !p.HasProcess() || p.Foreign && translate.HostNetwork(p.Sandbox)
+		return !p.HasProcess()
 	}
 	setUp := p.Record.GetSetUp()
 	return setUp != nil && (setUp.GetPauseStartedAt() == p.Holder.StartedAt || p.Holder.Unconfirmed)

@@ -185,7 +185,7 @@ func (s *Store) compose(id string, before *Pod, holder *Holder) *Pod {
 	}
 	standIn := cmp.Or(holder, &Holder{})
 	p := &Pod{
-		ID: id, Record: record, Holder: holder, Foreign: s.Records.Writable(id) != nil,
+		ID: id, Record: record, Holder: holder,
 		Sandbox: cmp.Or(record.GetSandbox(), standIn.Sandbox), Placement: cmp.Or(record.GetPlacement(), standIn.Placement),
 	}
 	if before != nil && before.Sandbox == p.Sandbox {

@@ -31,9 +31,6 @@ func (s *Store) Remove(ctx context.Context, prefix string, containers Containers
 }
 
 func (s *Store) stop(ctx context.Context, id string, containers Containers) error {
-	if err := s.Records.Writable(id); err != nil {
-		return err
-	}
 	if err := containers.KillAllIn(ctx, id); err != nil {
 		return err
 	}

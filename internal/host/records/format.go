@@ -31,7 +31,7 @@ func decode(data []byte, record proto.Message) error {
 	fields, _ := fmt.Sscanf(string(line), header, &version, &checksum)
 	switch {
 	case version > formatVersion:
-		return fmt.Errorf("format %d is from a newer dockshim: %w", version, errdefs.ErrFailedPrecondition)
+		return fmt.Errorf("format %d is from a newer dockshim; install that release again: %w", version, errdefs.ErrFailedPrecondition)
 	case !whole || fields != 2 || version != formatVersion:
 		return fmt.Errorf("damaged header: %w", errdefs.ErrDataLoss)
 	case checksum != crc32.ChecksumIEEE(body):

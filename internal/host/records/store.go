@@ -1,7 +1,7 @@
 // Package records keeps versioned records on disk, one file for each id.
 //
-// A record is replaced whole or not at all. One that is damaged fails alone, with DataLoss. One
-// from a newer release fails with FailedPrecondition and is never overwritten or removed.
+// A record is replaced whole or not at all. One that is damaged fails alone, with DataLoss. One from a
+// newer release keeps its Table from opening, and so keeps dockshim from starting.
 // Callers serialise the writes to any one id.
 package records
 
@@ -104,9 +104,12 @@ func (s *Store[T]) SaveLazily(id string, record T) error {
 
 // Remove deletes a record, if there is one. If it fails, as on a read-only disk, each later change tries again.
 func (s *Store[T]) Remove(id string) error {
-	path, exists, err := s.writable(id)
-	if err != nil || !exists {
+	path, err := s.path(id)
+	if err != nil {
 		return err
+	}
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil // A read-only disk would refuse even this removal.
 	}
 	s.removeUnwanted(path)
 	return s.discard(path)
@@ -137,7 +140,7 @@ func (s *Store[T]) removeUnwanted(spared string) {
 }
 
 func (s *Store[T]) save(id string, record T, flush func(*os.File) error) error {
-	path, _, err := s.writable(id)
+	path, err := s.path(id)
 	if err != nil {
 		return err
 	}
@@ -157,18 +160,6 @@ func (s *Store[T]) path(id string) (string, error) {
 		return "", fmt.Errorf("record id %q: %w", id, errdefs.ErrInvalidArgument)
 	}
 	return filepath.Join(s.dir, id), nil
-}
-
-// writable returns the record's path, unless a newer release owns the file.
-func (s *Store[T]) writable(id string) (path string, exists bool, err error) {
-	if path, err = s.path(id); err != nil {
-		return "", false, err
-	}
-	_, err = s.Load(id)
-	if errdefs.IsFailedPrecondition(err) {
-		return "", true, err
-	}
-	return path, !errdefs.IsNotFound(err), nil
 }
 
 func (s *Store[T]) replace(path string, data []byte, flush func(*os.File) error) error {

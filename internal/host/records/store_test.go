@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/containerd/errdefs"
@@ -70,17 +71,10 @@ func TestEveryTornRecordIsNoticedAndCanBeReplaced(t *testing.T) {
 	}
 }
 
-func TestARecordFromANewerReleaseIsLeftUntouched(t *testing.T) {
-	const newer = "dockshim 2 in a shape that we can't know"
-	store := storeOf(t, map[string]string{"id": newer})
-	_, loadErr := store.Load("id")
-	for _, err := range []error{loadErr, store.Save("id", sample), store.Remove("id")} {
-		if !errdefs.IsFailedPrecondition(err) {
-			t.Errorf("got %v", err)
-		}
-	}
-	if text, err := os.ReadFile(filepath.Join(store.dir, "id")); string(text) != newer {
-		t.Errorf("the file holds %q, %v", text, err)
+func TestARecordFromANewerReleaseKeepsItsTableShut(t *testing.T) {
+	store := storeOf(t, map[string]string{"old": firstFormat, "new": "dockshim 2 in a shape that we can't know"})
+	if _, err := OpenTable[*pb.NodeRecord](store.dir); !errdefs.IsFailedPrecondition(err) || !strings.Contains(err.Error(), filepath.Join(store.dir, "new")) {
+		t.Errorf("got %v, want a refusal that names the file", err)
 	}
 }
 

@@ -25,7 +25,7 @@ type Table[T proto.Message] struct {
 	unsaved    map[string]bool
 }
 
-// OpenTable reads every record in a folder.
+// OpenTable reads every record in a folder. It fails if a newer release wrote one, since only that can undo what it did.
 func OpenTable[T proto.Message](dir string) (*Table[T], error) {
 	store, err := Open[T](dir)
 	if err != nil {
@@ -37,9 +37,12 @@ func OpenTable[T proto.Message](dir string) (*Table[T], error) {
 	}
 	t := &Table[T]{store: store, byID: map[string]T{}, unreadable: map[string]error{}, unsaved: map[string]bool{}}
 	for _, id := range ids {
-		if record, err := store.Load(id); err == nil {
+		switch record, err := store.Load(id); {
+		case err == nil:
 			t.byID[id] = record
-		} else {
+		case errdefs.IsFailedPrecondition(err):
+			return nil, err
+		default:
 			klog.ErrorS(err, "Cannot read a record", "id", id)
 			t.unreadable[id] = err
 		}
@@ -68,16 +71,6 @@ func (t *Table[T]) Problems() map[string]error {
 	return maps.Clone(t.unreadable)
 }
 
-// Writable fails if a newer release wrote the record.
-func (t *Table[T]) Writable(id string) error {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	if problem := t.unreadable[id]; errdefs.IsFailedPrecondition(problem) {
-		return problem
-	}
-	return nil
-}
-
 // Put makes a record durable, and then visible.
 func (t *Table[T]) Put(id string, record T) error {
 	return t.writing.Alone(id, func() error { return t.put(id, record) })
@@ -104,7 +97,7 @@ func (t *Table[T]) keep(id string, record T, save func(string, T) error) {
 		if err != nil {
 			klog.ErrorS(err, "Cannot save a record; keeping it in memory until the disk takes it")
 		}
-		t.show(id, record, err == nil || errdefs.IsFailedPrecondition(err))
+		t.show(id, record, err == nil)
 		return nil
 	})
 }
@@ -128,9 +121,7 @@ func (t *Table[T]) show(id string, record T, saved bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.byID[id] = record
-	if !errdefs.IsFailedPrecondition(t.unreadable[id]) {
-		delete(t.unreadable, id)
-	}
+	delete(t.unreadable, id)
 	delete(t.unsaved, id)
 	if !saved {
 		t.unsaved[id] = true
@@ -152,11 +143,11 @@ func (t *Table[T]) Remove(id string) error {
 	})
 }
 
-// RemoveIf removes damaged records too, but none that a newer release wrote.
+// RemoveIf removes damaged records too.
 func (t *Table[T]) RemoveIf(unwanted func(id string) bool) error {
 	var errs []error
 	for _, id := range slices.AppendSeq(slices.Collect(maps.Keys(t.All())), maps.Keys(t.Problems())) {
-		if t.Writable(id) == nil && unwanted(id) {
+		if unwanted(id) {
 			errs = append(errs, t.Remove(id))
 		}
 	}
