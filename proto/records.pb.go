@@ -21,6 +21,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Launcher is the way in which a container is run.
+type Launcher int32
+
+const (
+	// Docker runs it as it would any other.
+	Launcher_PLAIN Launcher = 0
+	// The wrapper edits its OCI spec, between Docker and runc.
+	Launcher_WRAPPED Launcher = 1
+)
+
+// Enum value maps for Launcher.
+var (
+	Launcher_name = map[int32]string{
+		0: "PLAIN",
+		1: "WRAPPED",
+	}
+	Launcher_value = map[string]int32{
+		"PLAIN":   0,
+		"WRAPPED": 1,
+	}
+)
+
+func (x Launcher) Enum() *Launcher {
+	p := new(Launcher)
+	*p = x
+	return p
+}
+
+func (x Launcher) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Launcher) Descriptor() protoreflect.EnumDescriptor {
+	return file_dockshim_records_proto_enumTypes[0].Descriptor()
+}
+
+func (Launcher) Type() protoreflect.EnumType {
+	return &file_dockshim_records_proto_enumTypes[0]
+}
+
+func (x Launcher) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Launcher.Descriptor instead.
+func (Launcher) EnumDescriptor() ([]byte, []int) {
+	return file_dockshim_records_proto_rawDescGZIP(), []int{0}
+}
+
 // Label is what a status must repeat and Docker can't tell us. It is fixed when the Docker
 // container is created, and never holds env values, commands or credentials.
 type Label struct {
@@ -243,12 +292,12 @@ type Container struct {
 	LogPath   string                      `protobuf:"bytes,10,opt,name=log_path,json=logPath,proto3" json:"log_path,omitempty"`
 	Resources *v1.LinuxContainerResources `protobuf:"bytes,11,opt,name=resources,proto3" json:"resources,omitempty"`
 	User      *v1.LinuxContainerUser      `protobuf:"bytes,12,opt,name=user,proto3" json:"user,omitempty"`
-	// It starts through the wrapper.
-	Hooked bool `protobuf:"varint,13,opt,name=hooked,proto3" json:"hooked,omitempty"`
+	// Release fa87c66 wrote a bool here, whose true reads as WRAPPED.
+	Launcher Launcher `protobuf:"varint,13,opt,name=launcher,proto3,enum=dockshim.v1.Launcher" json:"launcher,omitempty"`
 	// The wrapper puts it in its pod's PID namespace, although Docker was asked for a new one.
 	JoinsHoldersPids bool                `protobuf:"varint,14,opt,name=joins_holders_pids,json=joinsHoldersPids,proto3" json:"joins_holders_pids,omitempty"`
 	Seccomp          *v1.SecurityProfile `protobuf:"bytes,15,opt,name=seccomp,proto3" json:"seccomp,omitempty"`
-	// It has no hook, and may start only once its ResourcesRecord says that NRI plugins have adjusted it.
+	// It may start only once its ResourcesRecord says that NRI plugins have adjusted it.
 	AwaitsPlugins bool `protobuf:"varint,16,opt,name=awaits_plugins,json=awaitsPlugins,proto3" json:"awaits_plugins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -368,11 +417,11 @@ func (x *Container) GetUser() *v1.LinuxContainerUser {
 	return nil
 }
 
-func (x *Container) GetHooked() bool {
+func (x *Container) GetLauncher() Launcher {
 	if x != nil {
-		return x.Hooked
+		return x.Launcher
 	}
-	return false
+	return Launcher_PLAIN
 }
 
 func (x *Container) GetJoinsHoldersPids() bool {
@@ -642,7 +691,7 @@ func (x *SandboxRecord) GetIncomplete() bool {
 // Placement is what a pod's containers take from it.
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The Docker container whose namespaces they join, unless hook is set.
+	// The Docker container whose namespaces they join. It is empty if the pod's holder is a process of ours.
 	PauseId string `protobuf:"bytes,1,opt,name=pause_id,json=pauseId,proto3" json:"pause_id,omitempty"`
 	// As Docker takes it.
 	CgroupParent string `protobuf:"bytes,2,opt,name=cgroup_parent,json=cgroupParent,proto3" json:"cgroup_parent,omitempty"`
@@ -654,8 +703,10 @@ type Placement struct {
 	MountLabel string `protobuf:"bytes,6,opt,name=mount_label,json=mountLabel,proto3" json:"mount_label,omitempty"`
 	// Docker supplies /etc/hosts, hostname and resolv.conf, as for a pod that cri-dockerd made.
 	DockerHasFiles bool `protobuf:"varint,7,opt,name=docker_has_files,json=dockerHasFiles,proto3" json:"docker_has_files,omitempty"`
-	// Set if the pod's holder is a process of ours.
-	Hook          *HookProof `protobuf:"bytes,8,opt,name=hook,proto3" json:"hook,omitempty"`
+	// What the trial found, if they are WRAPPED.
+	Hook *HookProof `protobuf:"bytes,8,opt,name=hook,proto3" json:"hook,omitempty"`
+	// Unset in the records of release fa87c66, where hook tells it.
+	Launcher      Launcher `protobuf:"varint,9,opt,name=launcher,proto3,enum=dockshim.v1.Launcher" json:"launcher,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -744,6 +795,13 @@ func (x *Placement) GetHook() *HookProof {
 		return x.Hook
 	}
 	return nil
+}
+
+func (x *Placement) GetLauncher() Launcher {
+	if x != nil {
+		return x.Launcher
+	}
+	return Launcher_PLAIN
 }
 
 // HookProof is what a real start showed of the wrapper, with one of Docker's runtimes.
@@ -1476,7 +1534,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
 	"\x0fUtsSysctlsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcc\x06\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe7\x06\n" +
 	"\tContainer\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x1d.runtime.v1.ContainerMetadataR\bmetadata\x12\x1d\n" +
 	"\n" +
@@ -1492,8 +1550,8 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\blog_path\x18\n" +
 	" \x01(\tR\alogPath\x12A\n" +
 	"\tresources\x18\v \x01(\v2#.runtime.v1.LinuxContainerResourcesR\tresources\x122\n" +
-	"\x04user\x18\f \x01(\v2\x1e.runtime.v1.LinuxContainerUserR\x04user\x12\x16\n" +
-	"\x06hooked\x18\r \x01(\bR\x06hooked\x12,\n" +
+	"\x04user\x18\f \x01(\v2\x1e.runtime.v1.LinuxContainerUserR\x04user\x121\n" +
+	"\blauncher\x18\r \x01(\x0e2\x15.dockshim.v1.LauncherR\blauncher\x12,\n" +
 	"\x12joins_holders_pids\x18\x0e \x01(\bR\x10joinsHoldersPids\x125\n" +
 	"\aseccomp\x18\x0f \x01(\v2\x1b.runtime.v1.SecurityProfileR\aseccomp\x12%\n" +
 	"\x0eawaits_plugins\x18\x10 \x01(\bR\rawaitsPlugins\x1a9\n" +
@@ -1532,7 +1590,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\tplacement\x18\x06 \x01(\v2\x16.dockshim.v1.PlacementR\tplacement\x12\x1e\n" +
 	"\n" +
 	"incomplete\x18\a \x01(\bR\n" +
-	"incomplete\"\x93\x02\n" +
+	"incomplete\"\xc6\x02\n" +
 	"\tPlacement\x12\x19\n" +
 	"\bpause_id\x18\x01 \x01(\tR\apauseId\x12#\n" +
 	"\rcgroup_parent\x18\x02 \x01(\tR\fcgroupParent\x12\x18\n" +
@@ -1542,7 +1600,8 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\vmount_label\x18\x06 \x01(\tR\n" +
 	"mountLabel\x12(\n" +
 	"\x10docker_has_files\x18\a \x01(\bR\x0edockerHasFiles\x12*\n" +
-	"\x04hook\x18\b \x01(\v2\x16.dockshim.v1.HookProofR\x04hook\"\x90\x02\n" +
+	"\x04hook\x18\b \x01(\v2\x16.dockshim.v1.HookProofR\x04hook\x121\n" +
+	"\blauncher\x18\t \x01(\x0e2\x15.dockshim.v1.LauncherR\blauncher\"\x90\x02\n" +
 	"\tHookProof\x12%\n" +
 	"\x0edocker_runtime\x18\x01 \x01(\tR\rdockerRuntime\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x16\n" +
@@ -1593,7 +1652,10 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"finishedAt\";\n" +
 	"\vCacheRecord\x12\x16\n" +
 	"\x06layout\x18\x01 \x01(\tR\x06layout\x12\x14\n" +
-	"\x05facts\x18\x02 \x01(\fR\x05factsB$Z\"github.com/dockshim/dockshim/protob\x06proto3"
+	"\x05facts\x18\x02 \x01(\fR\x05facts*\"\n" +
+	"\bLauncher\x12\t\n" +
+	"\x05PLAIN\x10\x00\x12\v\n" +
+	"\aWRAPPED\x10\x01B$Z\"github.com/dockshim/dockshim/protob\x06proto3"
 
 var (
 	file_dockshim_records_proto_rawDescOnce sync.Once
@@ -1607,74 +1669,78 @@ func file_dockshim_records_proto_rawDescGZIP() []byte {
 	return file_dockshim_records_proto_rawDescData
 }
 
+var file_dockshim_records_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_dockshim_records_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_dockshim_records_proto_goTypes = []any{
-	(*Label)(nil),                      // 0: dockshim.v1.Label
-	(*Sandbox)(nil),                    // 1: dockshim.v1.Sandbox
-	(*Container)(nil),                  // 2: dockshim.v1.Container
-	(*ContainerRecord)(nil),            // 3: dockshim.v1.ContainerRecord
-	(*SandboxRecord)(nil),              // 4: dockshim.v1.SandboxRecord
-	(*Placement)(nil),                  // 5: dockshim.v1.Placement
-	(*HookProof)(nil),                  // 6: dockshim.v1.HookProof
-	(*HolderRecord)(nil),               // 7: dockshim.v1.HolderRecord
-	(*SetUp)(nil),                      // 8: dockshim.v1.SetUp
-	(*Attachment)(nil),                 // 9: dockshim.v1.Attachment
-	(*CNIArg)(nil),                     // 10: dockshim.v1.CNIArg
-	(*ResourcesRecord)(nil),            // 11: dockshim.v1.ResourcesRecord
-	(*LayerRecord)(nil),                // 12: dockshim.v1.LayerRecord
-	(*NodeRecord)(nil),                 // 13: dockshim.v1.NodeRecord
-	(*CNIConfigRecord)(nil),            // 14: dockshim.v1.CNIConfigRecord
-	(*LostExitRecord)(nil),             // 15: dockshim.v1.LostExitRecord
-	(*CacheRecord)(nil),                // 16: dockshim.v1.CacheRecord
-	nil,                                // 17: dockshim.v1.Sandbox.LabelsEntry
-	nil,                                // 18: dockshim.v1.Sandbox.AnnotationsEntry
-	nil,                                // 19: dockshim.v1.Sandbox.UtsSysctlsEntry
-	nil,                                // 20: dockshim.v1.Container.LabelsEntry
-	nil,                                // 21: dockshim.v1.Container.AnnotationsEntry
-	(*v1.PodSandboxMetadata)(nil),      // 22: runtime.v1.PodSandboxMetadata
-	(*v1.NamespaceOption)(nil),         // 23: runtime.v1.NamespaceOption
-	(*v1.ContainerMetadata)(nil),       // 24: runtime.v1.ContainerMetadata
-	(*v1.ImageSpec)(nil),               // 25: runtime.v1.ImageSpec
-	(*v1.Mount)(nil),                   // 26: runtime.v1.Mount
-	(*v1.LinuxContainerResources)(nil), // 27: runtime.v1.LinuxContainerResources
-	(*v1.LinuxContainerUser)(nil),      // 28: runtime.v1.LinuxContainerUser
-	(*v1.SecurityProfile)(nil),         // 29: runtime.v1.SecurityProfile
-	(v1.ContainerState)(0),             // 30: runtime.v1.ContainerState
+	(Launcher)(0),                      // 0: dockshim.v1.Launcher
+	(*Label)(nil),                      // 1: dockshim.v1.Label
+	(*Sandbox)(nil),                    // 2: dockshim.v1.Sandbox
+	(*Container)(nil),                  // 3: dockshim.v1.Container
+	(*ContainerRecord)(nil),            // 4: dockshim.v1.ContainerRecord
+	(*SandboxRecord)(nil),              // 5: dockshim.v1.SandboxRecord
+	(*Placement)(nil),                  // 6: dockshim.v1.Placement
+	(*HookProof)(nil),                  // 7: dockshim.v1.HookProof
+	(*HolderRecord)(nil),               // 8: dockshim.v1.HolderRecord
+	(*SetUp)(nil),                      // 9: dockshim.v1.SetUp
+	(*Attachment)(nil),                 // 10: dockshim.v1.Attachment
+	(*CNIArg)(nil),                     // 11: dockshim.v1.CNIArg
+	(*ResourcesRecord)(nil),            // 12: dockshim.v1.ResourcesRecord
+	(*LayerRecord)(nil),                // 13: dockshim.v1.LayerRecord
+	(*NodeRecord)(nil),                 // 14: dockshim.v1.NodeRecord
+	(*CNIConfigRecord)(nil),            // 15: dockshim.v1.CNIConfigRecord
+	(*LostExitRecord)(nil),             // 16: dockshim.v1.LostExitRecord
+	(*CacheRecord)(nil),                // 17: dockshim.v1.CacheRecord
+	nil,                                // 18: dockshim.v1.Sandbox.LabelsEntry
+	nil,                                // 19: dockshim.v1.Sandbox.AnnotationsEntry
+	nil,                                // 20: dockshim.v1.Sandbox.UtsSysctlsEntry
+	nil,                                // 21: dockshim.v1.Container.LabelsEntry
+	nil,                                // 22: dockshim.v1.Container.AnnotationsEntry
+	(*v1.PodSandboxMetadata)(nil),      // 23: runtime.v1.PodSandboxMetadata
+	(*v1.NamespaceOption)(nil),         // 24: runtime.v1.NamespaceOption
+	(*v1.ContainerMetadata)(nil),       // 25: runtime.v1.ContainerMetadata
+	(*v1.ImageSpec)(nil),               // 26: runtime.v1.ImageSpec
+	(*v1.Mount)(nil),                   // 27: runtime.v1.Mount
+	(*v1.LinuxContainerResources)(nil), // 28: runtime.v1.LinuxContainerResources
+	(*v1.LinuxContainerUser)(nil),      // 29: runtime.v1.LinuxContainerUser
+	(*v1.SecurityProfile)(nil),         // 30: runtime.v1.SecurityProfile
+	(v1.ContainerState)(0),             // 31: runtime.v1.ContainerState
 }
 var file_dockshim_records_proto_depIdxs = []int32{
-	1,  // 0: dockshim.v1.Label.sandbox:type_name -> dockshim.v1.Sandbox
-	2,  // 1: dockshim.v1.Label.container:type_name -> dockshim.v1.Container
-	22, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
-	17, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
-	18, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
-	23, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
-	19, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
-	24, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
-	20, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
-	21, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
-	25, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
-	26, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
-	27, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
-	28, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
-	29, // 14: dockshim.v1.Container.seccomp:type_name -> runtime.v1.SecurityProfile
-	2,  // 15: dockshim.v1.ContainerRecord.container:type_name -> dockshim.v1.Container
-	30, // 16: dockshim.v1.ContainerRecord.state:type_name -> runtime.v1.ContainerState
-	1,  // 17: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
-	9,  // 18: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
-	27, // 19: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
-	27, // 20: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	8,  // 21: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
-	5,  // 22: dockshim.v1.SandboxRecord.placement:type_name -> dockshim.v1.Placement
-	6,  // 23: dockshim.v1.Placement.hook:type_name -> dockshim.v1.HookProof
-	1,  // 24: dockshim.v1.HolderRecord.sandbox:type_name -> dockshim.v1.Sandbox
-	5,  // 25: dockshim.v1.HolderRecord.placement:type_name -> dockshim.v1.Placement
-	10, // 26: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
-	27, // 27: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	2,  // 0: dockshim.v1.Label.sandbox:type_name -> dockshim.v1.Sandbox
+	3,  // 1: dockshim.v1.Label.container:type_name -> dockshim.v1.Container
+	23, // 2: dockshim.v1.Sandbox.metadata:type_name -> runtime.v1.PodSandboxMetadata
+	18, // 3: dockshim.v1.Sandbox.labels:type_name -> dockshim.v1.Sandbox.LabelsEntry
+	19, // 4: dockshim.v1.Sandbox.annotations:type_name -> dockshim.v1.Sandbox.AnnotationsEntry
+	24, // 5: dockshim.v1.Sandbox.namespaces:type_name -> runtime.v1.NamespaceOption
+	20, // 6: dockshim.v1.Sandbox.uts_sysctls:type_name -> dockshim.v1.Sandbox.UtsSysctlsEntry
+	25, // 7: dockshim.v1.Container.metadata:type_name -> runtime.v1.ContainerMetadata
+	21, // 8: dockshim.v1.Container.labels:type_name -> dockshim.v1.Container.LabelsEntry
+	22, // 9: dockshim.v1.Container.annotations:type_name -> dockshim.v1.Container.AnnotationsEntry
+	26, // 10: dockshim.v1.Container.image:type_name -> runtime.v1.ImageSpec
+	27, // 11: dockshim.v1.Container.mounts:type_name -> runtime.v1.Mount
+	28, // 12: dockshim.v1.Container.resources:type_name -> runtime.v1.LinuxContainerResources
+	29, // 13: dockshim.v1.Container.user:type_name -> runtime.v1.LinuxContainerUser
+	0,  // 14: dockshim.v1.Container.launcher:type_name -> dockshim.v1.Launcher
+	30, // 15: dockshim.v1.Container.seccomp:type_name -> runtime.v1.SecurityProfile
+	3,  // 16: dockshim.v1.ContainerRecord.container:type_name -> dockshim.v1.Container
+	31, // 17: dockshim.v1.ContainerRecord.state:type_name -> runtime.v1.ContainerState
+	2,  // 18: dockshim.v1.SandboxRecord.sandbox:type_name -> dockshim.v1.Sandbox
+	10, // 19: dockshim.v1.SandboxRecord.attachment:type_name -> dockshim.v1.Attachment
+	28, // 20: dockshim.v1.SandboxRecord.overhead:type_name -> runtime.v1.LinuxContainerResources
+	28, // 21: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	9,  // 22: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
+	6,  // 23: dockshim.v1.SandboxRecord.placement:type_name -> dockshim.v1.Placement
+	7,  // 24: dockshim.v1.Placement.hook:type_name -> dockshim.v1.HookProof
+	0,  // 25: dockshim.v1.Placement.launcher:type_name -> dockshim.v1.Launcher
+	2,  // 26: dockshim.v1.HolderRecord.sandbox:type_name -> dockshim.v1.Sandbox
+	6,  // 27: dockshim.v1.HolderRecord.placement:type_name -> dockshim.v1.Placement
+	11, // 28: dockshim.v1.Attachment.args:type_name -> dockshim.v1.CNIArg
+	28, // 29: dockshim.v1.ResourcesRecord.resources:type_name -> runtime.v1.LinuxContainerResources
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_dockshim_records_proto_init() }
@@ -1691,13 +1757,14 @@ func file_dockshim_records_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dockshim_records_proto_rawDesc), len(file_dockshim_records_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_dockshim_records_proto_goTypes,
 		DependencyIndexes: file_dockshim_records_proto_depIdxs,
+		EnumInfos:         file_dockshim_records_proto_enumTypes,
 		MessageInfos:      file_dockshim_records_proto_msgTypes,
 	}.Build()
 	File_dockshim_records_proto = out.File

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 )
@@ -68,5 +69,14 @@ func TestReleasedSchemaOnlyGrows(t *testing.T) {
 	if added := slices.DeleteFunc(now, func(line string) bool { return slices.Contains(released, line) }); len(added) > 0 {
 		slices.Sort(added)
 		t.Errorf("add these lines to %s:\n%s", list, strings.Join(added, ""))
+	}
+}
+
+func TestAContainerThatAReleaseCalledHookedIsWrapped(t *testing.T) {
+	for stored, want := range map[string]Launcher{"": Launcher_PLAIN, "\x68\x01": Launcher_WRAPPED} { // Field 13, as true.
+		c := &Container{}
+		if err := proto.Unmarshal([]byte(stored), c); err != nil || c.GetLauncher() != want {
+			t.Errorf("%q: got %v, %v", stored, c, err)
+		}
 	}
 }

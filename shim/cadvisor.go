@@ -1,15 +1,14 @@
 package shim
 
 import (
-	"context"
-
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
 // namePod says what the kubelet's cAdvisor should know of a pod, which is nil once it is gone.
-func (s observer) namePod(id string, p *pod.Pod) {
+func (s *Shim) namePod(id string, p *pod.Pod) {
 	if p == nil || p.Holder == nil {
 		s.cadvisor.Remove(id)
 		return
@@ -20,13 +19,13 @@ func (s observer) namePod(id string, p *pod.Pod) {
 }
 
 // nameContainer does the same for a container.
-func (s observer) nameContainer(id string, c *translate.Object) {
-	if c == nil {
+func (s *Shim) nameContainer(id string, c *container.Container) {
+	if c == nil || c.Lost { // Then cAdvisor has nothing left to look up.
 		s.cadvisor.Remove(id)
 		return
 	}
 	s.cadvisor.Set(cadvisor.Entry{
-		ID: id, Image: imageLabel(c), Labels: c.Container.GetLabels(), Phase: phase(&c.State), PID: c.Pid,
+		ID: id, Image: imageLabel(c), Labels: c.Record.GetLabels(), Phase: phase(&c.State), PID: c.Pid,
 	})
 }
 
@@ -38,13 +37,4 @@ func phase(f *translate.State) cadvisor.Phase {
 		return cadvisor.Running
 	}
 	return cadvisor.Ended
-}
-
-// startNamed starts a container only once cAdvisor can look it up.
-func (s *parts) startNamed(ctx context.Context, prefix string) error {
-	c, err := s.containers.Find(prefix)
-	if err != nil {
-		return err
-	}
-	return s.cadvisor.Start(ctx, c.ID, func() error { return s.containers.Start(ctx, c.ID) })
 }

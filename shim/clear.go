@@ -17,13 +17,13 @@ func (s *Shim) RemovePods(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	err := calls.ForEach(s.parts.pods.All(), func(p *pod.Pod) error {
-		_, err := podCalls{s.parts}.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: p.ID})
+	err := calls.ForEach(s.pods.All(), func(p *pod.Pod) error {
+		_, err := s.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: p.ID})
 		return err
 	})
-	orphans, listErr := s.parts.containers.WithPrefix("")
+	orphans, listErr := s.containers.List("")
 	for _, c := range orphans {
-		err = errors.Join(err, calls.IgnoreNotFound(s.parts.containers.Remove(ctx, c.ID)))
+		err = errors.Join(err, calls.IgnoreNotFound(s.containers.Remove(ctx, c.ID)))
 	}
 	return errors.Join(err, listErr)
 }

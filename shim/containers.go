@@ -14,61 +14,61 @@ import (
 
 	"github.com/dockshim/dockshim/internal/admin/takeover"
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
-type containerCalls struct{ *parts }
-
 // CreateContainer makes a container in a ready sandbox, from an image that is already here.
-func (s containerCalls) CreateContainer(ctx context.Context, r *runtimeapi.CreateContainerRequest) (*runtimeapi.CreateContainerResponse, error) {
+func (s *Shim) CreateContainer(ctx context.Context, r *runtimeapi.CreateContainerRequest) (*runtimeapi.CreateContainerResponse, error) {
 	if err := translate.CheckContainer(r.GetConfig(), r.GetSandboxConfig()); err != nil {
 		return nil, err
-	} else if _, err := s.findPod(ctx, r.GetPodSandboxId()); err != nil {
+	}
+	if _, err := s.findPod(ctx, r.GetPodSandboxId()); err != nil {
 		return nil, err
 	}
 	id, err := s.containers.Create(ctx, r)
 	return &runtimeapi.CreateContainerResponse{ContainerId: id}, err
 }
 
-func (s containerCalls) StartContainer(ctx context.Context, r *runtimeapi.StartContainerRequest) (*runtimeapi.StartContainerResponse, error) {
-	return &runtimeapi.StartContainerResponse{}, s.startNamed(ctx, r.GetContainerId())
+func (s *Shim) StartContainer(ctx context.Context, r *runtimeapi.StartContainerRequest) (*runtimeapi.StartContainerResponse, error) {
+	return &runtimeapi.StartContainerResponse{}, s.containers.Start(ctx, r.GetContainerId())
 }
 
-func (s containerCalls) StopContainer(ctx context.Context, r *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {
+func (s *Shim) StopContainer(ctx context.Context, r *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {
 	grace := time.Duration(min(max(r.GetTimeout(), 0), math.MaxInt32)) * time.Second
 	return &runtimeapi.StopContainerResponse{}, calls.IgnoreNotFound(s.containers.Stop(ctx, r.GetContainerId(), grace))
 }
 
-func (s containerCalls) RemoveContainer(ctx context.Context, r *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
+func (s *Shim) RemoveContainer(ctx context.Context, r *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
 	return &runtimeapi.RemoveContainerResponse{}, calls.IgnoreNotFound(s.containers.Remove(ctx, r.GetContainerId()))
 }
 
-func (s containerCalls) UpdateContainerResources(ctx context.Context, r *runtimeapi.UpdateContainerResourcesRequest) (*runtimeapi.UpdateContainerResourcesResponse, error) {
+func (s *Shim) UpdateContainerResources(ctx context.Context, r *runtimeapi.UpdateContainerResourcesRequest) (*runtimeapi.UpdateContainerResourcesResponse, error) {
 	if r.GetWindows() != nil {
 		return nil, fmt.Errorf("windows: not supported: this is a Linux node: %w", errdefs.ErrFailedPrecondition)
 	}
-	return &runtimeapi.UpdateContainerResourcesResponse{}, s.containers.Limits.Update(ctx, r.GetContainerId(), r.GetLinux())
+	return &runtimeapi.UpdateContainerResourcesResponse{}, s.containers.Update(ctx, r.GetContainerId(), r.GetLinux())
 }
 
-func (s containerCalls) ReopenContainerLog(ctx context.Context, r *runtimeapi.ReopenContainerLogRequest) (*runtimeapi.ReopenContainerLogResponse, error) {
+func (s *Shim) ReopenContainerLog(ctx context.Context, r *runtimeapi.ReopenContainerLogRequest) (*runtimeapi.ReopenContainerLogResponse, error) {
 	c, err := s.containers.FindRunning(r.GetContainerId())
 	if err == nil {
-		err = s.containers.Logs.Reopen(ctx, c)
+		err = c.ReopenLog(ctx)
 	}
 	return &runtimeapi.ReopenContainerLogResponse{}, err
 }
 
 // ContainerStatus never asks Docker, even when verbose: that is when a container is likely to be stuck.
-func (s containerCalls) ContainerStatus(_ context.Context, r *runtimeapi.ContainerStatusRequest) (*runtimeapi.ContainerStatusResponse, error) {
+func (s *Shim) ContainerStatus(_ context.Context, r *runtimeapi.ContainerStatusRequest) (*runtimeapi.ContainerStatusResponse, error) {
 	c, err := s.containers.Find(r.GetContainerId())
 	if err != nil {
 		return nil, err
 	} else if !c.HasStatus() {
 		return nil, fmt.Errorf("container %s is not running, and Docker has yet to tell its exit code: %w", c.ID, errdefs.ErrUnavailable)
 	}
-	reply := &runtimeapi.ContainerStatusResponse{Status: s.containers.Status(c)}
+	reply := &runtimeapi.ContainerStatusResponse{Status: c.Status()}
 	if c.Adopted {
-		takeover.NameImage(reply.Status, s.images.Known(c.Container.GetImageId()))
+		takeover.NameImage(reply.Status, s.images.Known(c.Record.GetImageId()))
 	}
 	if r.GetVerbose() {
 		reply.Info, err = verbose("info", s.containerInfo(c))
@@ -76,23 +76,26 @@ func (s containerCalls) ContainerStatus(_ context.Context, r *runtimeapi.Contain
 	return reply, err
 }
 
-func (s containerCalls) ListContainers(_ context.Context, r *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
+func (s *Shim) ListContainers(_ context.Context, r *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
 	containers, err := s.selectContainers(r.GetFilter())
-	return &runtimeapi.ListContainersResponse{Containers: mapped(containers, (*translate.Object).ContainerRow)}, err
+	return &runtimeapi.ListContainersResponse{Containers: mapped(containers, (*container.Container).Row)}, err
 }
 
-func (s containerCalls) StreamContainers(r *runtimeapi.StreamContainersRequest, out grpc.ServerStreamingServer[runtimeapi.StreamContainersResponse]) error {
+func (s *Shim) StreamContainers(r *runtimeapi.StreamContainersRequest, out grpc.ServerStreamingServer[runtimeapi.StreamContainersResponse]) error {
 	list, err := s.ListContainers(out.Context(), &runtimeapi.ListContainersRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetContainers(), err, func(batch []*runtimeapi.Container) error {
 		return out.Send(&runtimeapi.StreamContainersResponse{Containers: batch})
 	})
 }
 
-func (s *parts) selectContainers(filter *runtimeapi.ContainerFilter) ([]*translate.Object, error) {
-	containers, err := s.containers.WithPrefix(filter.GetId())
-	return slices.DeleteFunc(containers, func(c *translate.Object) bool {
-		return !strings.HasPrefix(c.Container.GetSandboxId(), filter.GetPodSandboxId()) ||
+func (s *Shim) selectContainers(filter *runtimeapi.ContainerFilter) ([]*container.Container, error) {
+	containers, err := s.containers.List(filter.GetId())
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(containers, func(c *container.Container) bool {
+		return !strings.HasPrefix(c.PodID, filter.GetPodSandboxId()) ||
 			filter.GetState() != nil && filter.GetState().GetState() != c.Phase ||
-			!hasLabels(c.Container.GetLabels(), filter.GetLabelSelector())
-	}), err
+			!hasLabels(c.Record.GetLabels(), filter.GetLabelSelector())
+	}), nil
 }

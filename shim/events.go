@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
@@ -30,7 +31,8 @@ type eventHub struct {
 }
 
 // GetContainerEvents sends the events from now on, in order for each container.
-func (h *eventHub) GetContainerEvents(_ *runtimeapi.GetEventsRequest, out grpc.ServerStreamingServer[runtimeapi.ContainerEventResponse]) error {
+func (s *Shim) GetContainerEvents(_ *runtimeapi.GetEventsRequest, out grpc.ServerStreamingServer[runtimeapi.ContainerEventResponse]) error {
+	h := &s.events
 	events, err := h.subscribe()
 	if err != nil {
 		return err
@@ -69,8 +71,8 @@ func (s steps) and(kind runtimeapi.ContainerEventType, happened bool) steps {
 }
 
 // containerEvents may be several, as a short-lived container can start and exit between two inspects.
-func containerEvents(before, after *translate.Object) steps {
-	was := cmp.Or(before, &translate.Object{})
+func containerEvents(before, after *container.Container) steps {
+	was := cmp.Or(before, &container.Container{})
 	newRun := after != nil && after.StartedAt != was.StartedAt && (!was.Unconfirmed || !was.Running())
 	return steps{}.and(created, before == nil).
 		and(stopped, was.Running() && (newRun || after == nil || after.Exited())).
@@ -87,7 +89,7 @@ func podEvents(before, after *pod.Pod) steps {
 }
 
 // announce takes the pod that id is, or is in. That is nil if the pod is gone.
-func (s observer) announce(id string, p *pod.Pod, kinds steps) {
+func (s *Shim) announce(id string, p *pod.Pod, kinds steps) {
 	for _, kind := range kinds {
 		s.events.publish(func() *runtimeapi.ContainerEventResponse {
 			event := &runtimeapi.ContainerEventResponse{ContainerId: id, ContainerEventType: kind, CreatedAt: time.Now().UnixNano()}
@@ -95,8 +97,8 @@ func (s observer) announce(id string, p *pod.Pod, kinds steps) {
 				return event
 			}
 			// The kubelet would run again a container that is left out, and passes over an event that has no statuses.
-			if containers := s.containers.In(p.ID); !slices.ContainsFunc(containers, func(c *translate.Object) bool { return !c.HasStatus() }) {
-				event.PodSandboxStatus, event.ContainersStatuses = p.Status(), mapped(containers, s.containers.Status)
+			if containers := s.containers.In(p.ID); !slices.ContainsFunc(containers, func(c *container.Container) bool { return !c.HasStatus() }) {
+				event.PodSandboxStatus, event.ContainersStatuses = p.Status(), mapped(containers, (*container.Container).Status)
 			}
 			return event
 		})

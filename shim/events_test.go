@@ -29,7 +29,7 @@ func (c *eventClient) Send(event *runtimeapi.ContainerEventResponse) error {
 
 func TestSlowSubscriberIsDroppedAndDelaysNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &eventHub{}
+		s := &Shim{}
 		subscribe := func() *eventClient {
 			c := &eventClient{ctx: t.Context(), events: make(chan int64), ended: make(chan error, 1)}
 			go func() { c.ended <- s.GetContainerEvents(nil, c) }()
@@ -38,7 +38,7 @@ func TestSlowSubscriberIsDroppedAndDelaysNobody(t *testing.T) {
 		}
 		quick, slow := subscribe(), subscribe()
 		for n := range int64(3 * eventBacklog) {
-			s.publish(func() *runtimeapi.ContainerEventResponse { return &runtimeapi.ContainerEventResponse{CreatedAt: n} })
+			s.events.publish(func() *runtimeapi.ContainerEventResponse { return &runtimeapi.ContainerEventResponse{CreatedAt: n} })
 			if got := <-quick.events; got != n {
 				t.Fatalf("got event %d, want %d", got, n)
 			}

@@ -7,15 +7,15 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/image"
-	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
-func (s *parts) openImages(engine *docker.Client) (err error) {
+func (s *Shim) openImages() (err error) {
 	c := s.config
-	s.images, err = image.New(engine, image.Options{
+	s.images, err = image.New(s.engine, image.Options{
 		Pause: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion, Pinned: c.PinnedImages,
 		CollectAll: c.CollectAllImages, PullProgressDeadline: c.PullProgressDeadline, DockerTimeout: c.DockerTimeout,
 		StateDir: c.StateDir, Pods: podView{s}, ContainerdSocket: cadvisor.DockersSocket,
@@ -24,36 +24,30 @@ func (s *parts) openImages(engine *docker.Client) (err error) {
 }
 
 // podView implements image.Pods.
-type podView struct{ *parts }
+type podView struct{ shim *Shim }
 
-func (s podView) Containers() []*translate.Object {
-	return s.mirror.LastKnown().Where(func(o *translate.Object) bool { return o.Container != nil })
+func (v podView) Containers() []*translate.Object {
+	return mapped(v.shim.containers.All(), (*container.Container).Object)
 }
 
-func (s podView) Ready(podID string) bool {
-	p := s.pods.Get(podID)
-	return p != nil && p.Ready()
-}
+func (v podView) Ready(podID string) bool { return v.shim.pods.GetOrBare(podID).Ready() }
+func (v podView) Outage() error           { return v.shim.mirror.Outage() }
 
-func (s podView) Outage() error { return s.outage() }
-
-type imageCalls struct{ *parts }
-
-func (s imageCalls) ListImages(ctx context.Context, r *runtimeapi.ListImagesRequest) (*runtimeapi.ListImagesResponse, error) {
+func (s *Shim) ListImages(ctx context.Context, r *runtimeapi.ListImagesRequest) (*runtimeapi.ListImagesResponse, error) {
 	if wanted := r.GetFilter().GetImage(); wanted.GetImage() != "" {
 		image, err := s.findImage(ctx, "filter.image", wanted)
 		if err != nil {
 			return &runtimeapi.ListImagesResponse{}, calls.IgnoreNotFound(err)
 		}
 		return &runtimeapi.ListImagesResponse{Images: []*runtimeapi.Image{s.images.Entry(image)}}, nil
-	} else if err := s.outage(); err != nil {
+	} else if err := s.mirror.Outage(); err != nil {
 		return nil, err
 	}
 	images, err := s.images.List(ctx)
 	return &runtimeapi.ListImagesResponse{Images: mapped(images, s.images.Entry)}, err
 }
 
-func (s imageCalls) StreamImages(r *runtimeapi.StreamImagesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamImagesResponse]) error {
+func (s *Shim) StreamImages(r *runtimeapi.StreamImagesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamImagesResponse]) error {
 	list, err := s.ListImages(out.Context(), &runtimeapi.ListImagesRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetImages(), err, func(batch []*runtimeapi.Image) error {
 		return out.Send(&runtimeapi.StreamImagesResponse{Images: batch})
@@ -61,14 +55,14 @@ func (s imageCalls) StreamImages(r *runtimeapi.StreamImagesRequest, out grpc.Ser
 }
 
 // ImageStatus answers for a missing image with success and no image.
-func (s imageCalls) ImageStatus(ctx context.Context, r *runtimeapi.ImageStatusRequest) (*runtimeapi.ImageStatusResponse, error) {
+func (s *Shim) ImageStatus(ctx context.Context, r *runtimeapi.ImageStatusRequest) (*runtimeapi.ImageStatusResponse, error) {
 	image, err := s.findImage(ctx, "image", r.GetImage())
 	if err != nil {
 		return &runtimeapi.ImageStatusResponse{}, calls.IgnoreNotFound(err)
 	}
 	reply := &runtimeapi.ImageStatusResponse{Image: s.images.Entry(image)}
 	if r.GetVerbose() {
-		details, err := s.mirror.Engine.Images().Inspect(ctx, image.ID)
+		details, err := s.engine.Images().Inspect(ctx, image.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -79,7 +73,7 @@ func (s imageCalls) ImageStatus(ctx context.Context, r *runtimeapi.ImageStatusRe
 }
 
 // PullImage returns the image's id: the kubelet files a pull's credentials under the reply, and looks them up by id.
-func (s imageCalls) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest) (*runtimeapi.PullImageResponse, error) {
+func (s *Shim) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest) (*runtimeapi.PullImageResponse, error) {
 	if err := s.checkImageSpec("image", r.GetImage()); err != nil {
 		return nil, err
 	}
@@ -91,7 +85,7 @@ func (s imageCalls) PullImage(ctx context.Context, r *runtimeapi.PullImageReques
 }
 
 // RemoveImage removes an image with all its tags, whichever of them it is given.
-func (s imageCalls) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRequest) (*runtimeapi.RemoveImageResponse, error) {
+func (s *Shim) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRequest) (*runtimeapi.RemoveImageResponse, error) {
 	image, err := s.findImage(ctx, "image", r.GetImage())
 	if err == nil {
 		err = s.images.Remove(ctx, image.ID, r.GetImage().GetImage())
@@ -101,8 +95,8 @@ func (s imageCalls) RemoveImage(ctx context.Context, r *runtimeapi.RemoveImageRe
 
 // ImageFsInfo gives the same entry in both lists: Docker keeps writable layers beside its images.
 // It makes do with a stale list of images, since the kubelet can neither start nor evict without an answer.
-func (s imageCalls) ImageFsInfo(context.Context, *runtimeapi.ImageFsInfoRequest) (*runtimeapi.ImageFsInfoResponse, error) {
-	if err := s.outage(); err != nil {
+func (s *Shim) ImageFsInfo(context.Context, *runtimeapi.ImageFsInfoRequest) (*runtimeapi.ImageFsInfoResponse, error) {
+	if err := s.mirror.Outage(); err != nil {
 		return nil, err
 	}
 	var imageBytes uint64
@@ -114,17 +108,17 @@ func (s imageCalls) ImageFsInfo(context.Context, *runtimeapi.ImageFsInfoRequest)
 	return &runtimeapi.ImageFsInfoResponse{ImageFilesystems: disks, ContainerFilesystems: disks}, err
 }
 
-func (s imageCalls) findImage(ctx context.Context, field string, spec *runtimeapi.ImageSpec) (*translate.Image, error) {
+func (s *Shim) findImage(ctx context.Context, field string, spec *runtimeapi.ImageSpec) (*translate.Image, error) {
 	if err := s.checkImageSpec(field, spec); err != nil {
 		return nil, err
 	}
 	return s.images.Find(ctx, field, spec.GetImage())
 }
 
-func (s imageCalls) checkImageSpec(field string, spec *runtimeapi.ImageSpec) error {
+func (s *Shim) checkImageSpec(field string, spec *runtimeapi.ImageSpec) error {
 	if err := translate.CheckImageRef(field+".image", spec.GetImage()); err != nil {
 		return err
-	} else if err := s.outage(); err != nil {
+	} else if err := s.mirror.Outage(); err != nil {
 		return err
 	}
 	// All of Docker's runtimes share one store, so a handler need only exist.

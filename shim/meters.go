@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
@@ -11,7 +12,7 @@ import (
 )
 
 // meterPod tells the collector what to measure for a pod, which is nil once it is gone.
-func (s observer) meterPod(id string, p *pod.Pod) {
+func (s *Shim) meterPod(id string, p *pod.Pod) {
 	if p == nil || p.Holder == nil {
 		s.stats.Remove(id)
 		return
@@ -24,27 +25,28 @@ func (s observer) meterPod(id string, p *pod.Pod) {
 }
 
 // meterContainer does the same for a container.
-func (s observer) meterContainer(id string, c *translate.Object) {
+func (s *Shim) meterContainer(id string, c *container.Container) {
 	if c == nil {
 		s.stats.Remove(id)
 		return
 	}
 	s.stats.SetContainer(id, stats.Run{
 		Running: c.Running(), PID: c.Pid, StartedAt: translate.Time(c.StartedAt), FinishedAt: translate.Time(c.FinishedAt),
-		Cgroup: s.containers.CgroupOf(c), LayerDir: c.UpperDir,
+		Cgroup: c.Cgroup, LayerDir: c.UpperDir,
 	})
 }
 
 // describePods gives the collector the pods' names, and their containers as last known.
-func (s *parts) describePods(pods ...*pod.Pod) []stats.Pod {
+func (s *Shim) describePods(pods ...*pod.Pod) []stats.Pod {
 	members := make(map[string][]stats.Container, len(pods))
 	for _, p := range pods {
 		members[p.ID] = nil
 	}
-	for _, c := range s.containers.Finished(s.mirror.LastKnown()) {
-		if others, wanted := members[c.Container.GetSandboxId()]; wanted {
-			members[c.Container.GetSandboxId()] = append(others, stats.Container{
-				Attributes: c.ContainerAttributes(), Name: c.Name, Image: imageLabel(c), Resources: s.containers.Limits.Of(c),
+	containers, _ := s.containers.List("")
+	for _, c := range containers {
+		if others, wanted := members[c.PodID]; wanted {
+			members[c.PodID] = append(others, stats.Container{
+				Attributes: c.Attributes(), Name: c.Name, Image: imageLabel(c), Resources: c.Resources,
 			})
 		}
 	}
@@ -55,12 +57,12 @@ func (s *parts) describePods(pods ...*pod.Pod) []stats.Pod {
 }
 
 // describeHeld leaves out the pods whose holder is gone, which have no series.
-func (s *parts) describeHeld() []stats.Pod {
+func (s *Shim) describeHeld() []stats.Pod {
 	return s.describePods(slices.DeleteFunc(s.pods.All(), func(p *pod.Pod) bool { return p.Holder == nil })...)
 }
 
 // imageLabel names a container's image in our series and in the kubelet's, which must agree.
-func imageLabel(c *translate.Object) string {
-	image := c.Container.GetImage()
+func imageLabel(c *container.Container) string {
+	image := c.Record.GetImage()
 	return cmp.Or(image.GetUserSpecifiedImage(), image.GetImage())
 }

@@ -8,26 +8,25 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/core/pod"
-	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/host/network"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-func (s *parts) openNetwork(engine *docker.Client) (err error) {
+func (s *Shim) openNetwork() (err error) {
 	c := s.config
 	s.network, err = network.Open(network.Options{
 		ConfDir: c.CNIConfDir, BinDirs: c.CNIBinDirs, CacheDir: c.CNICacheDir, PodCIDR: c.PodCIDR, Observe: c.ObserveCNI,
-		Docker: engine, PodForwarding: c.PodForwarding, Attachments: s.attachments,
+		Docker: s.engine, PodForwarding: c.PodForwarding, Attachments: s.attachments,
 	}, c.StateDir)
 	return err
 }
 
-func (s *parts) attachments() []*pb.Attachment {
+func (s *Shim) attachments() []*pb.Attachment {
 	return mapped(s.pods.All(), func(p *pod.Pod) *pb.Attachment { return p.Record.GetAttachment() })
 }
 
 // keepNetwork does the network's upkeep until ctx ends.
-func (s *parts) keepNetwork(ctx context.Context) error {
+func (s *Shim) keepNetwork(ctx context.Context) error {
 	var loops errgroup.Group
 	loops.Go(func() error { return s.network.KeepFirewall(ctx) })
 	loops.Go(func() error { return s.collectAddresses(ctx) })
@@ -35,7 +34,7 @@ func (s *parts) keepNetwork(ctx context.Context) error {
 }
 
 // collectAddresses has CNI's plugins free what belongs to no pod.
-func (s *parts) collectAddresses(ctx context.Context) error {
+func (s *Shim) collectAddresses(ctx context.Context) error {
 	ticks := time.NewTicker(upkeepInterval)
 	defer ticks.Stop()
 	podIDs := func() []string { return mapped(s.pods.All(), func(p *pod.Pod) string { return p.ID }) }
@@ -45,7 +44,7 @@ func (s *parts) collectAddresses(ctx context.Context) error {
 			return nil
 		case <-ticks.C:
 		}
-		if s.outage() != nil { // Only a whole snapshot can tell that a pod is gone.
+		if s.mirror.Outage() != nil { // Only a whole snapshot can tell that a pod is gone.
 			continue
 		}
 		s.network.Records.Flush()

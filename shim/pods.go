@@ -13,13 +13,11 @@ import (
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
-type podCalls struct{ *parts }
-
 // RunPodSandbox makes a pod's namespaces, and gives it a network.
-func (s podCalls) RunPodSandbox(ctx context.Context, r *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
+func (s *Shim) RunPodSandbox(ctx context.Context, r *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
 	if err := translate.CheckSandbox(r.GetConfig()); err != nil {
 		return nil, err
-	} else if err := s.outage(); err != nil {
+	} else if err := s.mirror.Outage(); err != nil {
 		return nil, err
 	}
 	if err := s.network.CheckHostPorts(ctx, r.GetConfig()); err != nil {
@@ -30,7 +28,7 @@ func (s podCalls) RunPodSandbox(ctx context.Context, r *runtimeapi.RunPodSandbox
 }
 
 // StopPodSandbox kills a pod's containers and frees its address.
-func (s podCalls) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
+func (s *Shim) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
 	p, err := s.findPod(ctx, r.GetPodSandboxId())
 	if p != nil {
 		_, _ = s.takeover.Complete(ctx, p) // It is the last chance to learn how to free the address.
@@ -40,7 +38,7 @@ func (s podCalls) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSandb
 }
 
 // RemovePodSandbox stops a pod if need be, and removes all trace of it but its log files.
-func (s podCalls) RemovePodSandbox(ctx context.Context, r *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
+func (s *Shim) RemovePodSandbox(ctx context.Context, r *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
 	p, err := s.findPod(ctx, r.GetPodSandboxId())
 	if p != nil {
 		_, _ = s.takeover.Complete(ctx, p) // It is the last chance to learn how to free the address.
@@ -51,7 +49,7 @@ func (s podCalls) RemovePodSandbox(ctx context.Context, r *runtimeapi.RemovePodS
 	return &runtimeapi.RemovePodSandboxResponse{}, calls.IgnoreNotFound(err)
 }
 
-func (s podCalls) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.UpdatePodSandboxResourcesRequest) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
+func (s *Shim) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.UpdatePodSandboxResourcesRequest) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
 	_, err := s.findPod(ctx, r.GetPodSandboxId())
 	if err == nil {
 		err = s.pods.Resize(ctx, r)
@@ -59,7 +57,7 @@ func (s podCalls) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.U
 	return &runtimeapi.UpdatePodSandboxResourcesResponse{}, err
 }
 
-func (s podCalls) PodSandboxStatus(ctx context.Context, r *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
+func (s *Shim) PodSandboxStatus(ctx context.Context, r *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
 	p, err := s.findPod(ctx, r.GetPodSandboxId())
 	if err != nil {
 		return nil, err
@@ -71,20 +69,20 @@ func (s podCalls) PodSandboxStatus(ctx context.Context, r *runtimeapi.PodSandbox
 	return reply, err
 }
 
-func (s podCalls) ListPodSandbox(_ context.Context, r *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
+func (s *Shim) ListPodSandbox(_ context.Context, r *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
 	pods, err := s.selectPods(r.GetFilter())
 	return &runtimeapi.ListPodSandboxResponse{Items: mapped(pods, (*pod.Pod).Row)}, err
 }
 
-func (s podCalls) StreamPodSandboxes(r *runtimeapi.StreamPodSandboxesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxesResponse]) error {
+func (s *Shim) StreamPodSandboxes(r *runtimeapi.StreamPodSandboxesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxesResponse]) error {
 	list, err := s.ListPodSandbox(out.Context(), &runtimeapi.ListPodSandboxRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetItems(), err, func(batch []*runtimeapi.PodSandbox) error {
 		return out.Send(&runtimeapi.StreamPodSandboxesResponse{PodSandboxes: batch})
 	})
 }
 
-func (s *parts) selectPods(filter *runtimeapi.PodSandboxFilter) ([]*pod.Pod, error) {
-	if err := s.outage(); err != nil {
+func (s *Shim) selectPods(filter *runtimeapi.PodSandboxFilter) ([]*pod.Pod, error) {
+	if err := s.mirror.Outage(); err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(s.pods.All(), func(p *pod.Pod) bool {

@@ -22,10 +22,8 @@ const (
 	recordsReadable = "RecordsReadable"
 )
 
-type nodeCalls struct{ *parts }
-
 // Version answers without Docker too, since clients call it to test their connection.
-func (s nodeCalls) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
+func (s *Shim) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
 	reply := &runtimeapi.VersionResponse{Version: kubeletAPIVersion, RuntimeName: runtimeName, RuntimeVersion: "unknown", RuntimeApiVersion: "v1"}
 	if daemon := s.node(); daemon != nil {
 		reply.RuntimeVersion = daemon.Version
@@ -34,8 +32,8 @@ func (s nodeCalls) Version(context.Context, *runtimeapi.VersionRequest) (*runtim
 }
 
 // Status decides whether the node is Ready.
-func (s nodeCalls) Status(ctx context.Context, r *runtimeapi.StatusRequest) (reply *runtimeapi.StatusResponse, err error) {
-	unready, reason := s.outage(), "DockerDaemonNotReady"
+func (s *Shim) Status(ctx context.Context, r *runtimeapi.StatusRequest) (reply *runtimeapi.StatusResponse, err error) {
+	unready, reason := s.mirror.Outage(), "DockerDaemonNotReady"
 	if unready == nil {
 		unready, reason = s.untried(), "RuntimesOnTrial"
 	}
@@ -63,7 +61,7 @@ func (s nodeCalls) Status(ctx context.Context, r *runtimeapi.StatusRequest) (rep
 		reply.Info, err = verbose("config", runtimeInfo{
 			Version: s.config.Version, StateDir: s.config.StateDir, PauseImage: s.images.Pause(),
 			CNIConfig: network.File, CNIBinDirs: s.config.CNIBinDirs, PodCIDRs: s.network.PodCIDRs(),
-			DockerEndpoint: s.config.DockerEndpoint, Docker: s.mirror.Engine.Daemon(),
+			DockerEndpoint: s.config.DockerEndpoint, Docker: s.engine.Daemon(),
 		})
 	}
 	return reply, err
@@ -89,17 +87,17 @@ func condition(kind string, met bool, reason string, problem error) *runtimeapi.
 	return c
 }
 
-func (s nodeCalls) unreadableRecords() error {
+func (s *Shim) unreadableRecords() error {
 	var errs []error
-	for _, problems := range []map[string]error{s.pods.Records.Problems(), s.containers.Limits.Records.Problems(), s.network.Records.Problems()} {
+	for _, problems := range []map[string]error{s.pods.Damaged(), s.containers.Damaged(), s.network.Records.Problems()} {
 		errs = slices.AppendSeq(errs, maps.Values(problems))
 	}
 	return errors.Join(errs...)
 }
 
 // RuntimeConfig tells the kubelet which cgroup driver to use: Docker's.
-func (s nodeCalls) RuntimeConfig(context.Context, *runtimeapi.RuntimeConfigRequest) (*runtimeapi.RuntimeConfigResponse, error) {
-	if err := s.outage(); err != nil {
+func (s *Shim) RuntimeConfig(context.Context, *runtimeapi.RuntimeConfigRequest) (*runtimeapi.RuntimeConfigResponse, error) {
+	if err := s.mirror.Outage(); err != nil {
 		return nil, err
 	}
 	driver := runtimeapi.CgroupDriver_CGROUPFS
@@ -109,6 +107,6 @@ func (s nodeCalls) RuntimeConfig(context.Context, *runtimeapi.RuntimeConfigReque
 	return &runtimeapi.RuntimeConfigResponse{Linux: &runtimeapi.LinuxRuntimeConfiguration{CgroupDriver: driver}}, nil
 }
 
-func (s nodeCalls) UpdateRuntimeConfig(_ context.Context, r *runtimeapi.UpdateRuntimeConfigRequest) (*runtimeapi.UpdateRuntimeConfigResponse, error) {
+func (s *Shim) UpdateRuntimeConfig(_ context.Context, r *runtimeapi.UpdateRuntimeConfigRequest) (*runtimeapi.UpdateRuntimeConfigResponse, error) {
 	return &runtimeapi.UpdateRuntimeConfigResponse{}, s.network.SetPodCIDR(r.GetRuntimeConfig().GetNetworkConfig().GetPodCidr())
 }

@@ -1,7 +1,8 @@
 // Package shim implements CRI's RuntimeService and ImageService over Docker.
 //
 // It is the thin edge of the runtime. Each call checks its request, asks the one package that owns the pod,
-// container or image, and shapes the reply.
+// container or image, and shapes the reply. While Docker is out of touch, calls fail rather than answer from what
+// was last known: an empty list would tell the kubelet that every pod has died.
 package shim
 
 import (
@@ -33,6 +34,7 @@ import (
 	"github.com/dockshim/dockshim/internal/host/node"
 	"github.com/dockshim/dockshim/internal/host/records"
 	"github.com/dockshim/dockshim/internal/launch/trial"
+	"github.com/dockshim/dockshim/internal/launch/wrapped"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/stats"
 )
@@ -76,27 +78,28 @@ type Config struct {
 	ObserveDocker, ObserveCNI func(operation string, took time.Duration, err error)
 }
 
-// Shim is a CRI runtime.
+// Shim is a CRI runtime: it serves RuntimeService and ImageService. Each kind of call has a file of its own.
 type Shim struct {
-	parts *parts
-}
+	// gRPC requires these. They answer the calls that we lack.
+	runtimeapi.UnimplementedRuntimeServiceServer
+	runtimeapi.UnimplementedImageServiceServer
 
-// parts are what the calls are served with.
-type parts struct {
-	config    Config
-	stateLock *os.File
-	started   chan struct{}
+	config      Config
+	stateLock   *os.File
+	started     chan struct{}
+	reconnected chan struct{} // It wakes the upkeep.
 
+	engine     *docker.Client
 	mirror     *mirror.Mirror
 	node       func() *node.Node
 	network    *network.Network
 	images     *image.Store
-	pauses     pod.Pauses
 	processes  *pod.Processes
 	resumed    atomic.Bool // The holder processes of an earlier dockshim have been found.
 	trials     *trial.Trials
 	pods       *pod.Store
 	containers *container.Store
+	wrapped    *wrapped.Launcher
 	nri        *nri.Host // Nil if NRI is off.
 	takeover   takeover.Importer
 	logs       *logcopy.Logs
@@ -107,24 +110,6 @@ type parts struct {
 	events     eventHub
 }
 
-// service is both of CRI's services. Each kind of call has a type and a file of its own.
-type service struct {
-	nodeCalls
-	podCalls
-	containerCalls
-	imageCalls
-	streamCalls
-	statsCalls
-	*eventHub
-	unimplemented
-}
-
-// unimplemented is one level deeper than the calls, so that it answers only those that they lack.
-type unimplemented struct {
-	runtimeapi.UnimplementedRuntimeServiceServer
-	runtimeapi.UnimplementedImageServiceServer
-}
-
 // New opens the state folder, which no other Shim may be using, and the streaming port.
 // It doesn't need Docker to be up.
 func New(config Config) (_ *Shim, err error) {
@@ -132,7 +117,7 @@ func New(config Config) (_ *Shim, err error) {
 	if config.StateDir, err = filepath.Abs(config.StateDir); err != nil {
 		return nil, err
 	}
-	s := &parts{config: config, started: make(chan struct{}), cadvisor: cadvisor.New(config.CAdvisorStub, config.StateDir)}
+	s := &Shim{config: config, started: make(chan struct{}), reconnected: make(chan struct{}, 1), cadvisor: cadvisor.New(config.CAdvisorStub, config.StateDir)}
 	if s.stateLock, err = records.Lock(config.StateDir); err != nil {
 		return nil, fmt.Errorf("state folder %s: %w", config.StateDir, err)
 	}
@@ -140,18 +125,18 @@ func New(config Config) (_ *Shim, err error) {
 		_ = s.stateLock.Close()
 		return nil, err
 	}
-	return &Shim{parts: s}, nil
+	return s, nil
 }
 
 // open makes each part from those before it.
-func (s *parts) open(c Config) error {
+func (s *Shim) open(c Config) error {
 	engine, engineErr := docker.New(c.DockerEndpoint, c.DockerTimeout, c.ObserveDocker)
 	logOptions, logErr := logcopy.DriverOptions(c.DockerLogSize)
 	cgroups, err := cgroup.Detect()
 	if err = errors.Join(engineErr, logErr, err); err != nil {
 		return err
 	}
-	s.node, s.layers.engine = node.Follow(engine, cgroups), engine
+	s.engine, s.node, s.layers.engine = engine, node.Follow(engine, cgroups), engine
 	if s.layers.records, err = records.Open[*pb.LayerRecord](filepath.Join(c.StateDir, "layers")); err != nil {
 		return err
 	}
@@ -159,27 +144,28 @@ func (s *parts) open(c Config) error {
 	if s.logs, err = logcopy.New(c.StateDir, func() string { return s.node().RootDir }); err != nil {
 		return err
 	}
-	if err = s.openNetwork(engine); err != nil {
+	if err = s.openNetwork(); err != nil {
 		return err
 	}
-	if err = s.openImages(engine); err != nil {
+	if err = s.openImages(); err != nil {
 		return err
 	}
-	if s.mirror, err = mirror.Open(mirror.Options{Engine: engine, StateDir: c.StateDir, Observer: observer{s}, Unmarked: takeover.Describe}); err != nil {
+	s.mirror, err = mirror.Open(mirror.Options{
+		Engine: engine, StateDir: c.StateDir, Unmarked: takeover.Describe, Changed: s.dockerChanged, Connected: s.connected, Heard: s.images.Heard,
+	})
+	if err != nil {
 		return err
 	}
-	writer := mirror.Writer{Engine: engine, Mirror: s.mirror}
-	s.pauses = pod.Pauses{Docker: writer, Images: s.images, Node: s.node, Gate: s.cadvisor.Start}
-	s.processes = &pod.Processes{Node: s.node, Gate: s.cadvisor.Start, Observe: observer{s}.holderChanged}
-	s.trials = trial.New(trial.Options{Engine: engine, Node: s.node, Reader: s.images.Reader, Processes: s.processes, Unwanted: installHook(c)})
-	pods := pod.Options{
-		StateDir: c.StateDir, Network: s.network, Changed: observer{s}.podChanged,
-		Holders: pod.Either{Pauses: s.pauses, Processes: s.processes, Prove: s.trials.Await},
-	}
+	s.processes = pod.NewProcesses(pod.ProcessOptions{
+		Dir: pod.HoldersDir, Kernel: pod.NodeKernel(cgroups), Node: s.node, Watcher: s.cadvisor, Changed: s.holderChanged,
+	})
+	s.trials = trial.New(trial.Options{Engine: engine, Node: s.node, Reader: s.images.Reader, Processes: s.processes, Unwanted: installWrapper(c)})
+	pods := pod.Options{StateDir: c.StateDir, Network: s.network, Changed: s.podChanged, Holders: pod.NewHolders(pod.HolderOptions{
+		Engine: engine, Docker: s.mirror, Node: s.node, Images: s.images, Trials: s.trials, Watcher: s.cadvisor, Processes: s.processes,
+	})}
 	containers := container.Options{
-		StateDir: c.StateDir, Docker: writer, Node: s.node, Images: s.images,
-		Logs:       s.logs,
-		LogOptions: logOptions, DoubtHook: s.trials.Invalidate,
+		StateDir: c.StateDir, Docker: s.mirror, Node: s.node, Images: s.images, Launchers: s.openLaunchers(), Watcher: s.cadvisor,
+		LogOptions: logOptions, Changed: s.containerChanged,
 	}
 	if c.NRI != nil {
 		if s.nri, err = nri.New(*c.NRI, c.Version); err != nil {
@@ -190,33 +176,31 @@ func (s *parts) open(c Config) error {
 	if s.pods, err = pod.Open(pods); err != nil {
 		return err
 	}
-	s.takeover, containers.Pods = takeover.Importer{Dir: c.CRIDockerdDir, Pods: s.pods, Network: s.network}, s.pods
+	s.takeover, containers.Pods = takeover.NewImporter(c.CRIDockerdDir, s.pods, s.network), s.pods
 	if s.containers, err = container.Open(containers); err != nil {
 		return err
 	}
-	s.streams, err = stream.New(c.StreamingAddr, engine, cgroups, streamCalls{s})
+	s.streams, err = stream.New(c.StreamingAddr, engine, cgroups, s)
 	return err
 }
 
 // Register adds RuntimeService and ImageService to a server.
 func (s *Shim) Register(server grpc.ServiceRegistrar) {
-	p := s.parts
-	calls := service{nodeCalls{p}, podCalls{p}, containerCalls{p}, imageCalls{p}, streamCalls{p}, statsCalls{p}, &p.events, unimplemented{}}
-	runtimeapi.RegisterRuntimeServiceServer(server, calls)
-	runtimeapi.RegisterImageServiceServer(server, calls)
+	runtimeapi.RegisterRuntimeServiceServer(server, s)
+	runtimeapi.RegisterImageServiceServer(server, s)
 }
 
 // Started is closed once Run has either found Docker away, or caught up with it and learned what its runtimes
 // can do. Serving only from then on spares callers a moment of Unavailable at each restart.
-func (s *Shim) Started() <-chan struct{} { return s.parts.started }
+func (s *Shim) Started() <-chan struct{} { return s.started }
 
-func (s *parts) awaitStart(ctx context.Context) error {
+func (s *Shim) awaitStart(ctx context.Context) error {
 	defer close(s.started)
 	select {
 	case <-s.mirror.Tried():
 	case <-ctx.Done():
 	}
-	if s.outage() == nil {
+	if s.mirror.Outage() == nil {
 		select {
 		case <-s.trials.Known():
 		case <-ctx.Done():
@@ -227,38 +211,30 @@ func (s *parts) awaitStart(ctx context.Context) error {
 
 // Run does the background work until ctx ends. Pods keep running after it returns.
 func (s *Shim) Run(ctx context.Context) error {
-	p := s.parts
-	defer p.stateLock.Close()
-	defer p.processes.Release()
+	defer s.stateLock.Close()
+	defer s.processes.Release()
 	loops, ctx := errgroup.WithContext(ctx)
-	for _, run := range []func(context.Context) error{p.awaitStart, p.mirror.Run, p.trials.Run, p.images.Run, p.logs.Run, p.streams.Run, p.stats.Run, p.cadvisor.Run, p.keepNetwork, observer{p}.upkeep} {
+	for _, run := range []func(context.Context) error{s.awaitStart, s.mirror.Run, s.trials.Run, s.images.Run, s.logs.Run, s.streams.Run, s.stats.Run, s.cadvisor.Run, s.keepNetwork, s.upkeep} {
 		loops.Go(func() error { return run(ctx) })
 	}
-	if p.nri != nil {
-		loops.Go(func() error { return p.nri.Run(ctx, p.containers) })
+	if s.nri != nil {
+		loops.Go(func() error { return s.nri.Run(ctx, s.pods, s.containers, s.node) })
 	}
 	return loops.Wait()
 }
 
 // NRIHealth says what keeps NRI plugins from their work. All is well where NRI is off.
 func (s *Shim) NRIHealth() nri.Health {
-	if s.parts.nri == nil {
+	if s.nri == nil {
 		return nri.Health{}
 	}
-	return s.parts.nri.Health()
-}
-
-// outage says why Docker is out of touch, if it is. Calls then fail rather than answer from what was last
-// known: an empty list would tell the kubelet that every pod has died.
-func (s *parts) outage() error {
-	_, err := s.mirror.Snapshot()
-	return err
+	return s.nri.Health()
 }
 
 // findPod takes an id or a prefix. It waits for the import of a pod that has no record.
 // It returns both the pod and an error if that fails, or if the pod is still being made: either can still be stopped.
-func (s *parts) findPod(ctx context.Context, prefix string) (*pod.Pod, error) {
-	if err := s.outage(); err != nil {
+func (s *Shim) findPod(ctx context.Context, prefix string) (*pod.Pod, error) {
+	if err := s.mirror.Outage(); err != nil {
 		return nil, err
 	}
 	p, err := s.pods.Find(prefix)

@@ -11,45 +11,43 @@ import (
 	"github.com/dockshim/dockshim/internal/host/network"
 )
 
-type streamCalls struct{ *parts }
-
-func (s streamCalls) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
+func (s *Shim) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
 	return s.streams.ExecSync(ctx, r)
 }
 
-func (s streamCalls) Exec(ctx context.Context, r *runtimeapi.ExecRequest) (*runtimeapi.ExecResponse, error) {
-	if err := s.outage(); err != nil { // Unlike a probe, it goes through Docker.
+func (s *Shim) Exec(ctx context.Context, r *runtimeapi.ExecRequest) (*runtimeapi.ExecResponse, error) {
+	if err := s.mirror.Outage(); err != nil { // Unlike a probe, it goes through Docker.
 		return nil, err
 	}
 	return s.streams.Exec(ctx, r)
 }
 
-func (s streamCalls) Attach(ctx context.Context, r *runtimeapi.AttachRequest) (*runtimeapi.AttachResponse, error) {
-	if err := s.outage(); err != nil {
+func (s *Shim) Attach(ctx context.Context, r *runtimeapi.AttachRequest) (*runtimeapi.AttachResponse, error) {
+	if err := s.mirror.Outage(); err != nil {
 		return nil, err
 	}
 	return s.streams.Attach(ctx, r)
 }
 
-func (s streamCalls) PortForward(ctx context.Context, r *runtimeapi.PortForwardRequest) (*runtimeapi.PortForwardResponse, error) {
+func (s *Shim) PortForward(ctx context.Context, r *runtimeapi.PortForwardRequest) (*runtimeapi.PortForwardResponse, error) {
 	return s.streams.PortForward(ctx, r)
 }
 
 // RunningContainer implements stream.Locator.
-func (s streamCalls) RunningContainer(id string) (stream.Target, error) {
+func (s *Shim) RunningContainer(id string) (stream.Target, error) {
 	c, err := s.containers.FindForProbe(id)
 	if err != nil {
 		return stream.Target{}, err
 	}
 	return stream.Target{
-		ID: c.ID, Cgroup: s.containers.CgroupOf(c), Pid: c.Pid, TTY: c.TTY, Stdin: c.Stdin, CDI: c.CDI, Hooked: c.Container.GetHooked(),
+		ID: c.ID, Cgroup: c.Cgroup, Pid: c.Pid, TTY: c.TTY, Stdin: c.Stdin, CDI: c.CDI, Exec: c.Exec,
 	}, nil
 }
 
 // SandboxNetNS implements stream.Locator.
-func (s streamCalls) SandboxNetNS(id string) (string, error) {
+func (s *Shim) SandboxNetNS(id string) (string, error) {
 	p, err := s.pods.Find(id)
-	if err = cmp.Or(s.outage(), err); err == nil {
+	if err = cmp.Or(s.mirror.Outage(), err); err == nil {
 		err = p.RequireReady()
 	}
 	if err != nil || translate.HostNetwork(p.Sandbox) {

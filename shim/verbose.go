@@ -1,12 +1,12 @@
 package shim
 
 import (
-	"cmp"
 	"encoding/json"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/network"
@@ -35,9 +35,9 @@ type info struct {
 	Resources       *runtimeapi.LinuxContainerResources `json:"resources,omitempty"`
 }
 
-func (s podCalls) podInfo(p *pod.Pod) (i info) {
+func (s *Shim) podInfo(p *pod.Pod) (i info) {
 	if p.Holder != nil {
-		i = s.processInfo(&translate.Object{ID: p.ID, State: p.Holder.State}, p, p.Holder.Cgroup)
+		i = processInfo(&p.Holder.State, p.Holder.Cgroup, p.RuntimeSpec(s.node()))
 	}
 	i.Privileged, i.Overhead, i.Resources = p.Sandbox.GetPrivileged(), p.Record.GetOverhead(), p.Record.GetResources()
 	if attachment := p.Record.GetAttachment(); attachment != nil {
@@ -46,21 +46,19 @@ func (s podCalls) podInfo(p *pod.Pod) (i info) {
 	return i
 }
 
-func (s containerCalls) containerInfo(c *translate.Object) info {
-	podID := c.Container.GetSandboxId()
-	i := s.processInfo(c, cmp.Or(s.pods.Get(podID), &pod.Pod{ID: podID}), s.containers.CgroupOf(c))
-	i.SandboxID, i.Config = podID, &runtimeapi.ContainerConfig{
-		Metadata: c.Container.GetMetadata(), Image: c.Container.GetImage(),
+func (s *Shim) containerInfo(c *container.Container) info {
+	i := processInfo(&c.State, c.Cgroup, c.RuntimeSpec(s.node(), s.pods.GetOrBare(c.PodID)))
+	i.SandboxID, i.Config = c.PodID, &runtimeapi.ContainerConfig{
+		Metadata: c.Record.GetMetadata(), Image: c.Record.GetImage(),
 		Linux: &runtimeapi.LinuxContainerConfig{SecurityContext: &runtimeapi.LinuxContainerSecurityContext{Privileged: c.Privileged}},
 	}
 	return i
 }
 
-func (s *parts) processInfo(o *translate.Object, p *pod.Pod, cgroupPath string) info {
+func processInfo(o *translate.State, cgroupPath string, spec *specs.Spec) info {
 	return info{
 		Pid: o.Pid, Runtime: o.Runtime, CgroupParent: o.CgroupParent, Cgroup: cgroupPath, Hostname: o.Hostname,
-		WritableLayer: o.UpperDir, Adopted: o.Adopted, Privileged: o.Privileged,
-		RuntimeSpec: translate.RuntimeSpec(o, p.Sandbox, s.containers.Limits.Of(o), s.node().CgroupInSpec(o, cgroupPath), network.NamespacePath(p.ID), cmp.Or(p.Holder, &pod.Holder{}).Pid),
+		WritableLayer: o.UpperDir, Adopted: o.Adopted, Privileged: o.Privileged, RuntimeSpec: spec,
 	}
 }
 

@@ -55,7 +55,7 @@ func newDoctorCommand(o *options) *cobra.Command {
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		hasOwnFlags := slices.ContainsFunc([]string{"docker-endpoint", "pod-holder", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir", "pod-forwarding"}, command.Flags().Changed)
 		findings := diagnose(command.Context(), o, o.daemonEndpoints(command), hasOwnFlags)
-		if err := format.print(command, &pb.DoctorResponse{Findings: findings}, doctor.DoctorTable(findings)); err != nil {
+		if err := format.print(command, &pb.DoctorResponse{Findings: findings}, doctor.Table(findings)); err != nil {
 			return err
 		}
 		if !doctor.PodsCanRun(findings) {

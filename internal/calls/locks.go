@@ -29,8 +29,8 @@ type lock struct {
 	users  int
 }
 
-// With runs act under a key's lock.
-func (l *Locks) With(ctx context.Context, key string, mode LockMode, act func() error) error {
+// Lock waits for a key's lock.
+func (l *Locks) Lock(ctx context.Context, key string, mode LockMode) (unlock func(), _ error) {
 	l.mu.Lock()
 	held := l.byKey[key]
 	if held == nil {
@@ -42,18 +42,32 @@ func (l *Locks) With(ctx context.Context, key string, mode LockMode, act func() 
 	}
 	held.users++
 	l.mu.Unlock()
-	defer func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		held.users--
-		if held.users == 0 {
-			delete(l.byKey, key)
-		}
-	}()
 	if err := held.weight.Acquire(ctx, int64(mode)); err != nil {
-		return fmt.Errorf("wait for another call on %s: %w", key, err)
+		l.leave(key, held)
+		return nil, fmt.Errorf("wait for another call on %s: %w", key, err)
 	}
-	defer held.weight.Release(int64(mode))
+	return func() {
+		held.weight.Release(int64(mode))
+		l.leave(key, held)
+	}, nil
+}
+
+func (l *Locks) leave(key string, held *lock) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held.users--
+	if held.users == 0 {
+		delete(l.byKey, key)
+	}
+}
+
+// With runs act under a key's lock.
+func (l *Locks) With(ctx context.Context, key string, mode LockMode, act func() error) error {
+	unlock, err := l.Lock(ctx, key, mode)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	return act()
 }
 

@@ -3,9 +3,12 @@ package docker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"syscall"
+	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
@@ -15,6 +18,8 @@ import (
 // detachKeys is a sequence that nobody types. Detaching can't be switched off, and Docker's
 // default would hold back every ctrl-p on its way to a terminal.
 const detachKeys = "ctrl-^,ctrl-@,ctrl-_,ctrl-@,ctrl-^,ctrl-_"
+
+const execPoll, pidTimeout = 20 * time.Millisecond, 30 * time.Second
 
 // Stdio says which streams of a process are wanted, and whether they are a terminal's.
 type Stdio struct {
@@ -110,6 +115,39 @@ func (s Streams) InspectExec(ctx context.Context, execID string) (ExecState, err
 		details, err := api.ContainerExecInspect(ctx, execID)
 		return ExecState{Running: details.Running, Pid: details.Pid, ExitCode: details.ExitCode}, err
 	})
+}
+
+// AwaitExit returns the state of an exec whose output has ended. The first
+// answer is nearly always the last.
+func (s Streams) AwaitExit(ctx context.Context, id string) (ExecState, error) {
+	state, err := s.PollExec(ctx, id, func(state ExecState) bool { return !state.Running })
+	if err == nil && !state.Ended() {
+		err = fmt.Errorf("the command never started, as its container stopped or was paused: %w", errdefs.ErrFailedPrecondition)
+	}
+	return state, err
+}
+
+// AwaitPid returns the id of an exec's process once it has one, or else 0.
+func (s Streams) AwaitPid(ctx context.Context, id string) int {
+	ctx, cancel := context.WithTimeout(ctx, pidTimeout)
+	defer cancel()
+	state, _ := s.PollExec(ctx, id, func(state ExecState) bool { return state.Pid != 0 || state.Ended() })
+	return state.Pid
+}
+
+// PollExec inspects an exec, at growing intervals, until done says so.
+func (s Streams) PollExec(ctx context.Context, id string, done func(ExecState) bool) (ExecState, error) {
+	for delay := execPoll; ; delay = min(2*delay, time.Second) {
+		state, err := s.InspectExec(ctx, id)
+		if err != nil || done(state) {
+			return state, err
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return state, context.Cause(ctx)
+		}
+	}
 }
 
 // ResizeExec sets the size of an exec's terminal.

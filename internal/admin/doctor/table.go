@@ -64,8 +64,8 @@ func writeRuntime(w io.Writer, runtime *pb.RuntimeInfo) {
 	}
 }
 
-// DoctorTable lays findings out for people.
-func DoctorTable(findings []*pb.Finding) string {
+// Table lays findings out for people.
+func Table(findings []*pb.Finding) string {
 	return table(func(w io.Writer) {
 		for _, f := range findings {
 			fmt.Fprintf(w, "%s\t%s\t%s\n", f.GetLevel(), f.GetCheck(), oneLine(f.GetDetail()))

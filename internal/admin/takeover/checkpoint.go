@@ -26,7 +26,7 @@ type checkpoint struct {
 	} `json:"data"`
 }
 
-func (i Importer) checkpointPath(id string) string { return filepath.Join(i.Dir, "sandbox", id) }
+func (i Importer) checkpointPath(id string) string { return filepath.Join(i.dir, "sandbox", id) }
 
 // readCheckpoint returns an empty one when there is no readable one.
 func (i Importer) readCheckpoint(id string) (c checkpoint) {

@@ -35,15 +35,20 @@ const (
 
 // Importer gives records to the sandboxes that lack them.
 type Importer struct {
-	Dir     string // cri-dockerd's root folder.
-	Pods    *pod.Store
-	Network *network.Network
+	dir     string // cri-dockerd's root folder.
+	pods    *pod.Store
+	network *network.Network
+}
+
+// NewImporter takes cri-dockerd's root folder, which need not exist.
+func NewImporter(dir string, pods *pod.Store, network *network.Network) Importer {
+	return Importer{dir, pods, network}
 }
 
 // Observed is for when a pod's holder was first seen, or has changed. It runs before the pod is first listed:
 // the kubelet replaces a pod that it sees without its address, however briefly.
 func (i Importer) Observed(id string) {
-	if p := i.Pods.Get(id); p != nil && p.Unimported() && !p.Holder.Unconfirmed {
+	if p := i.pods.Get(id); p != nil && p.Unimported() && !p.Holder.Unconfirmed {
 		i.try(p)
 	}
 }
@@ -54,18 +59,19 @@ func (i Importer) Complete(ctx context.Context, p *pod.Pod) (*pod.Pod, error) {
 	if !incomplete(p) {
 		return p, nil
 	}
-	err := i.Pods.With(ctx, p.ID, calls.Exclusive, func(now *pod.Pod) error {
+	now, unlock, err := i.pods.Lock(ctx, p.ID, calls.Exclusive)
+	if err == nil {
+		defer unlock()
 		if incomplete(now) {
 			i.try(now)
 		}
-		p = cmp.Or(i.Pods.Get(p.ID), now)
-		if p.Unimported() {
-			return fmt.Errorf("sandbox %s has not been imported yet: %w", p.ID, errdefs.ErrUnavailable)
-		}
-		return nil
-	})
-	if p.Record != nil {
+		p = cmp.Or(i.pods.Get(p.ID), now)
+	}
+	switch {
+	case p.Record != nil:
 		return p, nil
+	case err == nil && p.Unimported():
+		return p, fmt.Errorf("sandbox %s has not been imported yet: %w", p.ID, errdefs.ErrUnavailable)
 	}
 	return p, err
 }
@@ -74,7 +80,7 @@ func (i Importer) Complete(ctx context.Context, p *pod.Pod) (*pod.Pod, error) {
 func (i Importer) Retry(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
-	_ = calls.ForEach(slices.DeleteFunc(i.Pods.All(), func(p *pod.Pod) bool { return !incomplete(p) }), func(p *pod.Pod) error {
+	_ = calls.ForEach(slices.DeleteFunc(i.pods.All(), func(p *pod.Pod) bool { return !incomplete(p) }), func(p *pod.Pod) error {
 		_, err := i.Complete(ctx, p)
 		return err // try has logged the cause.
 	})
@@ -85,13 +91,13 @@ func incomplete(p *pod.Pod) bool { return p.Unimported() || p.Record.GetIncomple
 // ImportOrphans lists the sandboxes that left only a checkpoint or a damaged record, so that the kubelet
 // has their addresses freed. Call it once every holder has been observed, with the ids of those whose records are damaged.
 func (i Importer) ImportOrphans(damagedHolders []string) {
-	ids := slices.AppendSeq(damagedHolders, maps.Keys(i.Pods.Records.Problems()))
+	ids := slices.AppendSeq(damagedHolders, maps.Keys(i.pods.Damaged()))
 	checkpoints, _ := os.ReadDir(i.checkpointPath("")) // Most nodes have no such folder.
 	for _, file := range checkpoints {
 		ids = append(ids, file.Name())
 	}
 	for _, id := range ids {
-		if i.Pods.Get(id) != nil || !translate.IsID(id) {
+		if i.pods.Get(id) != nil || !translate.IsID(id) {
 			continue
 		}
 		checkpoint := i.readCheckpoint(id)
@@ -131,7 +137,7 @@ func (i Importer) try(p *pod.Pod) {
 		return
 	}
 	klog.InfoS("Adopting a sandbox", "id", p.ID, "pod", p.Sandbox.GetMetadata().GetName(), "ips", found.GetSetUp().GetIps(), "toRetry", err)
-	i.Pods.Amend(p.ID, func(record *pb.SandboxRecord) {
+	i.pods.Amend(p.ID, func(record *pb.SandboxRecord) {
 		proto.Reset(record)
 		proto.Merge(record, found)
 	})
@@ -139,15 +145,15 @@ func (i Importer) try(p *pod.Pod) {
 
 // attachment prefers the config that ADD used, and makes do with today's.
 func (i Importer) attachment(p *pod.Pod) (*pb.Attachment, error) {
-	if cached := i.Network.Cached(p.ID, loopbackNetwork); cached != nil {
+	if cached := i.network.Cached(p.ID, loopbackNetwork); cached != nil {
 		return cached, nil
 	}
-	return i.Network.Plan(&runtimeapi.PodSandboxConfig{Metadata: p.Sandbox.GetMetadata(), PortMappings: i.readCheckpoint(p.ID).ports()})
+	return i.network.Plan(&runtimeapi.PodSandboxConfig{Metadata: p.Sandbox.GetMetadata(), PortMappings: i.readCheckpoint(p.ID).ports()})
 }
 
 // Forget removes what cri-dockerd kept for a sandbox that is gone.
 func (i Importer) Forget(id string) error {
-	i.Network.Uncache(id, loopbackNetwork) // That plugin's work ends with the namespace.
+	i.network.Uncache(id, loopbackNetwork) // That plugin's work ends with the namespace.
 	if _, err := os.Lstat(i.checkpointPath(id)); err != nil {
 		return nil
 	}

@@ -72,7 +72,7 @@ func FuzzCheckpoint(f *testing.F) {
 	f.Add("web", "shop", false, uint8(1), int32(80), int32(8080), "127.0.0.1")
 	f.Add(`"\`, "é", true, uint8(2), int32(0), int32(-1), "")
 	f.Fuzz(func(t *testing.T, name, namespace string, hostNetwork bool, protocol uint8, containerPort, hostPort int32, hostIP string) {
-		importer := Importer{Dir: t.TempDir()}
+		importer := Importer{dir: t.TempDir()}
 		read := func(file []byte) checkpoint {
 			if err := cmp.Or(os.MkdirAll(importer.checkpointPath(""), 0o700), os.WriteFile(importer.checkpointPath("id"), file, 0o600)); err != nil {
 				t.Fatal(err)

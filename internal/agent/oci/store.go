@@ -49,18 +49,34 @@ func PrepareNode() error {
 }
 
 // Save replaces a container's edits in one step.
-func (f Folder) Save(e *Edits) error {
+func (f Folder) Save(e *Edits) error { return f.write(e, ".next", os.Rename) }
+
+// Restore is Save for edits that may be older than any that are there, or are saved meanwhile.
+func (f Folder) Restore(e *Edits) error {
+	return f.write(e, fmt.Sprint(".", time.Now().UnixNano()), func(from, to string) error {
+		if err := errors.Join(os.Link(from, to), os.Remove(from)); !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		return nil
+	})
+}
+
+func (f Folder) write(e *Edits, suffix string, place func(from, to string) error) error {
 	text, err := json.Marshal(e)
 	if err != nil {
 		return err
 	}
 	path := f.Path(editsFile)
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	} else if err := os.WriteFile(path+".next", text, 0o600); err != nil {
+	if err := errors.Join(os.MkdirAll(string(f), 0o700), os.WriteFile(path+suffix, text, 0o600)); err != nil {
 		return err
 	}
-	return os.Rename(path+".next", path)
+	return place(path+suffix, path)
+}
+
+// HasEdits doesn't read them.
+func (f Folder) HasEdits() bool {
+	_, err := os.Lstat(f.Path(editsFile))
+	return err == nil
 }
 
 // Load refuses edits that it doesn't know in full: one that it passed over might be a restriction.

@@ -1,172 +1,124 @@
 package container
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/containerd/errdefs"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
-	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
+	pb "github.com/dockshim/dockshim/proto"
 )
 
-// Create makes a container in a ready pod, from a checked request and an image that is already here.
+// Create makes a container in a ready pod, from a checked request and an image that is already here, or leaves nothing.
 func (s *Store) Create(ctx context.Context, r *runtimeapi.CreateContainerRequest) (id string, err error) {
-	config := r.GetConfig()
 	// 1. Keep the pod from being stopped meanwhile.
-	err = s.Pods.With(ctx, r.GetPodSandboxId(), calls.Shared, func(p *pod.Pod) error {
-		// 2. Decide everything, so that a bad request has no effect.
-		createdAt := s.creationTime(p, config.GetMetadata().GetName())
-		images := s.Images.Claim()
-		defer images.Release()
-		spec, err := s.plan(ctx, p, r, images, createdAt)
-		if err != nil {
-			return err
-		}
-		// 3. Wait for an earlier try of the same request.
-		return s.naming.With(ctx, spec.Name, calls.Exclusive, func() error {
-			if err := makeHostPaths(config.GetMounts()); err != nil {
-				return err
-			}
-			// 4. Keep it out of the lists until it is whole.
-			defer s.unfinished.Mark(p.ID, createdAt)()
-			id, err = s.create(ctx, p, config, images, spec)
-			return err
-		})
-	})
-	return id, err
-}
-
-func (s *Store) create(ctx context.Context, p *pod.Pod, config *runtimeapi.ContainerConfig, images *image.Claim, spec translate.Spec) (string, error) {
-	var c *translate.Object
+	p, unlockPod, err := s.pods.Lock(ctx, r.GetPodSandboxId(), calls.Shared)
+	if err != nil {
+		return "", err
+	}
+	defer unlockPod()
+	// 2. Look up its images and its user, and have the pod's launcher translate it. A bad request has no effect.
+	images := s.images.Claim()
+	defer images.Release()
+	d, err := s.plan(ctx, p, r, images)
+	if err != nil {
+		return "", err
+	}
+	// 3. Wait for an earlier try of the same request, and keep this one out of the lists until it is whole.
+	unlockName, err := s.naming.Lock(ctx, d.planned.Name, calls.Exclusive)
+	if err != nil {
+		return "", err
+	}
+	defer unlockName()
+	show := s.unfinished.Mark(p.ID, d.planned.Record.GetCreatedAt())
+	defer show()
+	// 4. Create it in Docker, which gives it its id.
 	done := false
-	defer func() {
-		if c != nil {
-			calls.UndoUnless(ctx, &done, c.ID, func(ctx context.Context, _ string) error { return s.remove(ctx, c) })
-		}
-	}()
-	// 5. Create it, in the place of what an earlier try may have left. Then let plugins adjust it, and leave its edits for the wrapper.
-	makeRoom := func(namesake *translate.Object) error { return s.makeRoom(ctx, namesake, p, config.GetMetadata()) }
-	err := s.createAdjusted(ctx, spec, func(spec translate.Spec) (_ *translate.Object, err error) {
-		c, err = s.createInDocker(ctx, spec, images.RootID(), makeRoom)
-		return c, err
-	})
+	defer calls.UndoUnless(ctx, &done, d.planned.Name, func(ctx context.Context, _ string) error { return s.discard(ctx, d) })
+	if err := s.createInDocker(ctx, d, d.planned); err != nil {
+		return "", err
+	}
+	// 5. Let NRI plugins adjust it.
+	adjustment, release, err := s.adjust(ctx, d)
 	if err != nil {
 		return "", err
 	}
-	// 6. Label its volumes, now that Docker has chosen its SELinux level.
-	if err := relabel(c, translate.VolumeLabel(config.GetLinux().GetSecurityContext(), c.MountLabel, p.Placement.GetMountLabel())); err != nil {
+	defer release()
+	// 6. Have its launcher store what the start will need. Only then may plugins update it.
+	if err := s.prepare(ctx, d, adjustment); err != nil {
 		return "", err
 	}
-	// 7. See that no prune can empty its image volumes.
-	if err := images.AwaitVolumes(ctx); err != nil {
-		return "", fmt.Errorf("%s: %w", volumeFailure, err)
+	release()
+	// 7. Label its volumes, and see that no prune can empty those that are images.
+	if err := finishVolumes(ctx, d, r.GetConfig(), images); err != nil {
+		return "", err
 	}
-	s.Plugins.Created(ctx, c)
+	// 8. Tell the plugins.
+	s.plugins.Created(ctx, d.container)
 	done = true
-	return c.ID, nil
+	return d.container.ID, nil
 }
 
-// createInDocker names the image, so that `docker ps` shows the name and a prune spares it. If a build has
-// moved that name since the image was looked up, the container is made from the image's id instead.
-func (s *Store) createInDocker(ctx context.Context, spec translate.Spec, imageID string, makeRoom func(*translate.Object) error) (*translate.Object, error) {
-	c, err := s.Docker.Create(ctx, spec, makeRoom)
-	if spec.Config.Image == imageID || err != nil && !errdefs.IsNotFound(err) {
-		return c, err
-	}
-	if err == nil {
-		details, err := s.Docker.Engine.InspectContainer(ctx, c.ID)
-		if err != nil || details.Image == imageID {
-			return c, err
-		} else if err := s.Docker.Remove(ctx, c.ID); err != nil {
-			return c, err
-		}
-	}
-	return s.Docker.Create(ctx, spec.WithImage(imageID), makeRoom)
+// draft is a container while Create makes it.
+type draft struct {
+	pod      *pod.Pod
+	launcher Launcher
+	planned  translate.Spec // As the kubelet asked for it.
+
+	spec      translate.Spec            // With the plugins' changes, once they are known.
+	container *Container                // Nil while Docker has none.
+	shown     *translate.ProcessDetails // What plugins were first shown.
 }
 
-// plan looks up all that translation needs.
-func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContainerRequest, images *image.Claim, createdAt int64) (spec translate.Spec, err error) {
-	if err := p.RequireReady(); err != nil {
-		return spec, err
+// createInDocker takes the place of what an earlier try may have left.
+func (s *Store) createInDocker(ctx context.Context, d *draft, spec translate.Spec) error {
+	if err := makeHostPaths(spec.Record.GetMounts()); err != nil {
+		return err
 	}
-	placement, err := s.Pods.Holders.Placement(ctx, p)
-	if err != nil {
-		return spec, err
+	d.spec = spec
+	// Docker is given the image's name, so that `docker ps` shows it and a prune spares it. If a build has
+	// moved that name since the image was looked up, the container is made from the image's id instead.
+	imageID := spec.Record.GetImageId()
+	err := s.createFrom(ctx, d, spec)
+	if spec.Config.Image == imageID || err == nil && d.container.ImageID == imageID || err != nil && !errdefs.IsNotFound(err) {
+		return err
 	}
-	config, n := r.GetConfig(), s.Node()
-	security := config.GetLinux().GetSecurityContext()
-	in := translate.ContainerInput{
-		Config: config, SandboxConfig: r.GetSandboxConfig(),
-		PodID: p.ID, Sandbox: p.Sandbox, Placement: placement, PodFiles: s.Pods.Files(p), PodShm: pod.ShmPath(p.ID),
-		LogOptions: s.LogOptions, CreatedAt: createdAt, Features: n.FeaturesFor(placement.GetRuntime()), Plugins: s.Plugins.Connected(),
+	if err := s.discard(ctx, d); err != nil {
+		return err
 	}
-	if err := n.Cgroups.CheckLimits(extraLimits(config.GetLinux().GetResources())); err != nil {
-		return spec, err
-	}
-	if !security.GetPrivileged() {
-		if in.Seccomp, err = n.LoadProfiles(security); err != nil {
-			return spec, err
-		}
-	}
-	if options := security.GetNamespaceOptions(); options.GetPid() == runtimeapi.NamespaceMode_TARGET {
-		target, err := s.FindRunning(options.GetTargetId())
-		if err != nil || target.Container.GetSandboxId() != p.ID {
-			return spec, fmt.Errorf("linux.security_context.namespace_options.target_id: %q is not a running container of this pod: %w",
-				options.GetTargetId(), errdefs.ErrInvalidArgument)
-		}
-		in.TargetID = target.ID
-	}
-	if in.Image, err = images.Root(ctx, config.GetImage()); err != nil {
-		return spec, err
-	}
-	if n.ImageMounts || p.HasProcess() { // Otherwise translation refuses any image volume.
-		if in.Volumes, err = s.imageVolumes(ctx, images, config.GetMounts()); err != nil {
-			return spec, err
-		}
-	}
-	accounts, err := s.Images.Reader.Accounts(ctx, in.Image.ID)
-	if err != nil {
-		return spec, err
-	}
-	if in.User, err = translate.ResolveUser(security, in.Image, accounts); err != nil {
-		return spec, err
-	}
-	if spec, err = translate.ContainerSpec(in); err != nil || spec.Edits == nil {
-		return spec, err
-	}
-	spec.Host.Runtime = n.WrapperName(spec.Host.Runtime)
-	spec.Edits.Limits, err = hookLimits(n, spec.Edits.Limits, config.GetLinux().GetResources())
-	return spec, cmp.Or(err, n.CompleteEdits(spec.Edits, placement.GetRuntime(), p.Holder.Pid))
+	return s.createFrom(ctx, d, spec.WithImage(imageID))
 }
 
-// creationTime is now, or later if the clock has stepped back: the kubelet takes the newest attempt for the current one.
-func (s *Store) creationTime(p *pod.Pod, name string) int64 {
-	now := time.Now().UnixNano()
-	for _, c := range s.Docker.Mirror.LastKnown() {
-		if c.Container.GetCreatedAt() < now || c.Container.GetMetadata().GetName() != name {
-			continue
-		}
-		if home := s.Pods.Get(c.Container.GetSandboxId()); home != nil && home.Sandbox.GetMetadata().GetUid() == p.Sandbox.GetMetadata().GetUid() {
-			now = c.Container.GetCreatedAt() + 1
-		}
-	}
-	return now
+func (s *Store) createFrom(ctx context.Context, d *draft, spec translate.Spec) error {
+	created, err := s.docker.Create(ctx, spec, func(namesake *translate.Object) error { return s.makeRoom(ctx, namesake, spec.Record) })
+	d.container = s.compose(created)
+	return err
 }
 
 // makeRoom decides the fate of a container that has a wanted name. Only one that never ran, and so holds nothing, gives way.
-func (s *Store) makeRoom(ctx context.Context, namesake *translate.Object, p *pod.Pod, metadata *runtimeapi.ContainerMetadata) error {
-	switch same := namesake.Container.GetSandboxId() == p.ID && proto.Equal(namesake.Container.GetMetadata(), metadata); {
+func (s *Store) makeRoom(ctx context.Context, namesake *translate.Object, wanted *pb.Container) error {
+	switch same := namesake.Container.GetSandboxId() == wanted.GetSandboxId() && proto.Equal(namesake.Container.GetMetadata(), wanted.GetMetadata()); {
 	case same && namesake.Running():
 		return fmt.Errorf("container %s has the same metadata: %w", namesake.ID, errdefs.ErrAlreadyExists)
 	case same && namesake.NeverStarted():
-		return s.Docker.RemoveStopped(ctx, namesake.ID) // Docker refuses if a start has won the race.
+		return s.docker.RemoveStopped(ctx, namesake.ID) // Docker refuses if a start has won the race.
 	}
 	return nil
+}
+
+// discard removes what Docker has made of a draft.
+func (s *Store) discard(ctx context.Context, d *draft) error {
+	if d.container == nil {
+		return nil
+	}
+	err := s.remove(ctx, d.container)
+	if err == nil {
+		d.container = nil
+	}
+	return err
 }

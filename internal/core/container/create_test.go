@@ -7,20 +7,21 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dockshim/dockshim/internal/core/coretest"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
-func isProbe(name string) bool { return strings.HasPrefix(name, translate.TransientPrefix) }
+func isTransient(name string) bool { return strings.HasPrefix(name, translate.TransientPrefix) }
 
 // Its Docker name, and the name of its lock, would be those of its pod's pause container.
 func TestAContainerMayBeNamedPOD(t *testing.T) {
-	r := newRig(t)
-	podID := r.runPod(0)
-	id, err := r.Create(t.Context(), request(podID, "POD"))
-	r.must(err)
-	r.must(r.Start(t.Context(), id))
-	r.crash()
-	if c, err := r.FindRunning(id); err != nil || c.Container.GetMetadata().GetName() != "POD" || !r.Pods.Get(podID).Ready() || len(r.Pods.All()) != 1 {
+	r := coretest.New(t, coretest.Failed)
+	podID := r.RunPod(0)
+	id, err := r.Containers.Create(t.Context(), r.Request(podID, "POD"))
+	r.Must(err)
+	r.Must(r.Containers.Start(t.Context(), id))
+	r.Crash()
+	if c, err := r.Containers.FindRunning(id); err != nil || c.Record.GetMetadata().GetName() != "POD" || !r.Pods.Get(podID).Ready() || len(r.Pods.All()) != 1 {
 		t.Errorf("the container is %+v, %v, and the pods are %+v", c, err, r.Pods.All())
 	}
 }
@@ -39,21 +40,21 @@ func (p panicky) Done() <-chan struct{} {
 }
 
 func TestAPanicInCreateIsUndone(t *testing.T) {
-	// The first is while a probe container exists, and the second just after Docker has created the real one.
-	for _, inside := range []string{"docker.Images.ReadFile", "mirror.Writer.show"} {
-		r := newRig(t)
-		podID := r.runPod(0)
+	// The first is while a transient container exists, and the second just after Docker has created the real one.
+	for _, inside := range []string{"docker.Images.ReadFile", "mirror.(*Mirror).show"} {
+		r := coretest.New(t, coretest.Failed)
+		podID := r.RunPod(0)
 		func() {
 			defer func() {
 				if recover() != inside {
 					t.Errorf("no panic inside %s", inside)
 				}
 			}()
-			_, _ = r.Create(panicky{t.Context(), inside}, request(podID, "app"))
+			_, _ = r.Containers.Create(panicky{t.Context(), inside}, r.Request(podID, "app"))
 		}()
-		if left := r.engine.Containers(); len(left) != 1 {
+		if left := r.Engine.Containers(); len(left) != 1 {
 			t.Errorf("after a panic inside %s, Docker has %+v", inside, left)
 		}
-		r.must(r.Pods.Remove(t.Context(), podID, r.Store)) // The pod's lock is free again.
+		r.Must(r.Pods.Remove(t.Context(), podID, r.Containers)) // The pod's lock is free again.
 	}
 }

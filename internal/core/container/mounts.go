@@ -37,10 +37,22 @@ func makeHostPaths(mounts []*runtimeapi.Mount) error {
 	return nil
 }
 
+// finishVolumes comes once Docker has chosen the container's SELinux level.
+func finishVolumes(ctx context.Context, d *draft, config *runtimeapi.ContainerConfig, images *image.Claim) error {
+	mountLabel := translate.VolumeLabel(config.GetLinux().GetSecurityContext(), d.container.MountLabel, d.pod.Placement.GetMountLabel())
+	if err := relabel(d.container, mountLabel); err != nil {
+		return err
+	}
+	if err := images.AwaitVolumes(ctx); err != nil {
+		return fmt.Errorf("%s: %w", volumeFailure, err)
+	}
+	return nil
+}
+
 // relabel gives the mounts that ask for it their container's SELinux label, if it has one.
 // Docker's own way, in Binds, can't be combined with the other options of a mount.
-func relabel(c *translate.Object, mountLabel string) error {
-	for i, m := range c.Container.GetMounts() {
+func relabel(c *Container, mountLabel string) error {
+	for i, m := range c.Record.GetMounts() {
 		if !m.GetSelinuxRelabel() || m.GetImage() != nil || mountLabel == "" {
 			continue
 		}
@@ -66,7 +78,7 @@ func (s *Store) imageVolumes(ctx context.Context, images *image.Claim, mounts []
 		field, path, found := fmt.Sprintf("mounts[%d].image", i), m.GetImageSubPath(), true
 		volume, err := images.Volume(ctx, field, m.GetImage())
 		if err == nil && path != "" { // Docker would check it only at the start.
-			found, err = s.Images.Reader.HasFile(ctx, volume.ID, path)
+			found, err = s.images.Reader.HasFile(ctx, volume.ID, path)
 		}
 		if err == nil && !found {
 			err = fmt.Errorf("%s_sub_path: %q does not exist in the image: %w", field, path, errdefs.ErrInvalidArgument)

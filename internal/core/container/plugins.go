@@ -5,46 +5,53 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
 // Plugins are told of each step in a container's life. They may change or refuse those that return an error.
 //
-// They may also update other containers, through Limits.Apply. So a method that takes a function runs
-// that in its turn among such updates, and only Starting and Started may be called under a container's lock.
+// They may also update any container, through Store.SetLimits. So only the methods about a start may be called
+// under a container's lock, and a method that returns release holds back later updates of c until that is called.
 type Plugins interface {
 	// Connected reports whether any plugin is listening at the moment.
 	Connected() bool
-	// Creating shows c with the edits that it is to have, if any, and with the given launch, or its own if that is nil.
-	Creating(ctx context.Context, c *translate.Object, edits *oci.Edits, launch *translate.ProcessDetails, adjust func(translate.Adjustment) error) error
-	Created(ctx context.Context, c *translate.Object)
-	// Prepare comes before a start or a removal, when Docker will no longer answer for the container.
-	Prepare(ctx context.Context, c *translate.Object)
-	// Starting takes the container's pid, or 0 if it has none yet.
-	Starting(ctx context.Context, c *translate.Object, pid int) error
-	Started(ctx context.Context, c *translate.Object)
-	Updating(ctx context.Context, c *translate.Object, asked *runtimeapi.LinuxContainerResources, update func(translate.Limits) error) error
+	Creating(ctx context.Context, c *Container, draft Draft) (a translate.Adjustment, release func(), err error)
+	Created(ctx context.Context, c *Container)
+	// Starting returns nil if no plugin listens.
+	Starting(ctx context.Context, c *Container) (StartBarrier, error)
+	Started(ctx context.Context, c *Container)
+	Updating(ctx context.Context, c *Container, asked *runtimeapi.LinuxContainerResources) (limits translate.Limits, release func(), err error)
+	Updated(ctx context.Context, c *Container)
 	// Stopped and Removed may be called again, and tell the plugins only once.
-	Stopped(ctx context.Context, c *translate.Object)
-	Removed(ctx context.Context, c *translate.Object)
+	Stopped(ctx context.Context, c *Container)
+	// Removing comes while Docker still answers for the container.
+	Removing(ctx context.Context, c *Container)
+	Removed(ctx context.Context, c *Container)
+}
+
+// Draft is what plugins need of a container that is being created.
+type Draft interface {
+	// Inspect shows it as it was asked for.
+	Inspect(ctx context.Context) (*translate.ProcessDetails, error)
+	AddCDIDevices(a *translate.Adjustment, names []string) error
 }
 
 // noPlugins stands in where NRI is off.
 type noPlugins struct{}
 
-func (noPlugins) Connected() bool                                        { return false }
-func (noPlugins) Created(context.Context, *translate.Object)             {}
-func (noPlugins) Prepare(context.Context, *translate.Object)             {}
-func (noPlugins) Starting(context.Context, *translate.Object, int) error { return nil }
-func (noPlugins) Started(context.Context, *translate.Object)             {}
-func (noPlugins) Stopped(context.Context, *translate.Object)             {}
-func (noPlugins) Removed(context.Context, *translate.Object)             {}
+func (noPlugins) Connected() bool                                            { return false }
+func (noPlugins) Created(context.Context, *Container)                        {}
+func (noPlugins) Starting(context.Context, *Container) (StartBarrier, error) { return nil, nil }
+func (noPlugins) Started(context.Context, *Container)                        {}
+func (noPlugins) Updated(context.Context, *Container)                        {}
+func (noPlugins) Stopped(context.Context, *Container)                        {}
+func (noPlugins) Removing(context.Context, *Container)                       {}
+func (noPlugins) Removed(context.Context, *Container)                        {}
 
-func (noPlugins) Creating(_ context.Context, _ *translate.Object, _ *oci.Edits, _ *translate.ProcessDetails, adjust func(translate.Adjustment) error) error {
-	return adjust(translate.Adjustment{})
+func (noPlugins) Creating(context.Context, *Container, Draft) (translate.Adjustment, func(), error) {
+	return translate.Adjustment{}, func() {}, nil
 }
 
-func (noPlugins) Updating(_ context.Context, _ *translate.Object, asked *runtimeapi.LinuxContainerResources, update func(translate.Limits) error) error {
-	return update(translate.Limits{Resources: asked})
+func (noPlugins) Updating(_ context.Context, _ *Container, asked *runtimeapi.LinuxContainerResources) (translate.Limits, func(), error) {
+	return translate.Limits{Resources: asked}, func() {}, nil
 }

@@ -21,7 +21,7 @@ const (
 	resolvFile   = "resolv.conf"
 )
 
-func (s *Store) filesDir(id string) string { return filepath.Join(s.StateDir, "etc", id) }
+func (s *Store) filesDir(id string) string { return filepath.Join(s.stateDir, "etc", id) }
 
 func (s *Store) writeFiles(p *Pod, dns *runtimeapi.DNSConfig) error {
 	hosts, hostsErr := nodeFile(hostsFile)

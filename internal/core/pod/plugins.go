@@ -10,7 +10,8 @@ import (
 type Plugins interface {
 	// PodRunning comes once the pod has its network, and before it is ready.
 	PodRunning(ctx context.Context, p *Pod, ips []string) error
-	PodResizing(ctx context.Context, p *Pod, r *runtimeapi.UpdatePodSandboxResourcesRequest, resize func()) error
+	PodResizing(ctx context.Context, p *Pod, r *runtimeapi.UpdatePodSandboxResourcesRequest) error
+	PodResized(ctx context.Context, p *Pod)
 	// PodStopping comes after its containers have ended, and while it still has its network.
 	// It and PodRemoved may be called again, and tell the plugins only once.
 	PodStopping(ctx context.Context, p *Pod)
@@ -21,10 +22,10 @@ type Plugins interface {
 type noPlugins struct{}
 
 func (noPlugins) PodRunning(context.Context, *Pod, []string) error { return nil }
+func (noPlugins) PodResized(context.Context, *Pod)                 {}
 func (noPlugins) PodStopping(context.Context, *Pod)                {}
 func (noPlugins) PodRemoved(context.Context, *Pod)                 {}
 
-func (noPlugins) PodResizing(_ context.Context, _ *Pod, _ *runtimeapi.UpdatePodSandboxResourcesRequest, resize func()) error {
-	resize()
+func (noPlugins) PodResizing(_ context.Context, _ *Pod, _ *runtimeapi.UpdatePodSandboxResourcesRequest) error {
 	return nil
 }

@@ -9,38 +9,31 @@
 package pod
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/containerd/errdefs"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/host/network"
+	"github.com/dockshim/dockshim/internal/host/node"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// Holders make and end the processes that hold pods' namespaces. Each method returns only once Store.Observe
-// has been told of its effect. Stop and Remove succeed for a holder that is gone.
-type Holders interface {
-	// Create returns the new sandbox's id. If it meets a holder from an earlier try, it calls makeRoom, which may refuse.
-	Create(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, createdAt int64, makeRoom func(id string) error) (string, error)
-	// Start calls attach as soon as the namespaces exist, and may finish its own work meanwhile.
-	Start(ctx context.Context, p *Pod, attach func(pid int) error) error
-	Stop(ctx context.Context, p *Pod) error
-	Remove(ctx context.Context, p *Pod) error
-	// Confirm looks at a holder now.
-	Confirm(ctx context.Context, id string) error
-	// Placement says where a ready pod's next container goes. Its runtime may differ from the one on record.
-	Placement(ctx context.Context, p *Pod) (*pb.Placement, error)
+// Watcher is whoever must know of a cgroup before it appears, as cAdvisor must.
+type Watcher interface {
+	// AwaitRecord returns once the cgroup of a sandbox or a container may be made. Call made when it has been, or won't be.
+	AwaitRecord(ctx context.Context, id string) (made func())
 }
-
-// Gate runs the step that makes the cgroup of a sandbox, once whoever watches cgroups is ready for it.
-type Gate func(ctx context.Context, id string, makeCgroup func() error) error
 
 // Holder is a pod's holder at one moment.
 type Holder struct {
 	translate.State
 	Cgroup string
+	Shm    string // The path of the pod's /dev/shm, unless Docker supplies it.
 	// Sandbox and Placement are the holder's own copies, which stand in for a missing record.
 	// Placement is nil while the holder is Unconfirmed.
 	Sandbox   *pb.Sandbox
@@ -64,8 +57,8 @@ type Pod struct {
 // Unimported means that the pod has run, but has no record: it is another runtime's, or its record is damaged.
 func (p *Pod) Unimported() bool { return p.Record == nil && !p.Holder.NeverStarted() }
 
-// HasProcess means that its holder is a process of ours, and its containers start through the wrapper.
-func (p *Pod) HasProcess() bool { return p.Placement.GetHook() != nil }
+// HasProcess means that its holder is a process of ours, and no pause container.
+func (p *Pod) HasProcess() bool { return p.Placement != nil && p.Placement.GetPauseId() == "" }
 
 // Ready means that the holder runs, and has not restarted since the pod was set up. A running pause
 // container that awaits its import is ready too, or the kubelet would replace the pod.
@@ -112,4 +105,17 @@ func (p *Pod) Row() *runtimeapi.PodSandbox { return p.maps.SandboxRow(p.ID, p.Sa
 // Attributes head the pod's stats, and are fit only to be sent.
 func (p *Pod) Attributes() *runtimeapi.PodSandboxAttributes {
 	return p.maps.SandboxAttributes(p.ID, p.Sandbox)
+}
+
+// RuntimeSpec describes the pod's holder as an OCI spec would.
+func (p *Pod) RuntimeSpec(n *node.Node) *specs.Spec {
+	holder := cmp.Or(p.Holder, &Holder{})
+	return p.RuntimeSpecOf(n, &translate.Object{ID: p.ID, State: holder.State}, nil, holder.Cgroup)
+}
+
+// RuntimeSpecOf does the same for one of its containers.
+func (p *Pod) RuntimeSpecOf(n *node.Node, o *translate.Object, resources *runtimeapi.LinuxContainerResources, cgroup string) *specs.Spec {
+	return translate.RuntimeSpec(o, resources, n.CgroupInSpec(o, cgroup), translate.PodNamespaces{
+		Sandbox: p.Sandbox, HolderPID: cmp.Or(p.Holder, &Holder{}).Pid, NetNS: network.NamespacePath(p.ID), SharesUTS: p.HasProcess(),
+	})
 }

@@ -8,19 +8,17 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
-	"github.com/containerd/errdefs"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/agent/holder"
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
@@ -32,14 +30,28 @@ import (
 // HoldersDir is not in the state folder, so that losing one still leaves the other to tear a pod down by.
 const HoldersDir = "/run/dockshim/holders"
 
+// ProcessOptions are what Processes work with.
+type ProcessOptions struct {
+	Dir     string // HoldersDir, on a real node.
+	Kernel  Kernel
+	Node    func() *node.Node
+	Watcher Watcher
+	// Changed is told of each holder as Store.Observe must be.
+	Changed func(id string, holder *Holder)
+}
+
 // Processes are the holders that are processes of ours. They outlive dockshim and dockerd.
 // The pod's lock orders the calls about any one of them.
 type Processes struct {
-	Node    func() *node.Node
-	Gate    Gate
-	Observe func(id string, holder *Holder)
+	options ProcessOptions
+	records func() (*records.Store[*pb.HolderRecord], error)
+	all     sync.Map // Of *process, by id.
+}
 
-	all sync.Map // Of *process, by id.
+// NewProcesses makes its folder only at the first use, so that a node with pause containers alone needs nothing in /run.
+func NewProcesses(options ProcessOptions) *Processes {
+	open := func() (*records.Store[*pb.HolderRecord], error) { return records.Open[*pb.HolderRecord](options.Dir) }
+	return &Processes{options: options, records: sync.OnceValues(open)}
 }
 
 // process is one holder. It is replaced, never changed.
@@ -56,16 +68,13 @@ func (h *Processes) get(id string) *process {
 	return known
 }
 
-// holderRecords is opened at its first use, so that a node with pause containers alone needs nothing in /run.
-var holderRecords = sync.OnceValues(func() (*records.Store[*pb.HolderRecord], error) { return records.Open[*pb.HolderRecord](HoldersDir) })
-
 // Resume finds the holders that an earlier dockshim started. Call it once, when Docker has first answered.
 // It returns the ids of those whose records are damaged.
 func (h *Processes) Resume(ctx context.Context) (damaged []string, _ error) {
-	if _, err := os.Stat(HoldersDir); err != nil {
+	if _, err := os.Stat(h.options.Dir); err != nil {
 		return nil, nil
 	}
-	store, err := holderRecords()
+	store, err := h.records()
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +88,7 @@ func (h *Processes) Resume(ctx context.Context) (damaged []string, _ error) {
 		}
 		p := &process{record: record}
 		// The handle comes first. If the pid is still the holder's after that, the handle is too.
-		if handle, err := holder.Open(int(record.GetPid())); err == nil && holder.Alive(handle.PID, id) {
+		if handle, err := holder.Open(int(record.GetPid())); err == nil && h.options.Kernel.Alive(handle.PID, id) {
 			p.handle = handle
 		} else if err == nil {
 			handle.Release()
@@ -98,9 +107,9 @@ func newID() string {
 	return hex.EncodeToString(id[:])
 }
 
-func (h *Processes) create(in translate.SandboxInput, proof *pb.HookProof) (string, error) {
+func (h *Processes) create(in translate.SandboxInput, launcher pb.Launcher, trial *pb.HookProof) (string, error) {
 	nodeName, _ := os.Hostname()
-	held, err := translate.HolderSpec(in, proof, nodeName)
+	held, err := translate.HolderSpec(in, launcher, trial, nodeName)
 	if err != nil {
 		return "", err
 	}
@@ -110,16 +119,16 @@ func (h *Processes) create(in translate.SandboxInput, proof *pb.HookProof) (stri
 
 func (h *Processes) add(record *pb.HolderRecord, spec holder.Spec) (string, error) {
 	id := newID()
-	record.CgroupDriver = string(h.Node().Driver)
-	if err := saveHolder(id, record); err != nil {
+	record.CgroupDriver = string(h.options.Node().Driver)
+	if err := h.save(id, record); err != nil {
 		return "", err
 	}
 	h.follow(id, &process{record: record, spec: spec})
 	return id, nil
 }
 
-func saveHolder(id string, record *pb.HolderRecord) error {
-	store, err := holderRecords()
+func (h *Processes) save(id string, record *pb.HolderRecord) error {
+	store, err := h.records()
 	if err != nil {
 		return err
 	}
@@ -130,9 +139,9 @@ func saveHolder(id string, record *pb.HolderRecord) error {
 func (h *Processes) start(ctx context.Context, id string, attach func(pid int) error) (err error) {
 	created := h.get(id)
 	if created == nil {
-		return fmt.Errorf("sandbox %s was removed meanwhile: %w", id, errdefs.ErrAborted)
+		return errRemovedMeanwhile(id)
 	}
-	child, err := holder.Spawn(wrapper.Path, created.spec)
+	child, err := h.options.Kernel.Spawn(created.spec)
 	if err != nil {
 		return err
 	}
@@ -145,7 +154,8 @@ func (h *Processes) start(ctx context.Context, id string, attach func(pid int) e
 	go func() { confined <- h.confine(ctx, id, record, child, created.spec) }()
 	// Only now may the child be reaped: until attach returns, its pid must not come to mean another process.
 	defer func() {
-		if err = cmp.Or(<-confined, err); err == nil && !holder.Alive(child.PID, id) {
+		err = cmp.Or(<-confined, err)
+		if err == nil && !h.options.Kernel.Alive(child.PID, id) {
 			err = errors.New("the pod's holder ended while its network was set up")
 		}
 		if err != nil {
@@ -157,21 +167,20 @@ func (h *Processes) start(ctx context.Context, id string, attach func(pid int) e
 }
 
 func (h *Processes) confine(ctx context.Context, id string, record *pb.HolderRecord, child *holder.Child, spec holder.Spec) error {
-	if err := saveHolder(id, record); err != nil {
+	if err := h.save(id, record); err != nil {
 		return err
 	}
 	if slices.Contains(spec.Namespaces, specs.IPCNamespace) {
-		if err := mountShm(id, record.GetPlacement().GetHook().GetShmSize(), spec); err != nil {
+		if err := h.options.Kernel.MountShm(id, record.GetPlacement().GetHook().GetShmSize(), spec); err != nil {
 			return err
 		}
 	}
-	score := max(translate.SandboxOOMScore, h.Node().MinOOMScore)
-	if err := os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", child.PID), strconv.AppendInt(nil, score, 10), 0); err != nil {
-		return err
-	}
 	// cAdvisor asks for the pid as soon as the cgroup appears, and serves no scrape until it has it.
 	h.publish(id, record, runtimeapi.ContainerState_CONTAINER_CREATED)
-	if err := h.Gate(ctx, id, func() error { return cgroupOf(id, record).Create(child.PID) }); err != nil {
+	made := h.options.Watcher.AwaitRecord(ctx, id)
+	err := h.options.Kernel.Enter(child.PID, max(translate.SandboxOOMScore, h.options.Node().MinOOMScore), cgroupOf(id, record))
+	made()
+	if err != nil {
 		return err
 	}
 	return child.Confine(ctx)
@@ -192,7 +201,7 @@ func (h *Processes) follow(id string, p *process) {
 	}
 	h.publish(id, p.record, runtimeapi.ContainerState_CONTAINER_RUNNING)
 	go func() {
-		if p.handle.Wait() {
+		if ended := p.handle.Wait(); ended {
 			h.publish(id, p.record, runtimeapi.ContainerState_CONTAINER_EXITED)
 			close(p.ended)
 		}
@@ -214,17 +223,17 @@ func (h *Processes) publish(id string, record *pb.HolderRecord, phase runtimeapi
 	state := translate.State{
 		Name: translate.SandboxName(sandbox.GetMetadata()), Image: record.GetImage(), Phase: phase, StartedAt: record.GetStartedAt(),
 		CgroupParent: placement.GetCgroupParent(), Runtime: placement.GetRuntime(), Hostname: placement.GetHostname(), HostUTS: placement.GetHostUts(),
-		Confinement: translate.HolderConfinement(sandbox, h.Node().MinOOMScore),
+		Confinement: translate.HolderConfinement(sandbox, h.options.Node().MinOOMScore),
 	}
 	if phase != runtimeapi.ContainerState_CONTAINER_EXITED {
 		state.Pid = int(record.GetPid())
 	}
-	h.Observe(id, &Holder{State: state, Cgroup: cgroupOf(id, record).Path(), Sandbox: sandbox, Placement: placement})
+	h.options.Changed(id, &Holder{State: state, Cgroup: cgroupOf(id, record).Path(), Shm: h.options.Kernel.ShmPath(id), Sandbox: sandbox, Placement: placement})
 }
 
 // stop goes by the pod's own record if the holder's is lost, and by the kernel if both are.
 func (h *Processes) stop(ctx context.Context, p *Pod) error {
-	n := h.Node()
+	n := h.options.Node()
 	record := &pb.HolderRecord{Placement: p.Placement, CgroupDriver: string(n.Driver)}
 	if known := h.get(p.ID); known != nil {
 		record = known.record
@@ -239,14 +248,14 @@ func (h *Processes) stop(ctx context.Context, p *Pod) error {
 	} else if p.Placement == nil {
 		record.Placement = &pb.Placement{CgroupParent: n.Cgroups.FindParent(n.Driver, p.ID)}
 	}
-	return errors.Join(n.Cgroups.Destroy(ctx, cgroupOf(p.ID, record)), unmountShm(p.ID))
+	return h.options.Kernel.Destroy(ctx, cgroupOf(p.ID, record))
 }
 
 func (h *Processes) remove(ctx context.Context, p *Pod) error {
 	if err := h.stop(ctx, p); err != nil {
 		return err
 	}
-	store, err := holderRecords()
+	store, err := h.records()
 	if err == nil {
 		err = store.Remove(p.ID)
 	}
@@ -254,7 +263,7 @@ func (h *Processes) remove(ctx context.Context, p *Pod) error {
 		return err
 	}
 	h.all.Delete(p.ID)
-	h.Observe(p.ID, nil)
+	h.options.Changed(p.ID, nil)
 	return nil
 }
 
@@ -279,5 +288,5 @@ func (h *Processes) Borrow(ctx context.Context, spec holder.Spec, use func(id st
 	if err := h.start(ctx, id, func(int) error { return nil }); err != nil {
 		return err
 	}
-	return use(id, int(h.get(id).record.GetPid()), shmParent(id))
+	return use(id, int(h.get(id).record.GetPid()), filepath.Dir(h.options.Kernel.ShmPath(id)))
 }

@@ -21,24 +21,27 @@ func (s *Store) Run(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, con
 	// 1. Plan the network, so that a node without one refuses before anything is made.
 	record := &pb.SandboxRecord{Overhead: config.GetLinux().GetOverhead(), Resources: config.GetLinux().GetResources()}
 	if config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() != runtimeapi.NamespaceMode_NODE {
-		if record.Attachment, err = s.Network.Plan(config); err != nil {
+		if record.Attachment, err = s.network.Plan(config); err != nil {
 			return "", err
 		}
 	}
 	// 2. Keep other calls off this pod.
-	err = s.locks.With(ctx, translate.SandboxName(config.GetMetadata()), calls.Exclusive, func() (err error) {
-		// 3. Create the holder, which gives the sandbox its id. The sandbox is not listed until it is ready.
-		createdAt := s.creationTime(config.GetMetadata())
-		defer s.unfinished.Mark(config.GetMetadata().GetUid(), createdAt)()
-		if id, err = s.createHolder(ctx, r, createdAt, containers); err != nil {
-			return err
-		}
-		done := false
-		defer calls.UndoUnless(ctx, &done, id, func(ctx context.Context, id string) error { return s.remove(ctx, id, containers) })
-		err = s.bringUp(ctx, id, record, config)
-		done = err == nil
-		return err
-	})
+	unlock, err := s.locks.Lock(ctx, translate.SandboxName(config.GetMetadata()), calls.Exclusive)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	// 3. Create the holder, which gives the sandbox its id and its launcher. The sandbox is not listed until it is ready.
+	createdAt := s.creationTime(config.GetMetadata())
+	show := s.unfinished.Mark(config.GetMetadata().GetUid(), createdAt)
+	defer show()
+	if id, err = s.createHolder(ctx, r, createdAt, containers); err != nil {
+		return "", err
+	}
+	done := false
+	defer calls.UndoUnless(ctx, &done, id, func(ctx context.Context, id string) error { return s.remove(ctx, id, containers) })
+	err = s.bringUp(ctx, id, record, config)
+	done = err == nil
 	return id, err
 }
 
@@ -58,22 +61,24 @@ func (s *Store) bringUp(ctx context.Context, id string, record *pb.SandboxRecord
 	}
 	// 6. Start the holder.
 	var ips []string
-	err = s.Holders.Start(ctx, p, func(pid int) (err error) {
+	err = s.holders.Start(ctx, p, func(pid int) (err error) {
 		// 7. Off the host's network, attach its network namespace.
 		if record.Attachment != nil {
-			ips, err = s.Network.Add(ctx, id, pid, record.Attachment, networkSysctls(p, config))
+			ips, err = s.network.Add(ctx, id, pid, record.Attachment, networkSysctls(p, config))
 		}
 		return err
 	})
 	if err != nil {
 		return err
-	} else if p, err = s.withHolder(id); err != nil {
+	}
+	if p, err = s.withHolder(id); err != nil {
 		return err
-	} else if !p.Holder.Running() {
+	}
+	if !p.Holder.Running() {
 		return errExitedAtOnce(p.Holder.ExitCode)
 	}
 	// 8. Tell NRI plugins, which may add to its network or refuse it.
-	if err := s.Plugins.PodRunning(ctx, p, ips); err != nil {
+	if err := s.plugins.PodRunning(ctx, p, ips); err != nil {
 		return err
 	}
 	// 9. Save the result, which is what makes the sandbox ready.
@@ -97,7 +102,11 @@ func (s *Store) withHolder(id string) (*Pod, error) {
 	if p := s.Get(id); p != nil && p.Holder != nil {
 		return p, nil
 	}
-	return nil, fmt.Errorf("sandbox %s was removed meanwhile: %w", id, errdefs.ErrAborted)
+	return nil, errRemovedMeanwhile(id)
+}
+
+func errRemovedMeanwhile(id string) error {
+	return fmt.Errorf("sandbox %s was removed meanwhile: %w", id, errdefs.ErrAborted)
 }
 
 // creationTime is now, or later if the clock has stepped back: the kubelet takes the newest sandbox for the current one.
@@ -135,5 +144,5 @@ func (s *Store) createHolder(ctx context.Context, r *runtimeapi.RunPodSandboxReq
 			return "", err
 		}
 	}
-	return s.Holders.Create(ctx, r, createdAt, makeRoom)
+	return s.holders.Create(ctx, r, createdAt, makeRoom)
 }

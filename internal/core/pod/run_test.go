@@ -65,10 +65,10 @@ func TestNothingJoinsAPodUntilItsHolderWasSeen(t *testing.T) {
 	if p := w.store.Get(id); !p.Ready() || !errdefs.IsUnavailable(p.RequireReady()) {
 		t.Errorf("ready: %v; for a container: %v", p.Ready(), p.RequireReady())
 	}
-	w.must(w.store.With(t.Context(), id, calls.Shared, func(p *Pod) error {
-		if p.Placement.GetRuntime() != "kata" {
-			t.Errorf("the placement is %v", p.Placement)
-		}
-		return p.RequireReady()
-	}))
+	p, unlock, err := w.store.Lock(t.Context(), id, calls.Shared)
+	w.must(err)
+	defer unlock()
+	if p.Placement.GetRuntime() != "kata" || p.RequireReady() != nil {
+		t.Errorf("the placement is %v; for a container: %v", p.Placement, p.RequireReady())
+	}
 }

@@ -20,17 +20,16 @@ import (
 // A pod's containers get the runtime that the pod began with. If Docker has lost that one, as when NVIDIA's
 // installer stops, a pod that only had it as the default moves to today's default. Any other pod is refused.
 
-// Placement implements Holders.
-func (h Pauses) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
+func (h holders) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
 	began := p.Placement.GetRuntime()
-	if began == "" || h.Node().HasRuntime(began) {
+	if began == "" || h.node().HasRuntime(began) {
 		return p.Placement, nil
 	}
 	// Docker may have been reloaded a moment ago.
-	if err := h.Docker.Engine.Refresh(ctx); err != nil {
+	if err := h.engine.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	n, handler := h.Node(), p.Sandbox.GetRuntimeHandler()
+	n, handler := h.node(), p.Sandbox.GetRuntimeHandler()
 	switch {
 	case n.HasRuntime(began):
 		return p.Placement, nil
@@ -47,26 +46,24 @@ func (h Pauses) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
 	}
 	moved := proto.CloneOf(p.Placement)
 	moved.Runtime = runtime
-	return moved, nil
+	if moved.Hook != nil {
+		moved.Hook, err = h.requireTrial(ctx, p, runtime)
+	}
+	return moved, err
 }
 
-// Placement implements Holders. A pod with a holder process moves only to a runtime that has passed the trial.
-func (h Either) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
-	placement, err := h.Pauses.Placement(ctx, p)
-	if err != nil || !p.HasProcess() || placement.GetRuntime() == p.Placement.GetRuntime() {
-		return placement, err
-	}
-	proof, err := h.Prove(ctx, placement.GetRuntime())
+// requireTrial lets a pod that depends on a trial move only to a runtime that has passed it too.
+func (h holders) requireTrial(ctx context.Context, p *Pod, runtime string) (*pb.HookProof, error) {
+	trial, err := h.trials.Await(ctx, runtime)
 	switch {
 	case err != nil:
 		return nil, err
-	case proof.GetDockerRuntime() == "":
-		return nil, errRuntimeGone(p, "the default runtime cannot join the pod: "+proof.GetProblem())
-	case translate.PodUsers(p.Sandbox) != nil && !proof.GetUserNamespaces():
-		return nil, errRuntimeGone(p, "the default runtime cannot join its user namespace: "+proof.GetUserNamespacesProblem())
+	case trial.GetDockerRuntime() == "":
+		return nil, errRuntimeGone(p, "the default runtime cannot join the pod: "+trial.GetProblem())
+	case translate.PodUsers(p.Sandbox) != nil && !trial.GetUserNamespaces():
+		return nil, errRuntimeGone(p, "the default runtime cannot join its user namespace: "+trial.GetUserNamespacesProblem())
 	}
-	placement.Hook = proof
-	return placement, nil
+	return trial, nil
 }
 
 func errRuntimeGone(p *Pod, why string) error {

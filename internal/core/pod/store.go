@@ -40,9 +40,12 @@ type Options struct {
 
 // Store holds the node's pods. It is safe for concurrent use.
 type Store struct {
-	Options
-	// Records may be read and flushed. Only the Store changes them.
-	Records *records.Table[*pb.SandboxRecord]
+	stateDir string
+	holders  Holders
+	network  Network
+	plugins  Plugins
+	changed  func(before, after *Pod)
+	records  *records.Table[*pb.SandboxRecord]
 
 	locks    calls.Locks // By metadata, as Run must take one before there is an id.
 	changing calls.Locks // By id, and held only from a change to its publication.
@@ -59,9 +62,9 @@ func Open(options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Options: options, Records: table, pods: map[string]*Pod{}}
-	if s.Plugins == nil {
-		s.Plugins = noPlugins{}
+	s := &Store{
+		stateDir: options.StateDir, holders: options.Holders, network: options.Network, plugins: cmp.Or[Plugins](options.Plugins, noPlugins{}),
+		changed: options.Changed, records: table, pods: map[string]*Pod{},
 	}
 	for id := range table.All() {
 		s.pods[id] = s.compose(id, nil, nil)
@@ -75,6 +78,9 @@ func (s *Store) Get(id string) *Pod {
 	defer s.mu.RUnlock()
 	return s.pods[id]
 }
+
+// GetOrBare is Get, but for a pod that is gone it returns one that has nothing but the id.
+func (s *Store) GetOrBare(id string) *Pod { return cmp.Or(s.Get(id), &Pod{ID: id}) }
 
 // All lists the pods, in no order.
 func (s *Store) All() []*Pod {
@@ -97,23 +103,36 @@ func (s *Store) Find(prefix string) (*Pod, error) {
 	return calls.Only(matches, "sandbox", "pod_sandbox_id", prefix)
 }
 
-// With runs act under a pod's lock, with the pod as it stands once the lock is held. It first waits for
-// a look at a holder that has had none, so that nothing is decided on a guess.
-func (s *Store) With(ctx context.Context, prefix string, mode calls.LockMode, act func(*Pod) error) error {
-	p, err := s.Find(prefix)
+// Lock returns a pod as it stands once its lock is held. It first waits for a look at a holder that has
+// had none, so that nothing is decided on a guess.
+func (s *Store) Lock(ctx context.Context, prefix string, mode calls.LockMode) (p *Pod, unlock func(), err error) {
+	p, err = s.Find(prefix)
 	if err == nil && p.Holder != nil && p.Holder.Unconfirmed {
-		err = s.Holders.Confirm(ctx, p.ID)
+		err = s.holders.Confirm(ctx, p.ID)
 	}
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	return s.locks.With(ctx, translate.SandboxName(p.Sandbox.GetMetadata()), mode, func() error {
-		if p, err = s.Find(p.ID); err != nil {
-			return err
-		}
-		return act(p)
-	})
+	unlock, err = s.locks.Lock(ctx, translate.SandboxName(p.Sandbox.GetMetadata()), mode)
+	if err != nil {
+		return nil, nil, err
+	}
+	if p, err = s.Find(p.ID); err != nil {
+		unlock()
+	}
+	return p, unlock, err
 }
+
+// Placement says where a ready pod's next container goes. Its runtime may differ from the one on record.
+func (s *Store) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
+	return s.holders.Placement(ctx, p)
+}
+
+// Damaged says why each unreadable record is so.
+func (s *Store) Damaged() map[string]error { return s.records.Problems() }
+
+// Flush saves the records that the disk refused earlier.
+func (s *Store) Flush() { s.records.Flush() }
 
 // Observe takes note of a pod's holder, which is nil once it is gone.
 func (s *Store) Observe(id string, holder *Holder) {
@@ -127,31 +146,37 @@ func (s *Store) Observe(id string, holder *Holder) {
 // copy, which is empty if there was no record.
 func (s *Store) Amend(id string, edit func(*pb.SandboxRecord)) {
 	_ = s.change(id, func() error {
-		record := proto.CloneOf(cmp.Or(s.Records.Get(id), &pb.SandboxRecord{}))
+		record := proto.CloneOf(cmp.Or(s.records.Get(id), &pb.SandboxRecord{}))
 		edit(record)
-		s.Records.Keep(id, record)
+		s.records.Keep(id, record)
 		return nil
 	})
 }
 
 // Resize only takes note of a pod's resources: its cgroup belongs to the kubelet.
 func (s *Store) Resize(ctx context.Context, r *runtimeapi.UpdatePodSandboxResourcesRequest) error {
-	return s.With(ctx, r.GetPodSandboxId(), calls.Exclusive, func(p *Pod) error {
-		if p.Record == nil { // One made here would keep the sandbox from being imported.
-			return fmt.Errorf("sandbox %s has no readable record: %w", p.ID, errdefs.ErrFailedPrecondition)
-		}
-		return s.Plugins.PodResizing(ctx, p, r, func() {
-			s.Amend(p.ID, func(record *pb.SandboxRecord) {
-				record.Overhead = translate.MergeResources(record.GetOverhead(), r.GetOverhead())
-				record.Resources = translate.MergeResources(record.GetResources(), r.GetResources())
-			})
-		})
+	p, unlock, err := s.Lock(ctx, r.GetPodSandboxId(), calls.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if p.Record == nil { // One made here would keep the sandbox from being imported.
+		return fmt.Errorf("sandbox %s has no readable record: %w", p.ID, errdefs.ErrFailedPrecondition)
+	}
+	if err := s.plugins.PodResizing(ctx, p, r); err != nil {
+		return err
+	}
+	s.Amend(p.ID, func(record *pb.SandboxRecord) {
+		record.Overhead = translate.MergeResources(record.GetOverhead(), r.GetOverhead())
+		record.Resources = translate.MergeResources(record.GetResources(), r.GetResources())
 	})
+	s.plugins.PodResized(ctx, s.GetOrBare(p.ID))
+	return nil
 }
 
 // save makes a record durable before anything can act on it.
 func (s *Store) save(id string, record *pb.SandboxRecord) error {
-	return s.change(id, func() error { return s.Records.Put(id, record) })
+	return s.change(id, func() error { return s.records.Put(id, record) })
 }
 
 // change publishes what write does to a pod's record.
@@ -173,13 +198,13 @@ func (s *Store) publish(id string, holder *Holder) {
 	}
 	s.mu.Unlock()
 	if before != after {
-		s.Changed(before, after)
+		s.changed(before, after)
 	}
 }
 
 // compose is the one place where a record meets its holder. It returns nil if there is neither.
 func (s *Store) compose(id string, before *Pod, holder *Holder) *Pod {
-	record := s.Records.Get(id)
+	record := s.records.Get(id)
 	if record == nil && holder == nil {
 		return nil
 	}
@@ -187,6 +212,10 @@ func (s *Store) compose(id string, before *Pod, holder *Holder) *Pod {
 	p := &Pod{
 		ID: id, Record: record, Holder: holder,
 		Sandbox: cmp.Or(record.GetSandbox(), standIn.Sandbox), Placement: cmp.Or(record.GetPlacement(), standIn.Placement),
+	}
+	if p.Placement.GetHook() != nil && p.Placement.GetLauncher() == pb.Launcher_PLAIN { // Release fa87c66 stored no launcher.
+		p.Placement = proto.CloneOf(p.Placement)
+		p.Placement.Launcher = pb.Launcher_WRAPPED
 	}
 	if before != nil && before.Sandbox == p.Sandbox {
 		p.maps = before.maps

@@ -1,7 +1,6 @@
 package pod
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -22,23 +21,33 @@ type Containers interface {
 
 // Stop kills a pod's containers and frees its address.
 func (s *Store) Stop(ctx context.Context, prefix string, containers Containers) error {
-	return s.With(ctx, prefix, calls.Exclusive, func(p *Pod) error { return s.stop(ctx, p.ID, containers) })
+	p, unlock, err := s.Lock(ctx, prefix, calls.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return s.stop(ctx, p.ID, containers)
 }
 
 // Remove stops a pod if need be, and removes all trace of it but its log files.
 func (s *Store) Remove(ctx context.Context, prefix string, containers Containers) error {
-	return s.With(ctx, prefix, calls.Exclusive, func(p *Pod) error { return s.remove(ctx, p.ID, containers) })
+	p, unlock, err := s.Lock(ctx, prefix, calls.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return s.remove(ctx, p.ID, containers)
 }
 
 func (s *Store) stop(ctx context.Context, id string, containers Containers) error {
 	if err := containers.KillAllIn(ctx, id); err != nil {
 		return err
 	}
-	s.Plugins.PodStopping(ctx, s.orBare(id))
+	s.plugins.PodStopping(ctx, s.GetOrBare(id))
 	// The namespace is pinned, so the network need not wait for the holder to end.
-	stopHolder := sync.OnceValue(func() error { return s.Holders.Stop(ctx, s.orBare(id)) })
+	stopHolder := sync.OnceValue(func() error { return s.holders.Stop(ctx, s.GetOrBare(id)) })
 	go func() { _ = stopHolder() }()
-	if s.Records.Get(id) == nil {
+	if s.records.Get(id) == nil {
 		_ = stopHolder() // A pod that could not be imported while it ran is imported when it ends.
 	}
 	networkErr := s.detach(ctx, id, stopHolder)
@@ -48,7 +57,7 @@ func (s *Store) stop(ctx context.Context, id string, containers Containers) erro
 // detach first withdraws the address, durably, so that it is never reported once another pod can have it.
 // It needs no room on the disk, since evicting pods is how a node makes room.
 func (s *Store) detach(ctx context.Context, id string, stopHolder func() error) error {
-	record := s.Records.Get(id)
+	record := s.records.Get(id)
 	if record.GetAttachment() == nil {
 		return nil
 	}
@@ -56,11 +65,13 @@ func (s *Store) detach(ctx context.Context, id string, stopHolder func() error) 
 		record = proto.CloneOf(record)
 		record.SetUp, record.Incomplete = nil, false
 		// If the record can't be saved, end the holder: the sandbox is then NOTREADY and reports no address.
-		if err := s.save(id, record); err != nil && stopHolder() != nil {
-			return err
+		if err := s.save(id, record); err != nil {
+			if stopErr := stopHolder(); stopErr != nil {
+				return err
+			}
 		}
 	}
-	if err := s.Network.Del(ctx, id, record.GetAttachment()); err != nil {
+	if err := s.network.Del(ctx, id, record.GetAttachment()); err != nil {
 		return err
 	}
 	s.Amend(id, func(record *pb.SandboxRecord) { record.SetUp, record.Attachment, record.Incomplete = nil, nil, false })
@@ -75,16 +86,13 @@ func (s *Store) remove(ctx context.Context, id string, containers Containers) er
 	if err := containers.RemoveAllIn(ctx, id); err != nil {
 		return err
 	}
-	p := s.orBare(id)
-	s.Plugins.PodRemoved(ctx, p)
-	if err := s.Holders.Remove(ctx, p); err != nil {
+	p := s.GetOrBare(id)
+	s.plugins.PodRemoved(ctx, p)
+	if err := s.holders.Remove(ctx, p); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(s.filesDir(id)); err != nil {
 		return err
 	}
-	return s.change(id, func() error { return s.Records.Remove(id) })
+	return s.change(id, func() error { return s.records.Remove(id) })
 }
-
-// orBare returns a pod, or else one that has nothing but the id.
-func (s *Store) orBare(id string) *Pod { return cmp.Or(s.Get(id), &Pod{ID: id}) }

@@ -102,7 +102,7 @@ func (r *run) Create(_ context.Context, request *runtimeapi.RunPodSandboxRequest
 		r.serial++
 		id = fmt.Sprintf("holder-%04d", r.serial)
 		config := request.GetConfig()
-		r.holders[id] = Holder{Placement: &pb.Placement{Runtime: request.GetRuntimeHandler()}, Sandbox: &pb.Sandbox{
+		r.holders[id] = Holder{Placement: &pb.Placement{PauseId: id, Runtime: request.GetRuntimeHandler()}, Sandbox: &pb.Sandbox{
 			Metadata: config.GetMetadata(), CreatedAt: createdAt, Namespaces: config.GetLinux().GetSecurityContext().GetNamespaceOptions(),
 		}}
 		r.edit(id, func(*Holder) {})

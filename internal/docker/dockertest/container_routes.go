@@ -35,7 +35,7 @@ func (e *Engine) createContainer(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	seed := Container{Name: r.URL.Query().Get("name"), Config: *request.Config, HostConfig: *cmp.Or(request.HostConfig, &container.HostConfig{})}
-	if err := validate(&seed); err != nil {
+	if err := e.validate(&seed); err != nil {
 		return err
 	}
 	if host := &seed.HostConfig; host.MemorySwap == 0 {
@@ -48,7 +48,7 @@ func (e *Engine) createContainer(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, http.StatusCreated, container.CreateResponse{ID: id})
 }
 
-func validate(c *Container) error {
+func (e *Engine) validate(c *Container) error {
 	host := &c.HostConfig
 	switch {
 	case c.Name != "" && !validName.MatchString(c.Name):
@@ -59,7 +59,7 @@ func validate(c *Container) error {
 		return refuse(http.StatusBadRequest, "Minimum memory limit allowed is 6MB")
 	case host.MemorySwap > 0 && host.MemorySwap < host.Memory:
 		return refuse(http.StatusBadRequest, "the swap limit is below the memory limit")
-	case host.Runtime != "" && host.Runtime != onlyRuntime:
+	case host.Runtime != "" && host.Runtime != onlyRuntime && (!e.options.Shims || !strings.Contains(host.Runtime, ".")):
 		return refuse(http.StatusBadRequest, "unknown runtime %s", host.Runtime)
 	}
 	targets := map[string]bool{}

@@ -41,6 +41,8 @@ type Options struct {
 	CgroupDriver, CgroupVersion string
 	// ContainerdStore hides the folders of layers, as Docker's containerd image store does.
 	ContainerdStore bool
+	// Shims has it name runc's path, and take a containerd shim for a runtime, as the wrapper needs.
+	Shims bool
 	// Processes backs each running container and exec with a sleeping process, and each container
 	// without a network with a namespace of its own. It needs root, so it is for a sealed node.
 	Processes bool
@@ -215,6 +217,9 @@ func (e *Engine) info(w http.ResponseWriter, _ *http.Request) error {
 		MemoryLimit: true, SwapLimit: true, CPUCfsPeriod: true, CPUCfsQuota: true, CPUShares: true, CPUSet: true, PidsLimit: true,
 		DefaultRuntime: onlyRuntime, Runtimes: map[string]system.RuntimeWithStatus{onlyRuntime: {}},
 		SecurityOptions: []string{"name=seccomp,profile=builtin"}, LiveRestoreEnabled: true,
+	}
+	if e.options.Shims {
+		info.Runtimes[onlyRuntime] = system.RuntimeWithStatus{Runtime: system.Runtime{Path: onlyRuntime}}
 	}
 	e.mu.Unlock()
 	if e.options.ContainerdStore {

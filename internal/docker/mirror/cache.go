@@ -25,7 +25,8 @@ var cacheLayout = fmt.Sprintf("%#v", translate.State{})
 
 func (m *Mirror) saveCache() {
 	snapshot := m.snapshot.Load()
-	if m.cached.Swap(snapshot) == snapshot {
+	saved := m.cached.Swap(snapshot)
+	if saved == snapshot {
 		return
 	}
 	state := map[string]translate.State{}
@@ -70,7 +71,7 @@ func (m *Mirror) restore(summaries map[string]*container.Summary, cached map[str
 		workers.Go(func() error {
 			*slot = translate.FromState(*summary, state)
 			if *slot != nil {
-				m.Observer.BeforePublish(nil, *slot)
+				m.changed(nil, *slot)
 			}
 			return nil
 		})

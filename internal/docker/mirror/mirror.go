@@ -33,30 +33,31 @@ const (
 	pingTimeout = 3 * time.Second
 )
 
-// Observer follows the mirror. For any one id its calls come in order, never two at once.
-// Before is nil for a container that is new to the mirror, and after for one that is gone.
-type Observer interface {
-	// BeforePublish runs before a change is visible, and holds it back until it returns.
-	BeforePublish(before, after *translate.Object)
-	// AfterPublish runs once a change is visible. It must not block.
-	AfterPublish(before, after *translate.Object)
-	// Connected runs at each connection, once the snapshot is whole and before it is served.
-	Connected()
-	// Heard passes on each of Docker's events, whoever's container or image it is about. It must not block.
-	Heard(event events.Message)
-}
+// Snapshot is Docker's containers at one moment.
+type Snapshot = calls.Sorted[*translate.Object]
 
 // Options are what a Mirror works with.
 type Options struct {
 	Engine   *docker.Client
 	StateDir string
-	Observer Observer
 	Unmarked translate.Unmarked
+	// Changed is told of each change, in order for each id, and holds it back until it returns.
+	// Before is nil for a container that is new to the mirror, and after for one that is gone.
+	Changed func(before, after *translate.Object)
+	// Connected runs at each connection, once the snapshot is whole and before it is served.
+	Connected func()
+	// Heard gets each of Docker's events, whoever's container or image it is about. It must not block.
+	Heard func(events.Message)
 }
 
 // Mirror is safe for concurrent use.
 type Mirror struct {
-	Options
+	engine    *docker.Client
+	unmarked  translate.Unmarked
+	changed   func(before, after *translate.Object)
+	connected func()
+	heard     func(events.Message)
+
 	queue   queue
 	exits   exits
 	records recordTable
@@ -77,38 +78,39 @@ type Mirror struct {
 // Open returns a mirror that is Unavailable until Run has filled it.
 func Open(options Options) (m *Mirror, err error) {
 	m = &Mirror{
-		Options: options, tried: make(chan struct{}), restored: make(chan struct{}),
+		engine: options.Engine, unmarked: options.Unmarked, changed: options.Changed, connected: options.Connected, heard: options.Heard,
+		tried: make(chan struct{}), restored: make(chan struct{}),
 		inspectSlots: make(chan struct{}, inspectConcurrency), reloaded: make(chan struct{}, 1),
 	}
 	m.queue = queue{update: m.update, queued: map[string]*pass{}, hinted: map[string]*time.Timer{}, failed: map[string]bool{}}
-	m.exits = exits{engine: m.Engine, absent: map[string]absence{}}
+	m.exits = exits{engine: m.engine, absent: map[string]absence{}}
 	m.snapshot.Store(&Snapshot{})
 	m.cached.Store(m.snapshot.Load())
 	m.published.Store(new(make(chan struct{})))
-	m.outage.Store(new(fmt.Errorf("connecting to Docker at %s: %w", m.Engine.Endpoint(), errdefs.ErrUnavailable)))
-	if m.records.table, err = records.OpenTable[*pb.ContainerRecord](filepath.Join(m.StateDir, "containers")); err != nil {
+	m.outage.Store(new(fmt.Errorf("connecting to Docker at %s: %w", m.engine.Endpoint(), errdefs.ErrUnavailable)))
+	if m.records.table, err = records.OpenTable[*pb.ContainerRecord](filepath.Join(options.StateDir, "containers")); err != nil {
 		return nil, err
 	}
-	if m.exits.lost, err = records.OpenTable[*pb.LostExitRecord](filepath.Join(m.StateDir, "exits")); err != nil {
+	if m.exits.lost, err = records.OpenTable[*pb.LostExitRecord](filepath.Join(options.StateDir, "exits")); err != nil {
 		return nil, err
 	}
-	m.cache, err = records.Open[*pb.CacheRecord](filepath.Join(m.StateDir, "cache"))
+	m.cache, err = records.Open[*pb.CacheRecord](filepath.Join(options.StateDir, "cache"))
 	return m, err
 }
 
-// Snapshot fails with Unavailable while Docker is out of touch.
-func (m *Mirror) Snapshot() (Snapshot, error) {
+// Outage says why Docker is out of touch, if it is. The error's kind is Unavailable.
+func (m *Mirror) Outage() error {
 	if err := m.outage.Load(); err != nil {
-		return nil, *err
+		return *err
 	}
-	return m.LastKnown(), nil
+	return nil
 }
 
 // LastKnown is the latest snapshot, however stale or partial. It must not answer a list.
 func (m *Mirror) LastKnown() Snapshot { return *m.snapshot.Load() }
 
 // Lacks reports whether LastKnown has no such container.
-func (m *Mirror) Lacks(id string) bool { return m.LastKnown().Object(id) == nil }
+func (m *Mirror) Lacks(id string) bool { return m.LastKnown().Get(id) == nil }
 
 // Tried is closed once the first attempt to connect has ended, for better or worse.
 func (m *Mirror) Tried() <-chan struct{} { return m.tried }
@@ -135,12 +137,12 @@ func (m *Mirror) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 
-	daemon, err := m.Engine.Connect(ctx)
+	daemon, err := m.engine.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	// Subscribing comes before listing, so that no change falls between the two.
-	ended, err := m.Engine.Watch(ctx, m.hint)
+	ended, err := m.engine.Watch(ctx, m.hint)
 	if err != nil {
 		return err
 	}
@@ -150,7 +152,7 @@ func (m *Mirror) follow(ctx context.Context) error {
 		return err
 	}
 	_ = m.exits.lost.RemoveIf(m.Lacks) // They do no harm, and the next connection tries again.
-	m.Observer.Connected()
+	m.connected()
 	m.resyncs.Add(1)
 	klog.InfoS("Connected to Docker", "version", daemon.Version, "api", daemon.APIVersion,
 		"storage", daemon.StorageDriver, "cgroupDriver", daemon.CgroupDriver)
@@ -167,13 +169,13 @@ func (m *Mirror) beat(ctx context.Context) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-m.reloaded: // A reload can add runtimes, and change the default one.
-			if _, err := m.Engine.Connect(ctx); err != nil {
+			if _, err := m.engine.Connect(ctx); err != nil {
 				return err
 			}
 		case <-time.After(heartbeat):
 		}
 		pingCtx, cancel := context.WithTimeout(ctx, pingTimeout)
-		m.report(m.Engine.Ping(pingCtx))
+		m.report(m.engine.Ping(pingCtx))
 		cancel()
 		m.queue.retryFailed()
 		m.exits.lost.Flush()
@@ -187,7 +189,7 @@ func (m *Mirror) beat(ctx context.Context) error {
 }
 
 func (m *Mirror) hint(event events.Message) {
-	m.Observer.Heard(event)
+	m.heard(event)
 	switch _, labelled := event.Actor.Attributes[translate.TypeLabel]; {
 	case event.Type == events.DaemonEventType:
 		calls.Signal(m.reloaded)
@@ -212,8 +214,9 @@ func (m *Mirror) report(err error) {
 	// The cause is only quoted: its own kind would hide that this is an outage.
 	cause := strings.TrimSuffix(err.Error(), ": "+errdefs.ErrUnavailable.Error())
 	outage := fmt.Errorf("out of touch with Docker: %s: %w", cause, errdefs.ErrUnavailable)
-	if m.outage.Swap(&outage) == nil || first {
-		klog.ErrorS(err, "Waiting for Docker", "endpoint", m.Engine.Endpoint())
+	earlier := m.outage.Swap(&outage)
+	if earlier == nil || first {
+		klog.ErrorS(err, "Waiting for Docker", "endpoint", m.engine.Endpoint())
 	}
 }
 

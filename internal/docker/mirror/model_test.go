@@ -52,7 +52,6 @@ type model struct {
 // An observer follows one run of the mirror.
 type observer struct {
 	*model
-	images *image.Store
 
 	mu       sync.Mutex
 	observed map[string]*translate.Object // nil once gone
@@ -73,9 +72,10 @@ func (m *model) start() {
 	m.must(err)
 	m.imageStore, err = image.New(client, image.Options{StateDir: m.dir, Pause: baseImage})
 	m.must(err)
+	follower := &observer{model: m, observed: map[string]*translate.Object{}}
 	m.mirror, err = mirror.Open(mirror.Options{
 		Engine: client, StateDir: m.dir, Unmarked: takeover.Describe,
-		Observer: &observer{model: m, images: m.imageStore, observed: map[string]*translate.Object{}},
+		Changed: follower.changed, Connected: m.imageStore.Connected, Heard: m.imageStore.Heard,
 	})
 	m.must(err)
 	ctx, cancel := context.WithCancel(m.t.Context())
@@ -96,12 +96,8 @@ func (m *model) must(err error) {
 	}
 }
 
-func (*observer) BeforePublish(_, _ *translate.Object) {}
-func (m *observer) Connected()                         { m.images.Connected() }
-func (m *observer) Heard(event events.Message)         { m.images.Heard(event) }
-
-// Changed checks that no answer overwrites a newer one, and that nothing comes back from the dead.
-func (m *observer) AfterPublish(before, after *translate.Object) {
+// changed checks that no answer overwrites a newer one, and that nothing comes back from the dead.
+func (m *observer) changed(before, after *translate.Object) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if after == nil {
@@ -232,7 +228,7 @@ func (m *model) read() {
 			m.t.Fatalf("%s is %s, but the mirror has %+v, %v", tag, m.images[tag], image, err)
 		}
 	}
-	snapshot, err := m.mirror.Snapshot()
+	snapshot, err := m.mirror.LastKnown(), m.mirror.Outage()
 	if err != nil {
 		if !errdefs.IsUnavailable(err) {
 			m.t.Fatalf("an outage is reported as %v", err)
@@ -240,7 +236,7 @@ func (m *model) read() {
 		return
 	}
 	for id := range m.ages {
-		present := snapshot.Object(id) != nil
+		present := snapshot.Get(id) != nil
 		if m.shown[id] && !present {
 			m.t.Fatalf("%.12s exists, and has left the mirror", id)
 		}
@@ -249,12 +245,12 @@ func (m *model) read() {
 }
 
 func (m *model) agrees() error {
-	snapshot, err := m.mirror.Snapshot()
+	snapshot, err := m.mirror.LastKnown(), m.mirror.Outage()
 	if err != nil {
 		return err
 	}
 	for id := range m.ages {
-		err = errors.Join(err, m.compare(id, snapshot.Object(id)))
+		err = errors.Join(err, m.compare(id, snapshot.Get(id)))
 	}
 	if held := len(snapshot.Where(func(o *translate.Object) bool { return !o.Lost })); held != len(m.ages) {
 		err = errors.Join(err, fmt.Errorf("the mirror holds %d containers of %d", held, len(m.ages)))
@@ -407,7 +403,7 @@ func TestARestartServesFromTheCacheAndThenConfirmsIt(t *testing.T) {
 	m.start()
 	<-m.mirror.Tried()
 	for _, id := range ours[1:] {
-		if o := m.mirror.LastKnown().Object(id); o == nil || o.Unconfirmed || o.StartedAt == 0 {
+		if o := m.mirror.LastKnown().Get(id); o == nil || o.Unconfirmed || o.StartedAt == 0 {
 			t.Errorf("without an inspect, the mirror has %+v", o)
 		}
 	}
@@ -438,8 +434,8 @@ func TestAStartOutlastsAnInspectThatTimesOut(t *testing.T) {
 	m.converge()
 	m.engine.DropEvents(true) // The start's own inspect is then the only one.
 	m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, Nth: 1, Do: dockertest.Hang})
-	started, err := mirror.Writer{Engine: m.mirror.Engine, Mirror: m.mirror}.Start(t.Context(), id)
-	if err != nil || !started.Running() {
+	err := m.mirror.Start(t.Context(), id)
+	if started := m.mirror.LastKnown().Get(id); err != nil || !started.Running() {
 		t.Errorf("the start gave %+v, %v", started, err)
 	}
 }

@@ -49,7 +49,7 @@ func (r *recordTable) save(o *translate.Object) {
 }
 
 func (r *recordTable) forget(id string) {
-	if r.table.Remove(id) == nil { // Otherwise the next relist tries again.
+	if err := r.table.Remove(id); err == nil { // Otherwise the next relist tries again.
 		r.unwanted.Delete(id)
 	}
 }
@@ -71,7 +71,7 @@ func (m *Mirror) afterLoss(id string, known *translate.Object, timeout time.Dura
 	// It was removed before we saw it exit. Its events may still tell the exit code.
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	history, err := m.Engine.ContainerHistory(ctx, id)
+	history, err := m.engine.ContainerHistory(ctx, id)
 	remains := known.AfterLoss(history, time.Now().UnixNano())
 	if err != nil {
 		remains.Lost, remains.Unconfirmed = false, true
@@ -83,7 +83,7 @@ func (m *Mirror) afterLoss(id string, known *translate.Object, timeout time.Dura
 
 // standIn describes a container that is new to the mirror, and that Docker doesn't answer for.
 func (m *Mirror) standIn(id string, listed *container.Summary) *translate.Object {
-	described, recorded := translate.FromSummary(*listed, m.Unmarked), m.records.object(id)
+	described, recorded := translate.FromSummary(*listed, m.unmarked), m.records.object(id)
 	switch {
 	case recorded == nil || described != nil && described.Running():
 		return described

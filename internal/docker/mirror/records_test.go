@@ -9,7 +9,6 @@ import (
 	"github.com/docker/docker/api/types/events"
 
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
-	"github.com/dockshim/dockshim/internal/docker/mirror"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
@@ -21,10 +20,6 @@ func (m *model) createContainer() string {
 	id := m.create()
 	m.converge()
 	return id
-}
-
-func (m *model) writer() mirror.Writer {
-	return mirror.Writer{Engine: m.mirror.Engine, Mirror: m.mirror}
 }
 
 func (m *model) restart() {
@@ -45,7 +40,7 @@ func outcome(o *translate.Object) string {
 
 func (m *model) want(id, want string) {
 	m.t.Helper()
-	if got := outcome(m.mirror.LastKnown().Object(id)); got != want {
+	if got := outcome(m.mirror.LastKnown().Get(id)); got != want {
 		m.t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -53,12 +48,12 @@ func (m *model) want(id, want string) {
 func TestWhatRemainsOfAContainerThatDockerLosesWhileWeAreAway(t *testing.T) {
 	t.Parallel()
 	start := func(m *model, id string) {
-		_, err := m.writer().Start(m.t.Context(), id)
+		err := m.mirror.Start(m.t.Context(), id)
 		m.must(err)
 	}
 	failToStart := func(m *model, id string) {
 		m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerStart, Nth: 1, Do: dockertest.Fail})
-		if _, err := m.writer().Start(m.t.Context(), id); err == nil {
+		if err := m.mirror.Start(m.t.Context(), id); err == nil {
 			m.t.Fatal("the start did not fail")
 		}
 	}
@@ -76,7 +71,7 @@ func TestWhatRemainsOfAContainerThatDockerLosesWhileWeAreAway(t *testing.T) {
 		"nobody knows if it started": {failToStart, nothing, forget, "CONTAINER_EXITED 255 Unknown"},
 		"we saw it exit": {func(m *model, id string) {
 			start(m, id)
-			m.must(m.writer().Stop(m.t.Context(), id, timeout))
+			m.must(m.mirror.Stop(m.t.Context(), id, timeout))
 		}, nothing, forget, "CONTAINER_EXITED 0 Completed"},
 		"it was removed by force": {start, nothing, nothing, "CONTAINER_EXITED 137 Error"},
 		"it ran out of memory": {start, func(m *model, id string) {
@@ -99,7 +94,7 @@ func TestWhatRemainsOfAContainerThatDockerLosesWhileWeAreAway(t *testing.T) {
 			m.restart()
 			m.want(id, test.want)
 
-			m.must(m.writer().Remove(t.Context(), id))
+			m.must(m.mirror.Remove(t.Context(), id))
 			m.want(id, "gone")
 			m.restart()
 			m.want(id, "gone")
@@ -141,6 +136,6 @@ func TestAStopSignalThatFailsIsSentAgain(t *testing.T) {
 	m.advance(id)
 	m.converge()
 	m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerKill, Nth: 1, Do: dockertest.Fail})
-	m.must(m.writer().Stop(t.Context(), id, timeout))
+	m.must(m.mirror.Stop(t.Context(), id, timeout))
 	m.want(id, "CONTAINER_EXITED 0 Completed")
 }

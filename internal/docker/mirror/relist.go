@@ -25,7 +25,7 @@ const (
 
 // list returns Docker's containers, and an empty summary for each one that only the mirror or a record has.
 func (m *Mirror) list(ctx context.Context) (map[string]*container.Summary, error) {
-	summaries, err := m.Engine.ListContainers(ctx, translate.TypeLabel)
+	summaries, err := m.engine.ListContainers(ctx, translate.TypeLabel)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (m *Mirror) resync(ctx context.Context) (restored Snapshot, err error) {
 	var workers errgroup.Group
 	workers.SetLimit(resyncWorkers)
 	for id, summary := range summaries {
-		if restored.Object(id) != nil {
+		if restored.Get(id) != nil {
 			continue
 		}
 		workers.Go(func() error {
@@ -95,7 +95,7 @@ func (m *Mirror) relistLoop(ctx context.Context) {
 		}
 		snapshot := m.LastKnown()
 		for id, summary := range summaries {
-			if o := snapshot.Object(id); o == nil || !agrees(o.State, summary) {
+			if o := snapshot.Get(id); o == nil || !agrees(o.State, summary) {
 				m.queue.mark(id, nil)
 			}
 		}

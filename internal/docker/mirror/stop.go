@@ -31,12 +31,12 @@ func (s *stops) wasSignalled(id string) bool {
 }
 
 // Stop ends a container, at once or after a grace period. One that has exited or is gone is no error.
-func (w Writer) Stop(ctx context.Context, id string, grace time.Duration) error {
+func (m *Mirror) Stop(ctx context.Context, id string, grace time.Duration) error {
 	// 1. Ask it to stop, and give it time.
-	o, err := w.settled(ctx, id)
+	o, err := m.settled(ctx, id)
 	if err == nil && grace > 0 && o != nil && !o.Exited() {
-		if err = w.askToStop(ctx, id, grace); err == nil {
-			o, err = w.settled(ctx, id)
+		if err = m.askToStop(ctx, id, grace); err == nil {
+			o, err = m.settled(ctx, id)
 		}
 	}
 	if err != nil || o == nil || o.Exited() {
@@ -46,35 +46,35 @@ func (w Writer) Stop(ctx context.Context, id string, grace time.Duration) error 
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
 	go func() {
-		for sleep(watching, exitPoll) && !w.Mirror.exits.processGone(o) {
+		for sleep(watching, exitPoll) && !m.exits.processGone(o) {
 		}
 	}()
-	return w.after(ctx, id, w.Engine.SignalContainer(ctx, id, "KILL"))
+	return m.after(ctx, id, m.engine.SignalContainer(ctx, id, "KILL"))
 }
 
 // settled returns a container once the mirror and the kernel agree on whether it runs.
 // Told to kill what has ended already, Docker might make up the exit code.
-func (w Writer) settled(ctx context.Context, id string) (o *translate.Object, err error) {
-	o = w.Mirror.LastKnown().Object(id)
-	for delay := time.Duration(0); err == nil && o != nil && w.Mirror.exits.processGone(o); delay = exitPoll {
+func (m *Mirror) settled(ctx context.Context, id string) (o *translate.Object, err error) {
+	o = m.LastKnown().Get(id)
+	for delay := time.Duration(0); err == nil && o != nil && m.exits.processGone(o); delay = exitPoll {
 		sleep(ctx, delay)
-		o, err = w.Mirror.Refresh(ctx, id)
+		o, err = m.Refresh(ctx, id)
 	}
 	return o, err
 }
 
 // askToStop returns when the container has ended, or its grace period has. A signal that Docker fails to
 // send is tried again meanwhile, and never spares the container its kill.
-func (w Writer) askToStop(ctx context.Context, id string, grace time.Duration) error {
+func (m *Mirror) askToStop(ctx context.Context, id string, grace time.Duration) error {
 	sent := make(chan error, 1)
 	// The signal outlives a cancelled call, or the next call could not tell whether it was sent.
-	send := func() { sent <- w.signalOnce(context.WithoutCancel(ctx), id) }
+	send := func() { sent <- m.signalOnce(context.WithoutCancel(ctx), id) }
 	go send()
 	var over, resend <-chan time.Time
 	for poll := time.Tick(exitPoll); ; {
-		changed := *w.Mirror.published.Load()
-		o := w.Mirror.LastKnown().Object(id)
-		if over != nil && (o == nil || !o.Running() || w.Mirror.exits.processGone(o)) {
+		changed := *m.published.Load()
+		o := m.LastKnown().Get(id)
+		if over != nil && (o == nil || !o.Running() || m.exits.processGone(o)) {
 			return nil
 		}
 		select {
@@ -96,20 +96,20 @@ func (w Writer) askToStop(ctx context.Context, id string, grace time.Duration) e
 	}
 }
 
-func (w Writer) signalOnce(ctx context.Context, id string) error {
-	stops := &w.Mirror.stops
+func (m *Mirror) signalOnce(ctx context.Context, id string) error {
+	stops := &m.stops
 	return stops.signalling.Alone(id, func() (err error) {
-		o := w.Mirror.LastKnown().Object(id)
+		o := m.LastKnown().Get(id)
 		if o != nil && (o.Unconfirmed || o.NeverStarted()) { // Its signal is unknown, or it may be starting.
-			o, err = w.Mirror.Refresh(ctx, id)
+			o, err = m.Refresh(ctx, id)
 		}
 		if run, _ := stops.signalled.Load(id); err != nil || o == nil || !o.Running() || run == o.StartedAt {
 			return err
 		}
 		stops.signalled.Store(id, o.StartedAt)
-		err = w.Engine.SignalContainer(ctx, id, cmp.Or(o.StopSignal, "TERM"))
+		err = m.engine.SignalContainer(ctx, id, cmp.Or(o.StopSignal, "TERM"))
 		if errdefs.IsInvalidArgument(err) { // Its image names a signal that doesn't exist.
-			err = w.Engine.SignalContainer(ctx, id, "TERM")
+			err = m.engine.SignalContainer(ctx, id, "TERM")
 		}
 		if err != nil {
 			stops.signalled.Delete(id)

@@ -25,10 +25,10 @@ const (
 // returns that, or nil if it is gone. The refresh goes on even if ctx ends.
 func (m *Mirror) Refresh(ctx context.Context, id string) (*translate.Object, error) {
 	// A busy Docker can be slower than one inspect waits. That must not fail a write that has succeeded.
-	for deadline := time.Now().Add(m.Engine.Timeout()); ; {
+	for deadline := time.Now().Add(m.engine.Timeout()); ; {
 		err := m.queue.mark(id, nil).wait(ctx)
 		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil || time.Now().After(deadline) {
-			return m.LastKnown().Object(id), err
+			return m.LastKnown().Get(id), err
 		}
 	}
 }
@@ -41,11 +41,11 @@ func (m *Mirror) update(id string, listed *container.Summary) error {
 		timeout = resyncTimeout
 	}
 	details, err := m.inspect(id, timeout)
-	before := m.LastKnown().Object(id)
+	before := m.LastKnown().Get(id)
 	after := before
 	switch {
 	case err == nil:
-		after = translate.FromInspect(details, before, m.Unmarked)
+		after = translate.FromInspect(details, before, m.unmarked)
 		if after != nil {
 			after = m.exits.correctExit(after)
 		}
@@ -63,9 +63,8 @@ func (m *Mirror) update(id string, listed *container.Summary) error {
 		m.stops.signalled.Delete(id)
 	}
 	if before != after && (before == nil || after == nil || *before != *after) {
-		m.Observer.BeforePublish(before, after)
+		m.changed(before, after)
 		m.publish(id, after)
-		m.Observer.AfterPublish(before, after)
 	}
 	return err
 }
@@ -73,7 +72,7 @@ func (m *Mirror) update(id string, listed *container.Summary) error {
 func (m *Mirror) publish(id string, o *translate.Object) {
 	m.publishing.Lock()
 	defer m.publishing.Unlock()
-	m.snapshot.Store(new(m.LastKnown().with(id, o)))
+	m.snapshot.Store(new(m.LastKnown().With(id, o)))
 	close(*m.published.Swap(new(make(chan struct{}))))
 }
 
@@ -84,5 +83,5 @@ func (m *Mirror) inspect(id string, timeout time.Duration) (container.InspectRes
 	defer time.AfterFunc(slowInspect, release).Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	return m.Engine.InspectContainer(ctx, id)
+	return m.engine.InspectContainer(ctx, id)
 }

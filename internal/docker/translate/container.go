@@ -29,12 +29,13 @@ type ContainerInput struct {
 	LogOptions    map[string]string
 	CreatedAt     int64
 	Features      Features
-	Plugins       bool // NRI plugins are connected.
+	AwaitsPlugins bool // It may not start until NRI plugins have adjusted it.
 }
 
-// ContainerSpec describes one of a pod's containers.
+// ContainerSpec describes one of a pod's containers, whatever its launcher.
 func ContainerSpec(in ContainerInput) (Spec, error) {
-	labels, err := dockerLabels(&pb.Label{Kind: &pb.Label_Container{Container: containerRecord(in)}})
+	record := containerRecord(in)
+	labels, err := dockerLabels(&pb.Label{Kind: &pb.Label_Container{Container: record}})
 	if err != nil {
 		return Spec{}, err
 	}
@@ -63,19 +64,22 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 	// The mode is named because the one in daemon.json may drop lines.
 	host.LogConfig = container.LogConfig{Type: "local", Config: map[string]string{"mode": "blocking"}}
 	maps.Copy(host.LogConfig.Config, in.LogOptions)
-	spec := Spec{Name: ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host}
-	if in.Placement.GetHook() != nil {
-		spec.Edits = &oci.Edits{Mounts: map[string]oci.Mount{}}
+	spec := Spec{
+		Name: ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host, Record: record,
+		Edits: &oci.Edits{
+			Mounts: map[string]oci.Mount{}, CDIDevices: cdiNames(in.Config),
+			Ambient: ambientCapabilities(linux.GetSecurityContext().GetCapabilities(), in.Features.Capabilities),
+		},
 	}
-	return spec, firstError([]error{
+	err = firstError([]error{
 		in.Features.check(),
 		joinNamespaces(spec, linux.GetSecurityContext().GetNamespaceOptions(), in),
 		setSecurity(host, in),
-		setAmbient(spec.Edits, linux.GetSecurityContext().GetCapabilities(), in.Features.Capabilities),
 		setResources(spec, linux.GetResources(), in.Features),
 		setMounts(spec, in),
-		setDevices(spec, in),
 	})
+	setDevices(host, in.Config.GetDevices())
+	return spec, err
 }
 
 // WithBufferedLog is for a Docker whose daemon.json sets max-buffer-size for the local log driver. That
@@ -92,22 +96,22 @@ func containerRecord(in ContainerInput) *pb.Container {
 	asked := in.Config.GetImage()
 	name := cmp.Or(asked.GetUserSpecifiedImage(), asked.GetImage())
 	record := &pb.Container{
-		Metadata:    in.Config.GetMetadata(),
-		CreatedAt:   in.CreatedAt,
-		Labels:      in.Config.GetLabels(),
-		Annotations: in.Config.GetAnnotations(),
-		SandboxId:   in.PodID,
-		Image:       &runtimeapi.ImageSpec{Image: name, UserSpecifiedImage: asked.GetUserSpecifiedImage(), RuntimeHandler: asked.GetRuntimeHandler()},
-		ImageId:     in.Image.ID,
-		ImageRef:    in.Image.Ref(name),
-		Mounts:      statusMounts(in.Config.GetMounts(), in.Volumes),
-		Resources:   in.Config.GetLinux().GetResources(),
-		User:        in.User,
-		Hooked:      in.Placement.GetHook() != nil,
-		Seccomp:     SeccompProfile(in.Config.GetLinux().GetSecurityContext()),
+		Metadata:      in.Config.GetMetadata(),
+		CreatedAt:     in.CreatedAt,
+		Labels:        in.Config.GetLabels(),
+		Annotations:   in.Config.GetAnnotations(),
+		SandboxId:     in.PodID,
+		Image:         &runtimeapi.ImageSpec{Image: name, UserSpecifiedImage: asked.GetUserSpecifiedImage(), RuntimeHandler: asked.GetRuntimeHandler()},
+		ImageId:       in.Image.ID,
+		ImageRef:      in.Image.Ref(name),
+		Mounts:        statusMounts(in.Config.GetMounts(), in.Volumes),
+		Resources:     in.Config.GetLinux().GetResources(),
+		User:          in.User,
+		Launcher:      in.Placement.GetLauncher(),
+		AwaitsPlugins: in.AwaitsPlugins,
+		Seccomp:       SeccompProfile(in.Config.GetLinux().GetSecurityContext()),
 	}
-	record.AwaitsPlugins = in.Plugins && !record.Hooked
-	if record.Hooked {
+	if in.Placement.GetPauseId() == "" {
 		_, record.JoinsHoldersPids = ownPID(in.Config.GetLinux().GetSecurityContext().GetNamespaceOptions(), in)
 	}
 	if dir := cmp.Or(in.SandboxConfig.GetLogDirectory(), in.Sandbox.GetLogDirectory()); dir != "" && in.Config.GetLogPath() != "" {

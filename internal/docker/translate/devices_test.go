@@ -16,10 +16,10 @@ import (
 
 const annotatedDevices = `annotations{key:"cdi.k8s.io/plugin" value:"a/gpu=0,a/gpu=2"}`
 
-func TestCDIDevicesGoToTheHookInTheirOrder(t *testing.T) {
-	spec, err := hookedSpec(t, fullProof, "", `CDI_devices{name:"a/gpu=1"} CDI_devices{name:"a/gpu=0"}`, annotatedDevices)
-	if err != nil || fmt.Sprint(spec.CDIDevices()) != "[a/gpu=1 a/gpu=0 a/gpu=2]" || len(spec.Host.DeviceRequests) > 0 {
-		t.Errorf("got %v, and %v for Docker: %v", spec.CDIDevices(), spec.Host.DeviceRequests, err)
+func TestCDIDevicesGoToTheEditsInTheirOrder(t *testing.T) {
+	spec, err := editedSpec(t, "", `CDI_devices{name:"a/gpu=1"} CDI_devices{name:"a/gpu=0"}`, annotatedDevices)
+	if err != nil || fmt.Sprint(spec.Edits.CDIDevices) != "[a/gpu=1 a/gpu=0 a/gpu=2]" || len(spec.Host.DeviceRequests) > 0 {
+		t.Errorf("got %v, and %v for Docker: %v", spec.Edits.CDIDevices, spec.Host.DeviceRequests, err)
 	}
 }
 

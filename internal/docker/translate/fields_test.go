@@ -193,6 +193,7 @@ func checkFates(t *testing.T, message protoreflect.MessageDescriptor, own map[st
 		if err == nil {
 			o.record = o.spec.Config.Labels[RecordLabel]
 			delete(o.spec.Config.Labels, RecordLabel)
+			o.spec.Record = nil
 		}
 		return o, err
 	}

@@ -20,11 +20,11 @@ type HeldSandbox struct {
 }
 
 // HolderSpec is SandboxSpec for a runtime with which the wrapper works.
-func HolderSpec(in SandboxInput, proof *pb.HookProof, nodeName string) (HeldSandbox, error) {
+func HolderSpec(in SandboxInput, launcher pb.Launcher, trial *pb.HookProof, nodeName string) (HeldSandbox, error) {
 	sandbox, security := sandboxRecord(in), in.Config.GetLinux().GetSecurityContext()
 	hostUTS := HostNetwork(sandbox) && in.Config.GetHostname() == ""
 	placement := &pb.Placement{
-		CgroupParent: in.CgroupParent, Runtime: in.Runtime, Hook: proof,
+		CgroupParent: in.CgroupParent, Runtime: in.Runtime, Launcher: launcher, Hook: trial,
 		Hostname: cmp.Or(in.Config.GetHostname(), nodeName), HostUts: hostUTS,
 	}
 	spec := holder.Spec{Namespaces: podNamespaces(sandbox, placement), Hostname: in.Config.GetHostname()}
@@ -35,8 +35,8 @@ func HolderSpec(in SandboxInput, proof *pb.HookProof, nodeName string) (HeldSand
 	if users := PodUsers(sandbox); users != nil {
 		spec.UIDs, spec.GIDs = users.UIDs, users.GIDs
 		spec.UID, spec.GID = min(spec.UID, users.UIDs.Size-1), min(spec.GID, users.GIDs.Size-1)
-		if !proof.GetUserNamespaces() {
-			err = unsupported(usernsField, "they failed their trial on this node: "+proof.GetUserNamespacesProblem())
+		if !trial.GetUserNamespaces() {
+			err = unsupported(usernsField, "they failed their trial on this node: "+trial.GetUserNamespacesProblem())
 		}
 	}
 	return HeldSandbox{sandbox, placement, spec}, firstError([]error{in.Features.check(), err, setHolderSysctls(&spec, in.Config)})

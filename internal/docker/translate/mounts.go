@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -28,6 +29,12 @@ const shortID = 12
 
 // mountOptions are those that a request may add. runc would pass one that it doesn't know to the kernel, which ignores it.
 var mountOptions = []string{"nodev", "noexec", "nosuid"}
+
+const (
+	shmPath = "/dev/shm"
+	// recursiveReadOnly is the option of such a mount in an OCI spec.
+	recursiveReadOnly = "rro"
+)
 
 // inContainer makes a path absolute. Kubernetes allows relative ones, as for the termination log; Docker doesn't.
 func inContainer(path string) string { return filepath.Join("/", path) }
@@ -69,6 +76,21 @@ func checkMount(field string, m *runtimeapi.Mount) error {
 	return CheckImageRef(field+".image.image", m.GetImage().GetImage())
 }
 
+// podMounts are those that each container has, unless it mounts something else there.
+func podMounts(host *container.HostConfig, in ContainerInput) map[string]mount.Mount {
+	byTarget := map[string]mount.Mount{}
+	for target, source := range in.PodFiles {
+		byTarget[target] = mount.Mount{
+			Type: mount.TypeBind, Source: source, Target: target,
+			ReadOnly: in.Config.GetLinux().GetSecurityContext().GetReadonlyRootfs(),
+		}
+	}
+	if host.IpcMode.IsNone() {
+		byTarget[shmPath] = mount.Mount{Type: mount.TypeBind, Source: in.PodShm, Target: shmPath}
+	}
+	return byTarget
+}
+
 func setMounts(spec Spec, in ContainerInput) error {
 	// Docker refuses two mounts on one path. The later would hide the earlier, so keep that one.
 	byTarget, edits, uses := podMounts(spec.Host, in), map[string]oci.Mount{}, map[string]int{}
@@ -79,10 +101,7 @@ func setMounts(spec Spec, in ContainerInput) error {
 		if m.GetImage() != nil {
 			err = mountImage(&made, &edit, field, m, uses, in)
 		} else {
-			err = mountPath(&made, &edit, field, m, in)
-		}
-		if len(m.GetMountOptions()) > 0 && spec.Edits == nil {
-			err = unsupported(field+".mount_options", needsWrapper)
+			mountPath(&made, &edit, m, in.Features)
 		}
 		edit.IDMap, mapErr = mountIDMap(field, m, in.Sandbox)
 		if err != nil || mapErr != nil {
@@ -97,26 +116,23 @@ func setMounts(spec Spec, in ContainerInput) error {
 		if made.Type == mount.TypeBind && !made.ReadOnly {
 			edit.Options = append([]string{"rw"}, edit.Options...)
 		}
-		if spec.Edits != nil {
-			spec.Edits.Mounts[target] = edit
-		}
+		spec.Edits.Mounts[target] = edit
 	}
 	return nil
 }
 
-func mountPath(made *mount.Mount, edit *oci.Mount, field string, m *runtimeapi.Mount, in ContainerInput) error {
-	// Docker doesn't know what runtime is behind the wrapper, and so won't ask it for a recursive mount.
-	proof, recursive := in.Placement.GetHook(), m.GetRecursiveReadOnly()
-	if recursive && proof.GetRecursiveReadOnly() {
-		edit.Options, recursive = append(edit.Options, "rro"), false
-	} else if recursive && (proof != nil || !in.Features.RecursiveReadOnly) {
-		return unsupported(field+".recursive_read_only", "it needs runc 1.1 and Linux 5.12 or later, and in a pod with a pause container, Docker 25")
-	}
+func mountPath(made *mount.Mount, edit *oci.Mount, m *runtimeapi.Mount, node Features) {
 	made.Type, made.Source, made.ReadOnly = mount.TypeBind, m.GetHostPath(), m.GetReadonly()
-	made.BindOptions = &mount.BindOptions{
-		Propagation:            Propagations[m.GetPropagation()],
-		ReadOnlyForceRecursive: recursive,
-		ReadOnlyNonRecursive:   in.Features.ReadOnlyModes && m.GetReadonly() && !recursive,
+	made.BindOptions = &mount.BindOptions{Propagation: Propagations[m.GetPropagation()], ReadOnlyNonRecursive: node.ReadOnlyModes && m.GetReadonly()}
+	if m.GetRecursiveReadOnly() {
+		edit.Options = append(edit.Options, recursiveReadOnly)
+	}
+}
+
+// RefuseRecursiveReadOnly is for a launcher that can't make such mounts on this node.
+func RefuseRecursiveReadOnly(mounts []*runtimeapi.Mount) error {
+	if i := slices.IndexFunc(mounts, func(m *runtimeapi.Mount) bool { return m.GetRecursiveReadOnly() && m.GetImage() == nil }); i >= 0 {
+		return unsupported(fmt.Sprintf("mounts[%d].recursive_read_only", i), "it needs runc 1.1 and Linux 5.12 or later, and in a pod with a pause container, Docker 25")
 	}
 	return nil
 }
@@ -133,13 +149,17 @@ func mountImage(made *mount.Mount, edit *oci.Mount, field string, m *runtimeapi.
 		if subPath != "." {
 			made.ImageOptions = &mount.ImageOptions{Subpath: subPath}
 		}
-	case in.Placement.GetHook() != nil && image != nil && len(image.Layers) > 0:
+	case image != nil && len(image.Layers) > 0:
 		// The placeholder has Docker put the mount in order among the others.
 		made.Type, edit.Layers, edit.SubPath = mount.TypeTmpfs, image.Layers, subPath
 	default:
-		return unsupported(field+".image", "image volumes need Docker 28 or later, or else overlay2 and a pod without a pause container")
+		return errNoImageVolumes(field)
 	}
 	return nil
+}
+
+func errNoImageVolumes(field string) error {
+	return unsupported(field+".image", "image volumes need Docker 28 or later, or else overlay2 and a pod without a pause container")
 }
 
 // statusMounts are the mounts as asked for, each image volume with the image that it resolved to.

@@ -2,8 +2,10 @@ package translate
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/docker/docker/api/types/container"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/agent/oci"
@@ -55,12 +57,39 @@ func joinNamespaces(spec Spec, options *runtimeapi.NamespaceOption, in Container
 	if options.GetNetwork() == nodeMode && !HostNetwork(in.Sandbox) {
 		return invalid(namespacesField+".network", "is NODE, but the sandbox has a network of its own")
 	}
-	if spec.Edits != nil {
+	if in.Placement.GetPauseId() == "" {
 		joinHolder(spec, options, in)
 	} else {
 		joinPause(spec.Host, options, in)
 	}
 	return checkSameUsers(options, in.Sandbox)
+}
+
+// joinHolder is joinNamespaces for a pod whose holder is a process. Docker is asked for namespaces that
+// are cheap and harmless, and the edits replace them.
+func joinHolder(spec Spec, options *runtimeapi.NamespaceOption, in ContainerInput) {
+	config, host, edits, pod := spec.Config, spec.Host, spec.Edits, in.Sandbox.GetNamespaces()
+	edits.PodID, edits.Users = in.PodID, PodUsers(in.Sandbox)
+
+	host.NetworkMode = "host"
+	if pod.GetNetwork() != nodeMode {
+		host.NetworkMode, config.NetworkDisabled = "none", true
+	}
+	if in.Placement.GetHostUts() {
+		host.UTSMode = "host"
+	} else {
+		config.Hostname = in.Placement.GetHostname() // For the HOSTNAME variable.
+	}
+	host.IpcMode = ownIPC(options, pod)
+	if host.IpcMode == "" {
+		host.IpcMode = container.IPCModeNone
+	}
+	var sharesPID bool
+	host.PidMode, sharesPID = ownPID(options, in)
+
+	edits.Join = slices.DeleteFunc(podNamespaces(in.Sandbox, in.Placement), func(kind specs.LinuxNamespaceType) bool {
+		return kind == specs.IPCNamespace && !host.IpcMode.IsNone() || kind == specs.PIDNamespace && !sharesPID
+	})
 }
 
 func joinPause(host *container.HostConfig, options *runtimeapi.NamespaceOption, in ContainerInput) {

@@ -9,6 +9,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -31,8 +32,9 @@ type Object struct {
 
 // State are what an inspect tells of a container, beyond its labels.
 type State struct {
-	Name  string // Docker's.
-	Image string // As it was named at the creation.
+	Name    string // Docker's.
+	Image   string // As it was named at the creation.
+	ImageID string // What that name stood for.
 	// Adopted means that another runtime made it.
 	Adopted bool
 	// Unconfirmed means that only Docker's list has told of it, so all but its state is unknown.
@@ -74,6 +76,9 @@ func (f *State) NeverStarted() bool { return f.Phase == runtimeapi.ContainerStat
 // HasStatus is false while all that is known is that it doesn't run. Its exit code would be a guess.
 func (f *State) HasStatus() bool { return !f.Unconfirmed || f.Running() }
 
+// Key implements calls.Keyed.
+func (o *Object) Key() string { return o.ID }
+
 // CreatedAt is in nanoseconds since the epoch.
 func (o *Object) CreatedAt() int64 {
 	return cmp.Or(o.Sandbox.GetCreatedAt(), o.Container.GetCreatedAt())
@@ -97,6 +102,7 @@ func FromInspect(details container.InspectResponse, known *Object, unmarked Unma
 	o := &Object{ID: details.ID, State: State{
 		Name:         strings.TrimPrefix(details.Name, "/"),
 		Image:        config.Image,
+		ImageID:      details.Image,
 		Adopted:      host.ContainerIDFile != ownerMark,
 		CgroupParent: host.CgroupParent,
 		Runtime:      host.Runtime,
@@ -133,6 +139,9 @@ func FromInspect(details container.InspectResponse, known *Object, unmarked Unma
 			return nil
 		}
 		o.setRecord(record)
+		if o.Damage != nil && o.Container != nil && host.Sysctls[oci.Guard] != "" { // It still needs its edits.
+			o.Container.Launcher = pb.Launcher_WRAPPED
+		}
 	}
 	o.setState(details.State)
 	return o

@@ -8,6 +8,8 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 // dockersPath is the PATH of a container whose image sets none.
@@ -20,7 +22,16 @@ type ProcessDetails struct {
 	Mounts     []specs.Mount     // Those from the node, with the pod's own files.
 	Devices    map[string]string // From the path in the container to that on the node.
 	CDIDevices []string
-	Privileged bool // It also has each of the node's devices.
+	Privileged bool           // It also has each of the node's devices.
+	Adjustment oci.Adjustment // It is made to all of the above.
+}
+
+// WithEdits returns a copy that has what a container's edits add. They may be nil.
+func (d ProcessDetails) WithEdits(edits *oci.Edits) *ProcessDetails {
+	if edits != nil {
+		d.Adjustment, d.CDIDevices = edits.Adjustment, slices.Concat(d.CDIDevices, edits.CDIDevices)
+	}
+	return &d
 }
 
 // ProcessFromInspect describes a container as Docker will start it. Until then, Docker may not have the pod's host name for it.
@@ -30,7 +41,7 @@ func ProcessFromInspect(details container.InspectResponse, hostname string) *Pro
 		return l
 	}
 	l.Args, l.Env = append([]string{details.Path}, details.Args...), processEnv(details.Config, hostname)
-	l.CDIDevices, l.Privileged = requestedCDIDevices(details.HostConfig), details.HostConfig.Privileged
+	l.CDIDevices, l.Privileged = RequestedCDIDevices(details.HostConfig), details.HostConfig.Privileged
 	for _, limit := range details.HostConfig.Ulimits {
 		l.Rlimits = append(l.Rlimits, specs.POSIXRlimit{Type: "RLIMIT_" + strings.ToUpper(limit.Name), Soft: uint64(limit.Soft), Hard: uint64(limit.Hard)})
 	}

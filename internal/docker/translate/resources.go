@@ -60,31 +60,26 @@ func CheckResources(field string, r *runtimeapi.LinuxContainerResources) error {
 
 func setResources(spec Spec, r *runtimeapi.LinuxContainerResources, node Features) error {
 	limits, err := dockerResources("linux.resources", r, node)
-	small, smallErr := raiseToMinimum("linux.resources", &limits, spec.Edits != nil)
-	if spec.Edits != nil {
-		spec.Edits.Limits = small
-	}
+	spec.Edits.Limits = raiseToMinimum(&limits)
 	host := spec.Host
 	limits.CgroupParent = host.CgroupParent
 	host.Resources = limits
 	host.OomScoreAdj = int(max(r.GetOomScoreAdj(), node.MinOOMScore))
 	setScopeProperties(host, r.GetUnified(), node)
-	return cmp.Or(err, smallErr)
+	return err
 }
 
-// raiseToMinimum gives Docker a memory limit that it accepts, and returns the true one for the wrapper.
-func raiseToMinimum(field string, limits *container.Resources, hooked bool) (oci.Limits, error) {
+// raiseToMinimum gives Docker a memory limit that it accepts, and returns the true one for the edits.
+func raiseToMinimum(limits *container.Resources) oci.Limits {
 	if limits.Memory <= 0 || limits.Memory >= minMemory {
-		return oci.Limits{}, nil
-	} else if !hooked {
-		return oci.Limits{}, invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB, so %s", limits.Memory, needsWrapper)
+		return oci.Limits{}
 	}
 	small := oci.Limits{Memory: limits.Memory, Swap: max(limits.MemorySwap, 0)}
 	limits.Memory = minMemory
 	if small.Swap > 0 {
 		limits.MemorySwap = plus(minMemory, small.Swap-small.Memory)
 	}
-	return small, nil
+	return small
 }
 
 // setScopeProperties has systemd make a container's scope with the settings that it would otherwise reset
@@ -119,15 +114,8 @@ func MergeResources(old, update *runtimeapi.LinuxContainerResources) *runtimeapi
 	return merged
 }
 
-// Update is the limits that stand after an update.
-type Update struct {
-	Merged *runtimeapi.LinuxContainerResources
-	Docker container.Resources // It gets them all: sent alone, some reset others.
-	Hook   oci.Limits
-}
-
-// UpdateResources keeps what an update doesn't name.
-func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Features, hooked bool) (Update, error) {
+// MergeLimits returns a container's limits after an update, which keeps those that it doesn't name.
+func MergeLimits(old, update *runtimeapi.LinuxContainerResources) (*runtimeapi.LinuxContainerResources, error) {
 	merged := MergeResources(old, update)
 	// The kubelet sends a score with each resize, but only a new process can be given one.
 	merged.OomScoreAdj = old.GetOomScoreAdj()
@@ -139,9 +127,11 @@ func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Featu
 			merged.MemorySwapLimitInBytes = plus(merged.GetMemoryLimitInBytes(), old.GetMemorySwapLimitInBytes()-old.GetMemoryLimitInBytes())
 		}
 	}
-	if err := CheckResources("linux", merged); err != nil {
-		return Update{}, err
-	}
+	return merged, CheckResources("linux", merged)
+}
+
+// UpdateSpec is ContainerSpec for an update. Docker gets all the limits, since one that is sent alone may reset others.
+func UpdateSpec(merged *runtimeapi.LinuxContainerResources, node Features) (container.Resources, oci.Limits, error) {
 	limits, err := dockerResources("linux", merged, node)
 	if merged.GetMemoryLimitInBytes() == unlimited {
 		limits.Memory, limits.MemorySwap = withSwap(boundless, merged.GetUnified()[swapKey])
@@ -149,8 +139,8 @@ func UpdateResources(old, update *runtimeapi.LinuxContainerResources, node Featu
 	if limits.MemorySwap == unlimited {
 		limits.MemorySwap = boundless
 	}
-	small, smallErr := raiseToMinimum("linux", &limits, hooked)
-	return Update{merged, limits, small}, cmp.Or(err, smallErr)
+	small := raiseToMinimum(&limits)
+	return limits, small, err
 }
 
 func dockerResources(field string, r *runtimeapi.LinuxContainerResources, node Features) (container.Resources, error) {

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"strings"
@@ -80,8 +81,9 @@ func TestUpdatesKeepWhatTheyDontName(t *testing.T) {
 		{`hugepage_limits{page_size:"2MB" limit:2}`, `hugepage_limits{page_size:"2MB" limit:2}`, 100000000, 150000000},
 	} {
 		empty := func() *runtimeapi.LinuxContainerResources { return &runtimeapi.LinuxContainerResources{} }
-		after, err := UpdateResources(parsed(t, empty(), old), parsed(t, empty(), c.update), capableNode, false)
-		merged, limits := after.Merged, after.Docker
+		merged, mergeErr := MergeLimits(parsed(t, empty(), old), parsed(t, empty(), c.update))
+		limits, err := UpdateWithoutEdits(Limits{Resources: merged}, capableNode)
+		err = errors.Join(mergeErr, err)
 		if err != nil || !proto.Equal(merged, parsed(t, empty(), old, c.changes)) || limits.Memory != c.memory || limits.MemorySwap != c.swap || limits.CPUShares != 100 {
 			t.Errorf("%s: got %v, memory %d, swap %d, %v", c.update, merged, limits.Memory, limits.MemorySwap, err)
 		}

@@ -18,14 +18,22 @@ type Confinement struct {
 	WorkingDir                                string
 }
 
+// PodNamespaces says where a pod's containers find its namespaces.
+type PodNamespaces struct {
+	Sandbox   *pb.Sandbox
+	HolderPID int
+	NetNS     string
+	SharesUTS bool // Docker can't share that one with a pause container.
+}
+
 // RuntimeSpec is the part of a container's OCI spec that agents read from its verbose status. It never
 // holds the command or the environment, where secrets may be.
-func RuntimeSpec(o *Object, pod *pb.Sandbox, resources *runtimeapi.LinuxContainerResources, cgroupsPath, netNS string, podPID int) *specs.Spec {
+func RuntimeSpec(o *Object, resources *runtimeapi.LinuxContainerResources, cgroupsPath string, pod PodNamespaces) *specs.Spec {
 	user := o.Container.GetUser()
 	spec := &specs.Spec{
 		Version:     specs.Version,
 		Root:        &specs.Root{Path: "rootfs", Readonly: o.ReadonlyRoot},
-		Annotations: runtimeAnnotations(o, pod),
+		Annotations: runtimeAnnotations(o, pod.Sandbox),
 		Process: &specs.Process{
 			Terminal: o.TTY, Cwd: filepath.Join("/", o.WorkingDir), NoNewPrivileges: o.NoNewPrivileges, OOMScoreAdj: new(o.OOMScore),
 			User: specs.User{UID: uint32(user.GetUid()), GID: uint32(user.GetGid())},
@@ -54,17 +62,17 @@ func RuntimeSpec(o *Object, pod *pb.Sandbox, resources *runtimeapi.LinuxContaine
 		case o.Container == nil && isHosts:
 			return
 		case kind == specs.NetworkNamespace && !isHosts:
-			namespace.Path = netNS
+			namespace.Path = pod.NetNS
 		case o.Container != nil && !isOwn:
-			namespace.Path = fmt.Sprintf("/proc/%d/ns/%s", podPID, file)
+			namespace.Path = fmt.Sprintf("/proc/%d/ns/%s", pod.HolderPID, file)
 		}
 		spec.Linux.Namespaces = append(spec.Linux.Namespaces, namespace)
 	}
 	list(specs.PIDNamespace, "pid", o.HostPID, o.OwnPID && !o.Container.GetJoinsHoldersPids())
 	list(specs.IPCNamespace, "ipc", o.HostIPC, false)
-	list(specs.UTSNamespace, "uts", o.HostUTS, !o.HostUTS && !o.Container.GetHooked())
-	list(specs.NetworkNamespace, "net", HostNetwork(pod), false)
-	if users := PodUsers(pod); users != nil {
+	list(specs.UTSNamespace, "uts", o.HostUTS, !o.HostUTS && !pod.SharesUTS)
+	list(specs.NetworkNamespace, "net", HostNetwork(pod.Sandbox), false)
+	if users := PodUsers(pod.Sandbox); users != nil {
 		list(specs.UserNamespace, "user", false, false)
 		spec.Linux.UIDMappings, spec.Linux.GIDMappings = []specs.LinuxIDMapping{users.UIDs}, []specs.LinuxIDMapping{users.GIDs}
 	}

@@ -186,6 +186,15 @@ func capabilityChanges(asked *runtimeapi.Capability, known []string) (add, drop 
 	return slices.DeleteFunc(add, func(name string) bool { return slices.Contains(drop, name) }), drop
 }
 
+// ambientCapabilities lets a drop beat an add too.
+func ambientCapabilities(asked *runtimeapi.Capability, known []string) []string {
+	names, drop := capabilityNames(asked.GetAddAmbientCapabilities(), known), capabilityNames(asked.GetDropCapabilities(), known)
+	if slices.Contains(names, allCapabilities) && !slices.Contains(drop, allCapabilities) {
+		names = slices.Clone(known)
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return name == allCapabilities || slices.Contains(drop, name) })
+}
+
 // capabilityNames spells names as Docker does. It leaves out those that Docker doesn't know, as runc
 // does with its own: Docker would refuse them, and a container never has one.
 func capabilityNames(asked, known []string) []string {

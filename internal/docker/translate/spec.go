@@ -8,6 +8,7 @@ package translate
 
 import (
 	"fmt"
+	"reflect"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/docker"
+	pb "github.com/dockshim/dockshim/proto"
 )
 
 // Spec is a Docker container, ready to create.
@@ -22,7 +24,15 @@ type Spec struct {
 	Name   string
 	Config *container.Config
 	Host   *container.HostConfig
-	Edits  *oci.Edits // For a container that starts through the wrapper.
+	// Record is what the labels of a pod's container hold.
+	Record *pb.Container
+	// Edits are all that Docker's API can't say of it. It must never start without them.
+	Edits *oci.Edits
+}
+
+// SameToDocker reports whether Docker would make the same container from both.
+func (s Spec) SameToDocker(other Spec) bool {
+	return reflect.DeepEqual(s.Config, other.Config) && reflect.DeepEqual(s.Host, other.Host)
 }
 
 // WithImage returns a copy that names its image by ref.

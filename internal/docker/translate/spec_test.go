@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
+
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"google.golang.org/protobuf/proto"
@@ -165,7 +167,7 @@ func TestVolumesGetThePodsLabelUnlessAnotherIsAskedFor(t *testing.T) {
 func TestImageVolumesHaveShortAndDistinctSources(t *testing.T) {
 	image, host := &Image{ID: testImage.ID}, &container.HostConfig{}
 	config := containerConfig(t, "mounts{"+imageVolume+"}}", `mounts{container_path:"/other" readonly:true image{image:"data:1"}}`)
-	if err := setMounts(Spec{Host: host}, ContainerInput{Config: config, Volumes: map[string]*Image{"data:1": image}, Features: capableNode}); err != nil {
+	if err := setMounts(Spec{Host: host, Edits: &oci.Edits{Mounts: map[string]oci.Mount{}}}, ContainerInput{Config: config, Volumes: map[string]*Image{"data:1": image}, Features: capableNode}); err != nil {
 		t.Fatal(err)
 	}
 	if first, second := host.Mounts[0].Source, host.Mounts[1].Source; first != "111111111111" || second != "1111111111111" {

@@ -62,7 +62,7 @@ func sandboxSpec(config *runtimeapi.PodSandboxConfig, node Features) (Spec, erro
 	})
 }
 
-// containerSpec looks things up as the shim does, in a privileged pod.
+// containerSpec looks things up as the shim does, in a privileged pod with a pause container.
 func containerSpec(t testing.TB, config *runtimeapi.ContainerConfig, node Features) (Spec, error) {
 	t.Helper()
 	if err := CheckContainer(config, nil); err != nil {
@@ -86,7 +86,11 @@ func containerSpec(t testing.TB, config *runtimeapi.ContainerConfig, node Featur
 	if in.User, err = ResolveUser(security, testImage, testAccounts); err != nil {
 		return Spec{}, err
 	}
-	return ContainerSpec(in)
+	spec, err := ContainerSpec(in)
+	if err != nil {
+		return spec, err
+	}
+	return WithoutEdits(spec, node)
 }
 
 // inspected is what Docker would say of a spec that it has created, after a trip through JSON.

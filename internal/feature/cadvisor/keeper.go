@@ -98,15 +98,14 @@ func (k *Keeper) remove(id string, reached Phase) {
 	}
 }
 
-// Start runs start, which makes the id's cgroup, once the record exists or the wait for it has timed out.
-func (k *Keeper) Start(ctx context.Context, id string, start func() error) error {
+// AwaitRecord implements pod.Watcher. It gives up on a containerd that doesn't answer.
+func (k *Keeper) AwaitRecord(ctx context.Context, id string) (made func()) {
 	if e, known := k.entries.get(id); known && !k.stalled.Load() && !k.awaitRecord(ctx, e) && ctx.Err() == nil {
 		k.stalled.Store(true)
 		klog.InfoS("Not waiting for containerd: the kubelet's metrics may not name what starts until it answers", "id", id)
 	}
 	k.entries.setStarting(id, true)
-	defer k.entries.setStarting(id, false)
-	return start()
+	return func() { k.entries.setStarting(id, false) }
 }
 
 func (k *Keeper) awaitRecord(ctx context.Context, e slot) bool {

@@ -2,7 +2,6 @@ package cadvisor
 
 import (
 	"context"
-	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,10 +17,8 @@ import (
 
 func timeStart(t *testing.T, k *Keeper, id string) time.Duration {
 	t.Helper()
-	began, started := time.Now(), errors.New("started")
-	if err := k.Start(t.Context(), id, func() error { return started }); !errors.Is(err, started) {
-		t.Fatalf("the start of %s gave %v", id, err)
-	}
+	began := time.Now()
+	k.AwaitRecord(t.Context(), id)()
 	return time.Since(began)
 }
 
@@ -83,12 +80,11 @@ func TestStateOverALife(t *testing.T) {
 		}
 		k.Set(Entry{ID: "a"})
 		want("before the start", task.Status_UNKNOWN, 0, 0)
-		_ = k.Start(t.Context(), "a", func() error {
-			want("in a slow start", task.Status_UNKNOWN, 0, pidTimeout)
-			time.AfterFunc(time.Millisecond, func() { k.Set(Entry{ID: "a", Phase: Running, PID: 7}) })
-			want("as the start ends", task.Status_RUNNING, 7, time.Millisecond)
-			return nil
-		})
+		made := k.AwaitRecord(t.Context(), "a")
+		want("in a slow start", task.Status_UNKNOWN, 0, pidTimeout)
+		time.AfterFunc(time.Millisecond, func() { k.Set(Entry{ID: "a", Phase: Running, PID: 7}) })
+		want("as the start ends", task.Status_RUNNING, 7, time.Millisecond)
+		made()
 		k.Set(Entry{ID: "a", Phase: Ended})
 		want("after the exit", task.Status_STOPPED, 0, 0)
 		k.Remove("a")

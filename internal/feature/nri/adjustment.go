@@ -10,14 +10,14 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/docker/translate"
-	"github.com/dockshim/dockshim/internal/host/devices"
 )
 
 // translateAdjustment has NRI's library make an adjustment to an empty spec, which then holds just what is new.
 // Where the library would heed the old spec, as for its lists and the propagation of its root, the wrapper does so in its place.
-func (h *Host) translateAdjustment(wanted *api.ContainerAdjustment, c *translate.Object) (_ translate.Adjustment, err error) {
-	a := translate.NewAdjustment(c.Container.GetUser())
+func (h *Host) translateAdjustment(wanted *api.ContainerAdjustment, c *container.Container, draft container.Draft) (_ translate.Adjustment, err error) {
+	a := translate.NewAdjustment(c.Record.GetUser())
 	resources := wanted.GetLinux().GetResources()
 	if a.Limits, err = splitResources(resources); err != nil || wanted == nil {
 		return translate.Adjustment{Limits: a.Limits}, err
@@ -29,13 +29,7 @@ func (h *Host) translateAdjustment(wanted *api.ContainerAdjustment, c *translate
 	rest.Linux = cmp.Or(rest.GetLinux(), &api.LinuxContainerAdjustment{})
 	rest.Linux.Resources = &api.LinuxResources{Devices: resources.GetDevices(), RdtClass: resources.GetRdtClass()}
 	a.Removed = takeRemovals(rest)
-	addCDI := func(_ *specs.Spec, names []string) error {
-		if c.Container.GetHooked() {
-			return devices.Inject(&a, names, h.containers.Node().CDIDirs)
-		}
-		a.CDIDevices = names
-		return nil
-	}
+	addCDI := func(_ *specs.Spec, names []string) error { return draft.AddCDIDevices(&a, names) }
 	err = nrigenerate.SpecGenerator(new(generate.NewFromSpec(a.Spec)), nrigenerate.WithCDIDeviceInjector(addCDI),
 		nrigenerate.WithRdtResolver(func(class string) (*specs.LinuxIntelRdt, error) { return &specs.LinuxIntelRdt{ClosID: class}, nil }),
 	).Adjust(rest)
@@ -44,10 +38,7 @@ func (h *Host) translateAdjustment(wanted *api.ContainerAdjustment, c *translate
 	}
 
 	if score := a.Spec.Process.OOMScoreAdj; score != nil {
-		*score = max(*score, int(h.containers.Node().MinOOMScore))
-	}
-	if !c.Container.GetHooked() {
-		a.HostDevices = findOnHost(a.Spec.Linux.Devices)
+		*score = max(*score, int(h.node().MinOOMScore))
 	}
 	return a, nil
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
@@ -18,7 +19,7 @@ type announced struct {
 	stopped atomic.Bool
 	ips     []string // A pod's. Its record has them only while it is ready.
 	// details are a container's. They are fetched when a plugin first needs them.
-	details atomic.Pointer[details]
+	details atomic.Pointer[translate.ProcessDetails]
 }
 
 func (h *Host) lookUp(id string) *announced {
@@ -27,22 +28,23 @@ func (h *Host) lookUp(id string) *announced {
 	return known
 }
 
-// firstStop reports whether plugins have yet to hear that it has stopped.
-func (h *Host) firstStop(id string) bool {
+// markStopped reports whether plugins have yet to hear that it has stopped.
+func (h *Host) markStopped(id string) bool {
 	known := h.lookUp(id)
-	return known != nil && !known.stopped.Swap(true)
+	return known != nil && known.stopped.CompareAndSwap(false, true)
 }
 
 // announceExisting takes stock of what an earlier dockshim left.
 func (h *Host) announceExisting() {
-	for _, p := range h.containers.Pods.All() {
-		if !h.containers.Pods.Unfinished(p) {
+	for _, p := range h.pods.All() {
+		if !h.pods.Unfinished(p) {
 			known := &announced{ips: p.Record.GetSetUp().GetIps()}
 			known.stopped.Store(!p.Holder.Running() && p.Record.GetAttachment() == nil)
 			h.announced.Store(p.ID, known)
 		}
 	}
-	for _, c := range h.containers.Finished(h.containers.Docker.Mirror.LastKnown()) {
+	containers, _ := h.containers.List("") // Docker may be away again already.
+	for _, c := range containers {
 		known := &announced{}
 		known.stopped.Store(c.Exited())
 		h.announced.Store(c.ID, known)
@@ -52,18 +54,18 @@ func (h *Host) announceExisting() {
 // synchronize shows the node to plugins that have just connected. No event is told meanwhile.
 func (h *Host) synchronize(ctx context.Context, show adaptation.SyncCB) error {
 	var pods []*api.PodSandbox
-	for _, p := range h.containers.Pods.All() {
+	for _, p := range h.pods.All() {
 		if h.lookUp(p.ID) != nil {
 			pods = append(pods, h.describePod(p))
 		}
 	}
 	// Like containerd, we leave out containers that have ended.
-	live := h.containers.Docker.Mirror.LastKnown().Where(func(c *translate.Object) bool {
+	live := h.containers.All().Where(func(c *container.Container) bool {
 		known := h.lookUp(c.ID)
-		return c.Container != nil && known != nil && !known.stopped.Load()
+		return known != nil && !known.stopped.Load()
 	})
 	if h.mayHavePlugins() {
-		_ = calls.ForEach(live, func(c *translate.Object) error { return h.fetchDetails(ctx, c) })
+		_ = calls.ForEach(live, func(c *container.Container) error { return h.fetchDetails(ctx, c) })
 	}
 	var containers []*api.Container
 	for _, c := range live {

@@ -3,72 +3,72 @@ package nri
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/containerd/nri/pkg/api"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/oci"
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
 // Creating implements container.Plugins.
-func (h *Host) Creating(ctx context.Context, c *translate.Object, edits *oci.Edits, launch *translate.ProcessDetails, adjust func(translate.Adjustment) error) error {
+func (h *Host) Creating(ctx context.Context, c *container.Container, draft container.Draft) (a translate.Adjustment, release func(), err error) {
 	known := &announced{}
-	if launch != nil {
-		known.details.Store(&details{process: launch})
-	} else if h.Connected() {
-		_ = h.fetchInto(ctx, c, edits, known) // It is tried again below. Here it keeps no other event waiting.
+	if h.Connected() {
+		_ = known.fetch(ctx, draft.Inspect) // It is tried again below. Here it keeps no other event waiting.
 	}
 	var reply *api.CreateContainerResponse
 	var updateOthers batch
-	var own turn
-	err := h.tell(ctx, func() (err error) {
+	var wait turn
+	err = h.tell(ctx, func() (err error) {
 		h.announced.Store(c.ID, known)
 		if h.Connected() {
-			if err := h.fetchInto(ctx, c, edits, known); err != nil {
+			if err := known.fetch(ctx, draft.Inspect); err != nil {
 				return fmt.Errorf("describe the container to NRI plugins: %w", err)
 			}
-			container := h.describe(c)
-			container.State = api.ContainerState_CONTAINER_UNKNOWN
-			before := proto.CloneOf(container)
-			if reply, err = h.plugins.CreateContainer(ctx, &api.CreateContainerRequest{Pod: h.describePodOf(c), Container: container}); err != nil {
+			shown := h.describe(c)
+			shown.State = api.ContainerState_CONTAINER_UNKNOWN
+			before := proto.CloneOf(shown)
+			if reply, err = h.plugins.CreateContainer(ctx, &api.CreateContainerRequest{Pod: h.describePodOf(c), Container: shown}); err != nil {
 				return refused("CreateContainer", err)
 			}
-			restoreRemovals(reply.GetAdjust(), before, container)
+			restoreRemovals(reply.GetAdjust(), before, shown)
 		}
-		updateOthers, own = h.queue(reply.GetUpdate()), h.turns.take(c.ID)
+		updateOthers, wait = h.queue(reply.GetUpdate()), h.turns.take(c.ID)
 		return nil
 	})
 	if err != nil {
-		return err
+		return a, nil, err
 	}
 	updateOthers(ctx)
-	return own(ctx, func() error {
-		a, err := h.translateAdjustment(reply.GetAdjust(), c)
-		if err != nil {
-			return refused("CreateContainer", err)
-		} else if shown := known.details.Load(); a.Spec != nil {
-			a.Shown = shown.process
+	endTurn, err := wait(ctx)
+	if err != nil {
+		return a, nil, err
+	}
+	if a, err = h.translateAdjustment(reply.GetAdjust(), c, draft); err != nil {
+		endTurn()
+		return a, nil, refused("CreateContainer", err)
+	}
+	return a, sync.OnceFunc(func() {
+		if shown := known.details.Load(); a.Spec != nil || shown != nil && len(shown.CDIDevices) > 0 {
+			known.details.Store(nil) // They are out of date.
 		}
-		err = adjust(a)
-		if a.Spec != nil || launch != nil || edits != nil && len(edits.CDIDevices) > 0 {
-			known.details.Store(nil)
-		}
-		return err
-	})
+		endTurn()
+	}), nil
 }
 
-// Prepare implements container.Plugins. Without the details, plugins hear of the container all the same.
-func (h *Host) Prepare(ctx context.Context, c *translate.Object) {
+// remember fetches the details while Docker answers for the container. Without them, plugins hear of the container all the same.
+func (h *Host) remember(ctx context.Context, c *container.Container) {
 	if h.Connected() {
 		_ = h.fetchDetails(ctx, c)
 	}
 }
 
 // about is notify for an event that needs only a container and its pod.
-func (h *Host) about(ctx context.Context, c *translate.Object, event func(context.Context, *api.PodSandbox, *api.Container) error) {
-	h.Prepare(ctx, c)
+func (h *Host) about(ctx context.Context, c *container.Container, event func(context.Context, *api.PodSandbox, *api.Container) error) {
+	h.remember(ctx, c)
 	h.notify(ctx, c.ID, func(ctx context.Context) error {
 		if !h.Connected() {
 			return nil
@@ -78,41 +78,44 @@ func (h *Host) about(ctx context.Context, c *translate.Object, event func(contex
 }
 
 // Created implements container.Plugins.
-func (h *Host) Created(ctx context.Context, c *translate.Object) {
+func (h *Host) Created(ctx context.Context, c *container.Container) {
 	h.about(ctx, c, func(ctx context.Context, p *api.PodSandbox, c *api.Container) error {
 		return h.plugins.PostCreateContainer(ctx, &api.PostCreateContainerRequest{Pod: p, Container: c})
 	})
 }
 
 // Starting implements container.Plugins.
-func (h *Host) Starting(ctx context.Context, c *translate.Object, pid int) error {
-	if pid == 0 {
-		h.Prepare(ctx, c)
-	}
-	return h.tell(ctx, func() error {
-		if !h.Connected() {
-			return nil
+func (h *Host) Starting(ctx context.Context, c *container.Container) (container.StartBarrier, error) {
+	if !h.Connected() { // One may be joining, or NRI may have failed.
+		err := h.tell(ctx, func() error { return nil })
+		if err != nil || !h.Connected() {
+			return nil, err
 		}
-		container := h.describe(c)
-		container.Pid = uint32(pid)
-		return refused("StartContainer", h.plugins.StartContainer(ctx, &api.StartContainerRequest{Pod: h.describePodOf(c), Container: container}))
-	})
+	}
+	h.remember(ctx, c) // Docker won't answer for it during the start.
+	return func(pid int) error {
+		return h.tell(ctx, func() error {
+			shown := h.describe(c)
+			shown.Pid = uint32(pid)
+			return refused("StartContainer", h.plugins.StartContainer(ctx, &api.StartContainerRequest{Pod: h.describePodOf(c), Container: shown}))
+		})
+	}, nil
 }
 
 // Started implements container.Plugins.
-func (h *Host) Started(ctx context.Context, c *translate.Object) {
+func (h *Host) Started(ctx context.Context, c *container.Container) {
 	h.about(ctx, c, func(ctx context.Context, p *api.PodSandbox, c *api.Container) error {
 		return h.plugins.PostStartContainer(ctx, &api.PostStartContainerRequest{Pod: p, Container: c})
 	})
 }
 
 // Updating implements container.Plugins.
-func (h *Host) Updating(ctx context.Context, c *translate.Object, asked *runtimeapi.LinuxContainerResources, update func(translate.Limits) error) error {
-	h.Prepare(ctx, c)
+func (h *Host) Updating(ctx context.Context, c *container.Container, asked *runtimeapi.LinuxContainerResources) (limits translate.Limits, release func(), err error) {
+	h.remember(ctx, c)
 	var wanted *api.LinuxResources
 	var updateOthers batch
-	var own turn
-	err := h.tell(ctx, func() error {
+	var wait turn
+	err = h.tell(ctx, func() error {
 		reply, err := h.plugins.UpdateContainer(ctx, &api.UpdateContainerRequest{
 			Pod: h.describePodOf(c), Container: h.describe(c), LinuxResources: describeResources(asked),
 		})
@@ -121,34 +124,36 @@ func (h *Host) Updating(ctx context.Context, c *translate.Object, asked *runtime
 		}
 		// The last is that of c itself. It is nil if no plugin has changed the request.
 		others, last := reply.GetUpdate()[:len(reply.GetUpdate())-1], reply.GetUpdate()[len(reply.GetUpdate())-1]
-		wanted, updateOthers, own = last.GetLinux().GetResources(), h.queue(others), h.turns.take(c.ID)
+		wanted, updateOthers, wait = last.GetLinux().GetResources(), h.queue(others), h.turns.take(c.ID)
 		return nil
 	})
 	if err != nil {
-		return err
+		return limits, nil, err
 	}
 	updateOthers(ctx)
-	err = own(ctx, func() error {
-		limits, err := translateUpdate(asked, wanted)
-		if err != nil {
-			return refused("UpdateContainer", err)
-		}
-		return update(limits)
-	})
-	if err == nil {
-		h.about(ctx, c, func(ctx context.Context, p *api.PodSandbox, c *api.Container) error {
-			return h.plugins.PostUpdateContainer(ctx, &api.PostUpdateContainerRequest{Pod: p, Container: c})
-		})
+	if release, err = wait(ctx); err != nil {
+		return limits, nil, err
 	}
-	return err
+	if limits, err = translateUpdate(asked, wanted); err != nil {
+		release()
+	}
+	return limits, release, refused("UpdateContainer", err)
+}
+
+// Updated implements container.Plugins.
+func (h *Host) Updated(ctx context.Context, c *container.Container) {
+	h.about(ctx, c, func(ctx context.Context, p *api.PodSandbox, c *api.Container) error {
+		return h.plugins.PostUpdateContainer(ctx, &api.PostUpdateContainerRequest{Pod: p, Container: c})
+	})
 }
 
 // Stopped implements container.Plugins.
-func (h *Host) Stopped(ctx context.Context, c *translate.Object) {
-	h.Prepare(ctx, c)
+func (h *Host) Stopped(ctx context.Context, c *container.Container) {
+	h.remember(ctx, c)
 	updateOthers := h.queue(nil)
 	h.notify(ctx, c.ID, func(ctx context.Context) error {
-		if !h.firstStop(c.ID) || !h.Connected() {
+		first := h.markStopped(c.ID)
+		if !first || !h.Connected() {
 			return nil
 		}
 		reply, err := h.plugins.StopContainer(ctx, &api.StopContainerRequest{Pod: h.describePodOf(c), Container: h.describe(c)})
@@ -158,8 +163,11 @@ func (h *Host) Stopped(ctx context.Context, c *translate.Object) {
 	updateOthers(context.WithoutCancel(ctx))
 }
 
+// Removing implements container.Plugins.
+func (h *Host) Removing(ctx context.Context, c *container.Container) { h.remember(ctx, c) }
+
 // Removed implements container.Plugins.
-func (h *Host) Removed(ctx context.Context, c *translate.Object) {
+func (h *Host) Removed(ctx context.Context, c *container.Container) {
 	h.Stopped(ctx, c)
 	h.notify(ctx, c.ID, func(ctx context.Context) error {
 		defer h.announced.Delete(c.ID)

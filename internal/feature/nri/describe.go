@@ -14,56 +14,33 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/agent/oci"
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
-	"github.com/dockshim/dockshim/internal/host/network"
+	"github.com/dockshim/dockshim/internal/host/devices"
 )
 
 // inspectTimeout keeps a container that is stuck in Docker from holding up the events of others.
 const inspectTimeout = 5 * time.Second
 
-// details are what the mirror doesn't keep of a container.
-type details struct {
-	process    *translate.ProcessDetails
-	adjustment oci.Adjustment
+func (h *Host) fetchDetails(ctx context.Context, c *container.Container) error {
+	return h.lookUp(c.ID).fetch(ctx, func(ctx context.Context) (*translate.ProcessDetails, error) {
+		return c.Inspect(ctx, h.pods.GetOrBare(c.PodID))
+	})
 }
 
-func (h *Host) fetchDetails(ctx context.Context, c *translate.Object) error {
-	if known := h.lookUp(c.ID); known != nil {
-		return h.fetchInto(ctx, c, nil, known)
-	}
-	return nil
-}
-
-// fetchInto takes the edits of a container that is being created, which are saved only once plugins have answered.
-func (h *Host) fetchInto(ctx context.Context, c *translate.Object, edits *oci.Edits, known *announced) error {
-	if known.details.Load() != nil {
+// fetch does nothing for a container that plugins don't know, or whose details are here.
+func (a *announced) fetch(ctx context.Context, inspect func(context.Context) (*translate.ProcessDetails, error)) error {
+	if a == nil || a.details.Load() != nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	inspected, err := h.containers.Docker.Engine.InspectContainer(ctx, c.ID)
-	if err != nil {
-		return err
+	details, err := inspect(ctx)
+	if err == nil {
+		a.details.Store(details)
 	}
-	var hostname string
-	if p := h.containers.Pods.Get(c.Container.GetSandboxId()); p != nil {
-		hostname = p.Placement.GetHostname()
-	}
-	fetched := &details{process: translate.ProcessFromInspect(inspected, hostname)}
-	if fetched.process.Privileged {
-		addNodesDevices(fetched.process.Devices)
-	}
-	if edits == nil {
-		edits, _ = oci.NodeStore.Folder(c.ID).Load() // It has none without the wrapper.
-	}
-	if edits != nil {
-		fetched.adjustment = edits.Adjustment
-		fetched.process.CDIDevices = append(fetched.process.CDIDevices, edits.CDIDevices...)
-	}
-	known.details.Store(fetched)
-	return nil
+	return err
 }
 
 // mayHavePlugins spares a node that has none the work of describing its containers at each start of dockshim.
@@ -72,24 +49,13 @@ func (h *Host) mayHavePlugins() bool {
 	return h.firstSyncIsOver.Swap(true) || len(installed) > 0
 }
 
-// podWithID returns a pod that has nothing but the id, if it is gone.
-func (h *Host) podWithID(id string) *pod.Pod {
-	return cmp.Or(h.containers.Pods.Get(id), &pod.Pod{ID: id})
-}
-
-func (h *Host) describePodOf(c *translate.Object) *api.PodSandbox {
-	return h.describePod(h.podWithID(c.Container.GetSandboxId()))
-}
-
-// specOf describes a container, or a pod's holder, as an OCI spec would.
-func (h *Host) specOf(o *translate.Object, p *pod.Pod, cgroup string) *specs.Spec {
-	return translate.RuntimeSpec(o, p.Sandbox, h.containers.Limits.Of(o), h.containers.Node().CgroupInSpec(o, cgroup),
-		network.NamespacePath(p.ID), cmp.Or(p.Holder, &pod.Holder{}).Pid)
+func (h *Host) describePodOf(c *container.Container) *api.PodSandbox {
+	return h.describePod(h.pods.GetOrBare(c.PodID))
 }
 
 func (h *Host) describePod(p *pod.Pod) *api.PodSandbox {
 	holder, metadata := cmp.Or(p.Holder, &pod.Holder{}), p.Sandbox.GetMetadata()
-	spec := h.specOf(&translate.Object{ID: p.ID, State: holder.State}, p, holder.Cgroup)
+	spec := p.RuntimeSpec(h.node())
 	namespaces := slices.DeleteFunc(spec.Linux.Namespaces, func(n specs.LinuxNamespace) bool {
 		return n.Type == specs.NetworkNamespace && p.Record.GetAttachment() == nil
 	})
@@ -99,7 +65,7 @@ func (h *Host) describePod(p *pod.Pod) *api.PodSandbox {
 		RuntimeHandler: p.Sandbox.GetRuntimeHandler(), Pid: uint32(holder.Pid),
 		Linux: &api.LinuxPodSandbox{
 			PodOverhead: describeResources(p.Record.GetOverhead()), PodResources: describeResources(p.Record.GetResources()),
-			CgroupParent: h.containers.Node().KubeletsParent(p.Placement.GetCgroupParent()), CgroupsPath: spec.Linux.CgroupsPath,
+			CgroupParent: h.node().KubeletsParent(p.Placement.GetCgroupParent()), CgroupsPath: spec.Linux.CgroupsPath,
 			Namespaces: api.FromOCILinuxNamespaces(namespaces),
 		},
 	}
@@ -110,26 +76,27 @@ func (h *Host) describePod(p *pod.Pod) *api.PodSandbox {
 }
 
 // describe builds what containerd takes from a container's OCI spec. Docker writes its own only at the start.
-func (h *Host) describe(c *translate.Object) *api.Container {
+func (h *Host) describe(c *container.Container) *api.Container {
 	known := cmp.Or(h.lookUp(c.ID), &announced{})
-	d, record := cmp.Or(known.details.Load(), &details{process: &translate.ProcessDetails{}}), c.Container
-	spec := h.specOf(c, h.podWithID(record.GetSandboxId()), h.containers.CgroupOf(c))
+	d, record := cmp.Or(known.details.Load(), &translate.ProcessDetails{}), c.Record
+	latest := h.containers.Latest(c) // Its limits may have changed while the event waited for its turn.
+	spec := latest.RuntimeSpec(h.node(), h.pods.GetOrBare(c.PodID))
 	spec.Annotations = joined(spec.Annotations, record.GetAnnotations())
-	spec.Process.Args, spec.Process.Env, spec.Process.Rlimits = d.process.Args, d.process.Env, d.process.Rlimits
-	spec.Linux.Devices, spec.Linux.Resources = describeDevices(d.process.Devices), describeResources(h.containers.Limits.Of(c)).ToOCI()
-	if len(d.process.Mounts) > 0 {
-		spec.Mounts = d.process.Mounts
+	spec.Process.Args, spec.Process.Env, spec.Process.Rlimits = d.Args, d.Env, d.Rlimits
+	spec.Linux.Devices, spec.Linux.Resources = devices.Describe(d.Devices), describeResources(latest.Resources).ToOCI()
+	if len(d.Mounts) > 0 {
+		spec.Mounts = d.Mounts
 	}
-	if adjusted, err := d.adjustment.Adjusted(spec); err == nil {
+	if adjusted, err := d.Adjustment.Adjusted(spec); err == nil {
 		spec = adjusted
 	} else {
 		klog.ErrorS(err, "Cannot show NRI plugins how a container was adjusted", "id", c.ID)
 	}
 
 	described := &api.Container{
-		Id: c.ID, PodSandboxId: record.GetSandboxId(), Name: record.GetMetadata().GetName(), Image: h.describeImage(c),
+		Id: c.ID, PodSandboxId: c.PodID, Name: record.GetMetadata().GetName(), Image: h.describeImage(c),
 		State: api.ContainerState_CONTAINER_UNKNOWN, Pid: uint32(c.Pid), ExitCode: c.ExitCode, StatusReason: c.Reason, StatusMessage: c.Message,
-		CreatedAt: c.CreatedAt(), StartedAt: c.StartedAt, FinishedAt: c.FinishedAt,
+		CreatedAt: record.GetCreatedAt(), StartedAt: c.StartedAt, FinishedAt: c.FinishedAt,
 		Labels: maps.Clone(record.GetLabels()), Annotations: spec.Annotations,
 		Args: slices.Clone(spec.Process.Args), Env: slices.Clone(spec.Process.Env), Mounts: api.FromOCIMounts(spec.Mounts), Hooks: api.FromOCIHooks(spec.Hooks),
 		User:  &api.User{Uid: spec.Process.User.UID, Gid: spec.Process.User.GID, AdditionalGids: spec.Process.User.AdditionalGids},
@@ -146,17 +113,17 @@ func (h *Host) describe(c *translate.Object) *api.Container {
 	for _, limit := range spec.Process.Rlimits {
 		described.Rlimits = append(described.Rlimits, &api.POSIXRlimit{Type: limit.Type, Soft: limit.Soft, Hard: limit.Hard})
 	}
-	for _, name := range d.process.CDIDevices {
+	for _, name := range d.CDIDevices {
 		described.CDIDevices = append(described.CDIDevices, &api.CDIDevice{Name: name})
 	}
 	return described
 }
 
-func (h *Host) describeImage(c *translate.Object) *api.Image {
-	image := &api.Image{Name: c.Container.GetImage().GetImage()}
-	_, image.Digest, _ = strings.Cut(c.Container.GetImageRef(), "@")
-	if !h.containers.Node().ContainerdStore { // There, an image's id is the digest of its manifest.
-		image.ConfigDigest = c.Container.GetImageId()
+func (h *Host) describeImage(c *container.Container) *api.Image {
+	image := &api.Image{Name: c.Record.GetImage().GetImage()}
+	_, image.Digest, _ = strings.Cut(c.Record.GetImageRef(), "@")
+	if !h.node().ContainerdStore { // There, an image's id is the digest of its manifest.
+		image.ConfigDigest = c.Record.GetImageId()
 	}
 	return image
 }

@@ -26,6 +26,8 @@ import (
 
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/container"
+	"github.com/dockshim/dockshim/internal/core/pod"
+	"github.com/dockshim/dockshim/internal/host/node"
 )
 
 // Host implements pod.Plugins and container.Plugins. It is safe for concurrent use.
@@ -37,7 +39,9 @@ type Host struct {
 	dockerConnected chan struct{}
 	// started is closed once the fields below it are set. They never change after that.
 	started    chan struct{}
+	pods       *pod.Store
 	containers *container.Store
+	node       func() *node.Node
 	plugins    *adaptation.Adaptation // Nil if failure is set.
 	failure    error
 	socket     socket
@@ -67,13 +71,13 @@ func New(config Config, version string) (*Host, error) {
 func (h *Host) DockerConnected() { calls.Signal(h.dockerConnected) }
 
 // Run serves plugins until ctx ends.
-func (h *Host) Run(ctx context.Context, containers *container.Store) error {
+func (h *Host) Run(ctx context.Context, pods *pod.Store, containers *container.Store, node func() *node.Node) error {
 	select {
 	case <-h.dockerConnected:
 	case <-ctx.Done():
 		return nil
 	}
-	h.containers = containers
+	h.pods, h.containers, h.node = pods, containers, node
 	h.announceExisting()
 	h.failure = h.start()
 	if h.failure != nil {
@@ -98,7 +102,8 @@ func (h *Host) start() (err error) {
 	}
 	if h.plugins, err = adaptation.New("dockshim", h.version, h.synchronize, h.updateUnasked, options...); err != nil {
 		return err
-	} else if err := h.plugins.Start(); err != nil || h.socket.refusal != nil {
+	}
+	if err := h.plugins.Start(); err != nil || h.socket.refusal != nil {
 		return err
 	}
 	if h.socket.file, err = os.Stat(h.socket.path); err == nil {

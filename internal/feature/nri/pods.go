@@ -21,27 +21,27 @@ func (h *Host) PodRunning(ctx context.Context, p *pod.Pod, ips []string) error {
 }
 
 // PodResizing implements pod.Plugins.
-func (h *Host) PodResizing(ctx context.Context, p *pod.Pod, r *runtimeapi.UpdatePodSandboxResourcesRequest, resize func()) error {
-	err := h.tell(ctx, func() error {
+func (h *Host) PodResizing(ctx context.Context, p *pod.Pod, r *runtimeapi.UpdatePodSandboxResourcesRequest) error {
+	return h.tell(ctx, func() error {
 		_, err := h.plugins.UpdatePodSandbox(ctx, &api.UpdatePodSandboxRequest{
 			Pod: h.describePod(p), OverheadLinuxResources: describeResources(r.GetOverhead()), LinuxResources: describeResources(r.GetResources()),
 		})
 		return refused("UpdatePodSandbox", err)
 	})
-	if err != nil {
-		return err
-	}
-	resize()
+}
+
+// PodResized implements pod.Plugins.
+func (h *Host) PodResized(ctx context.Context, p *pod.Pod) {
 	h.notify(ctx, p.ID, func(ctx context.Context) error {
-		return h.plugins.PostUpdatePodSandbox(ctx, &api.PostUpdatePodSandboxRequest{Pod: h.describePod(h.podWithID(p.ID))})
+		return h.plugins.PostUpdatePodSandbox(ctx, &api.PostUpdatePodSandboxRequest{Pod: h.describePod(p)})
 	})
-	return nil
 }
 
 // PodStopping implements pod.Plugins.
 func (h *Host) PodStopping(ctx context.Context, p *pod.Pod) {
 	h.notify(ctx, p.ID, func(ctx context.Context) error {
-		if !h.firstStop(p.ID) || !h.Connected() {
+		first := h.markStopped(p.ID)
+		if !first || !h.Connected() {
 			return nil
 		}
 		return h.plugins.StopPodSandbox(ctx, &api.StopPodSandboxRequest{Pod: h.describePod(p)})

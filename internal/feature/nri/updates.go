@@ -18,8 +18,9 @@ type turns struct {
 	last map[string]chan struct{} // By id. Each is closed when its turn is over.
 }
 
-// A turn must be used, once. It runs act after all earlier turns for the same container.
-type turn func(ctx context.Context, act func() error) error
+// A turn must be waited for, once. That returns after all earlier turns for the same container, and
+// later ones wait for release, which may be called again.
+type turn func(ctx context.Context) (release func(), err error)
 
 func (t *turns) take(id string) turn {
 	t.mu.Lock()
@@ -33,7 +34,7 @@ func (t *turns) take(id string) turn {
 		previous = make(chan struct{})
 		close(previous)
 	}
-	end := func() {
+	end := sync.OnceFunc(func() {
 		<-previous
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -41,15 +42,14 @@ func (t *turns) take(id string) turn {
 		if t.last[id] == over {
 			delete(t.last, id)
 		}
-	}
-	return func(ctx context.Context, act func() error) error {
+	})
+	return func(ctx context.Context) (func(), error) {
 		select {
 		case <-previous:
-			defer end()
-			return act()
+			return end, nil
 		case <-ctx.Done():
 			go end()
-			return fmt.Errorf("wait for an earlier update of container %s: %w", id, context.Cause(ctx))
+			return nil, fmt.Errorf("wait for an earlier update of container %s: %w", id, context.Cause(ctx))
 		}
 	}
 }
@@ -69,7 +69,7 @@ func (h *Host) queue(updates []*api.ContainerUpdate) batch {
 		defer cancel()
 		var mu sync.Mutex
 		_ = calls.ForEach(updates, func(u *api.ContainerUpdate) error {
-			if err := turns[u](ctx, func() error { return h.update(ctx, u) }); err != nil && !u.GetIgnoreFailure() {
+			if err := h.update(ctx, u, turns[u]); err != nil && !u.GetIgnoreFailure() {
 				klog.ErrorS(err, "Cannot update a container as an NRI plugin asked", "id", u.GetContainerId())
 				mu.Lock()
 				defer mu.Unlock()
@@ -82,15 +82,20 @@ func (h *Host) queue(updates []*api.ContainerUpdate) batch {
 }
 
 // update passes over a container that has ended or is gone, as the plugin may not have heard yet.
-func (h *Host) update(ctx context.Context, u *api.ContainerUpdate) error {
-	if c := h.containers.Docker.Mirror.LastKnown().Object(u.GetContainerId()); c == nil || c.Exited() {
+func (h *Host) update(ctx context.Context, u *api.ContainerUpdate, wait turn) error {
+	release, err := wait(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if c := h.containers.All().Get(u.GetContainerId()); c == nil || c.Exited() {
 		return nil
 	}
 	limits, err := translateUpdate(nil, u.GetLinux().GetResources())
 	if err != nil {
 		return err
 	}
-	return calls.IgnoreNotFound(h.containers.Limits.Apply(ctx, u.GetContainerId(), limits))
+	return calls.IgnoreNotFound(h.containers.SetLimits(ctx, u.GetContainerId(), limits))
 }
 
 // updateUnasked serves a plugin that wants updates outside any event.

@@ -15,12 +15,14 @@ func TestTurnsRunInTheOrderThatTheyWereTaken(t *testing.T) {
 		taken = append(taken, all.take("app"))
 	}
 	other := all.take("other")
-	if err := other(t.Context(), func() error { return nil }); err != nil {
+	release, err := other(t.Context())
+	if err != nil {
 		t.Fatalf("another container's turn: %v", err)
 	}
+	release()
 	givenUp, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := taken[5](givenUp, func() error { return nil }); !errors.Is(err, context.Canceled) {
+	if _, err := taken[5](givenUp); !errors.Is(err, context.Canceled) {
 		t.Fatalf("a turn that was given up returned %v", err)
 	}
 
@@ -28,7 +30,13 @@ func TestTurnsRunInTheOrderThatTheyWereTaken(t *testing.T) {
 	var users sync.WaitGroup
 	for i, use := range slices.Backward(taken) {
 		if i != 5 {
-			users.Go(func() { _ = use(t.Context(), func() error { order = append(order, i); return nil }) })
+			users.Go(func() {
+				if release, err := use(t.Context()); err == nil {
+					order = append(order, i)
+					release()
+					release()
+				}
+			})
 		}
 	}
 	users.Wait()

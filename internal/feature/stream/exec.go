@@ -18,7 +18,6 @@ import (
 const (
 	// firstSizeWait lets a command start in a terminal of the right size.
 	firstSizeWait = 100 * time.Millisecond
-	execPoll      = 20 * time.Millisecond
 )
 
 // Exec returns the URL of a stream to a command, which starts when the client connects.
@@ -65,7 +64,7 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 
 	var pid atomic.Int64
 	pid.Store(pidUnknown)
-	go func() { pid.Store(int64(s.awaitPid(ctx, id))) }()
+	go func() { pid.Store(int64(s.engine.Streams().AwaitPid(ctx, id))) }()
 	outputEnded := make(chan struct{})
 	stdout := &refusalFilter{stdout: client.out, tty: cmd.TTY, notStarted: func() bool {
 		return pid.Load() <= 0 && s.notStarted(ctx, id, cmd.TTY, outputEnded)
@@ -89,7 +88,7 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 		return err
 	}
 	// All of the output has been sent, even if the client stalled over the last of it.
-	state, err := s.awaitExit(context.WithoutCancel(ctx), id)
+	state, err := s.engine.Streams().AwaitExit(context.WithoutCancel(ctx), id)
 	if err == nil && state.ExitCode != 0 {
 		err = utilexec.CodeExitError{Code: state.ExitCode, Err: fmt.Errorf("exit code %d", state.ExitCode)}
 	}
@@ -106,36 +105,4 @@ func (s *Server) commandTarget(id string, args []string) (Target, error) {
 		}
 	}
 	return s.locator.RunningContainer(id)
-}
-
-// awaitExit returns the state of an exec whose output has ended. The first
-// answer is nearly always the last.
-func (s *Server) awaitExit(ctx context.Context, id string) (docker.ExecState, error) {
-	state, err := s.pollExec(ctx, id, func(state docker.ExecState) bool { return !state.Running })
-	if err == nil && !state.Ended() {
-		err = fmt.Errorf("the command never started, as its container stopped or was paused: %w", errdefs.ErrFailedPrecondition)
-	}
-	return state, err
-}
-
-// awaitPid returns the id of an exec's process once it has one, or else 0.
-func (s *Server) awaitPid(ctx context.Context, id string) int {
-	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
-	defer cancel()
-	state, _ := s.pollExec(ctx, id, func(state docker.ExecState) bool { return state.Pid != 0 || state.Ended() })
-	return state.Pid
-}
-
-func (s *Server) pollExec(ctx context.Context, id string, done func(docker.ExecState) bool) (docker.ExecState, error) {
-	for delay := execPoll; ; delay = min(2*delay, time.Second) {
-		state, err := s.engine.Streams().InspectExec(ctx, id)
-		if err != nil || done(state) {
-			return state, err
-		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			return state, context.Cause(ctx)
-		}
-	}
 }

@@ -83,7 +83,7 @@ func (s *Server) killFamily(target Target, marker string, leader int) {
 // hangUp tells the leader of a terminal's session that its client has gone.
 // Docker would keep an abandoned shell for ever.
 func (s *Server) hangUp(ctx context.Context, target Target, execID string) {
-	if pid := s.awaitPid(ctx, execID); slices.Contains(s.processes(target), pid) {
+	if pid := s.engine.Streams().AwaitPid(ctx, execID); slices.Contains(s.processes(target), pid) {
 		_ = syscall.Kill(pid, syscall.SIGHUP)
 	}
 }

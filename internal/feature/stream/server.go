@@ -24,6 +24,9 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/core/container"
 
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
@@ -43,7 +46,8 @@ type Target struct {
 	Pid        int
 	TTY, Stdin bool
 	CDI        bool // it has CDI devices, which may have added to its environment
-	Hooked     bool // it was started through the wrapper
+	// Exec runs a command to its end, as container.Container.Exec does.
+	Exec func(context.Context, container.Command) (*runtimeapi.ExecSyncResponse, error)
 }
 
 // Locator resolves the ids in requests.

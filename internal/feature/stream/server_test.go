@@ -17,18 +17,25 @@ import (
 	"golang.org/x/net/websocket"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	core "github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
+	"github.com/dockshim/dockshim/internal/launch/plain"
 )
 
 // oneContainer knows a container, under any id but "", and a pod on the host network.
-type oneContainer struct{ id string }
+type oneContainer struct {
+	id     string
+	engine *docker.Client
+}
 
 func (l oneContainer) RunningContainer(id string) (Target, error) {
 	if id == "" {
 		return Target{}, errdefs.ErrNotFound
 	}
-	return Target{ID: l.id}, nil
+	return Target{ID: l.id, Exec: func(ctx context.Context, command core.Command) (*runtimeapi.ExecSyncResponse, error) {
+		return plain.ExecInDocker(ctx, l.engine.Streams(), l.id, command)
+	}}, nil
 }
 
 func (oneContainer) SandboxNetNS(string) (string, error) { return "", nil }
@@ -49,7 +56,7 @@ func startServer(t *testing.T, command dockertest.Command) (*Server, *dockertest
 	must(t, err)
 	_, err = engine.Connect(t.Context())
 	must(t, err)
-	s, err := New("", engine, nil, oneContainer{id})
+	s, err := New("", engine, nil, oneContainer{id, engine})
 	must(t, err)
 	s.stallTimeout = 2 * time.Second
 	done := make(chan error)

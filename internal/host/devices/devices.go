@@ -15,25 +15,25 @@ import (
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
-// Resolve returns a container that gets all that its CDI devices add. The folders are Docker's for CDI files, if it has any.
-func Resolve(spec translate.Spec, dirs []string) (translate.Spec, error) {
-	names := spec.CDIDevices()
-	if len(names) == 0 {
+// AddToEdits returns a container whose edits have all that its CDI devices add. The folders are Docker's for CDI files, if it has any.
+func AddToEdits(spec translate.Spec, dirs []string) (translate.Spec, error) {
+	if len(spec.Edits.CDIDevices) == 0 {
 		return spec, nil
 	}
-	user, err := spec.User()
+	added, err := resolve(spec, spec.Edits.CDIDevices, dirs)
 	if err != nil {
 		return spec, err
 	}
-	added := translate.NewAdjustment(user)
-	if err := Inject(&added, names, dirs); err != nil {
-		return spec, fmt.Errorf("CDI_devices: %w: %w", err, errdefs.ErrInvalidArgument)
-	}
-	if spec.Edits == nil {
-		return leaveToDocker(spec, added.Spec)
-	}
 	spec.Edits, err = translate.AdjustEdits(*spec.Edits, added)
 	return spec, err
+}
+
+func resolve(spec translate.Spec, names, dirs []string) (translate.Adjustment, error) {
+	added := translate.NewAdjustment(spec.Record.GetUser())
+	if err := Inject(&added, names, dirs); err != nil {
+		return added, fmt.Errorf("CDI_devices: %w: %w", err, errdefs.ErrInvalidArgument)
+	}
+	return added, nil
 }
 
 // Inject adds devices to an adjustment that has no mounts yet.

@@ -16,6 +16,19 @@ import (
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
+// LeaveToDocker is AddToEdits for a container that gets no edits, and asks Docker for its CDI devices.
+func LeaveToDocker(spec translate.Spec, dirs []string) (translate.Spec, error) {
+	names := translate.RequestedCDIDevices(spec.Host)
+	if len(names) == 0 {
+		return spec, nil
+	}
+	added, err := resolve(spec, names, dirs)
+	if err != nil {
+		return spec, err
+	}
+	return leaveToDocker(spec, added.Spec)
+}
+
 // leaveToDocker takes what the devices add. Docker injects them first, and then sets the user and the mounts over them.
 func leaveToDocker(spec translate.Spec, added *specs.Spec) (translate.Spec, error) {
 	for _, m := range added.Mounts {

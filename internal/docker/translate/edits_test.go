@@ -18,21 +18,21 @@ const (
 	someMappings = "uidMappings{host_id:65536 length:1000} gidMappings{host_id:70000 length:1000}"
 )
 
-var fullProof = &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, RecursiveReadOnly: true, UserNamespaces: true}
+var fullPass = &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, RecursiveReadOnly: true, UserNamespaces: true}
 
-func heldSandbox(t *testing.T, proof *pb.HookProof, fragments ...string) (HeldSandbox, error) {
+func heldSandbox(t *testing.T, trial *pb.HookProof, fragments ...string) (HeldSandbox, error) {
 	t.Helper()
 	config := podConfig(t, fragments...)
 	if err := CheckSandbox(config); err != nil {
 		return HeldSandbox{}, err
 	}
-	return HolderSpec(SandboxInput{Config: config, Runtime: "runc", Features: capableNode}, proof, "node")
+	return HolderSpec(SandboxInput{Config: config, Runtime: "runc", Features: capableNode}, pb.Launcher_WRAPPED, trial, "node")
 }
 
-// hookedSpec is for a Docker that has no image mounts of its own.
-func hookedSpec(t *testing.T, proof *pb.HookProof, pod string, fragments ...string) (Spec, error) {
+// editedSpec is for a Docker that has no image mounts of its own.
+func editedSpec(t *testing.T, pod string, fragments ...string) (Spec, error) {
 	t.Helper()
-	held, err := heldSandbox(t, proof, pod)
+	held, err := heldSandbox(t, fullPass, pod)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -55,7 +55,7 @@ func TestWhichNamespacesAContainerJoins(t *testing.T) {
 		{"network:NODE pid:NODE ipc:NODE", "", "[]", "host host host"},
 		{someUsers, "", "[user network uts ipc pid]", "none none "},
 	} {
-		spec, err := hookedSpec(t, fullProof, namespaces(c.pod), namespaces(c.container))
+		spec, err := editedSpec(t, namespaces(c.pod), namespaces(c.container))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -63,38 +63,37 @@ func TestWhichNamespacesAContainerJoins(t *testing.T) {
 		if joins, docker := fmt.Sprint(spec.Edits.Join), fmt.Sprintf("%s %s %s", host.NetworkMode, host.IpcMode, host.PidMode); joins != c.joins || docker != c.docker {
 			t.Errorf("%s in %s: it joins %s and asks Docker for %q", c.container, c.pod, joins, docker)
 		}
-		if _, hasShm := spec.Edits.Mounts[shmPath]; hasShm != strings.Contains(c.joins, "ipc") || host.Sysctls[oci.Guard] == "" || host.Runtime != wrapper.ShimRuntime {
-			t.Errorf("%s in %s: mounts %v, sysctls %v, runtime %s", c.container, c.pod, spec.Edits.Mounts, host.Sysctls, host.Runtime)
+		if _, hasShm := spec.Edits.Mounts[shmPath]; hasShm != strings.Contains(c.joins, "ipc") {
+			t.Errorf("%s in %s: mounts %v", c.container, c.pod, spec.Edits.Mounts)
 		}
 	}
 }
 
-func TestMountsThatOnlyTheHookCanMake(t *testing.T) {
+func TestMountsThatOnlyEditsCanMake(t *testing.T) {
 	for sample, want := range map[string]oci.Mount{
 		bind + `mount_options:"noexec"`:                 {Options: []string{"rw", "noexec"}},
 		bind + "readonly:true recursive_read_only:true": {Options: []string{"rro"}},
 		bind + "readonly:true " + someMappings:          {IDMap: oci.MustMap},
 		imageVolume + `} image_sub_path:"a/"`:           {IDMap: oci.MapIfPossible, Layers: []string{"/top", "/base"}, SubPath: "a"},
 	} {
-		spec, err := hookedSpec(t, fullProof, namespaces(someUsers), "mounts{"+sample+"}")
+		spec, err := editedSpec(t, namespaces(someUsers), "mounts{"+sample+"}")
 		if err != nil || !reflect.DeepEqual(spec.Edits.Mounts["/in"], want) {
 			t.Errorf("%s: got %+v, %v", sample, spec.Edits, err)
 		}
 	}
 	for sample, field := range map[string]string{
 		bind + `mount_options:"suid"`:                              "mount_options",
-		bind + "readonly:true recursive_read_only:true":            "recursive_read_only",
 		bind + someMappings:                                        "uidMappings",
 		`container_path:"/in" readonly:true image{image:"data:2"}`: "image",
 	} {
-		if _, err := hookedSpec(t, &pb.HookProof{DockerRuntime: wrapper.NamedRuntime}, "", "mounts{"+sample+"}"); !strings.Contains(fmt.Sprint(err), field+":") {
+		if _, err := editedSpec(t, "", "mounts{"+sample+"}"); !strings.Contains(fmt.Sprint(err), field+":") {
 			t.Errorf("%s: got %v, want a refusal of %s", sample, err, field)
 		}
 	}
 }
 
 func TestASmallMemoryLimitKeepsItsSwap(t *testing.T) {
-	spec, err := hookedSpec(t, fullProof, "", resources("memory_limit_in_bytes:4000000 memory_swap_limit_in_bytes:5000000"))
+	spec, err := editedSpec(t, "", resources("memory_limit_in_bytes:4000000 memory_swap_limit_in_bytes:5000000"))
 	if err != nil || spec.Edits.Limits.Memory != 4000000 || spec.Edits.Limits.Swap != 5000000 || spec.Host.Memory != minMemory || spec.Host.MemorySwap != minMemory+1000000 {
 		t.Errorf("got %+v and %+v, %v", spec.Edits.Limits, spec.Host.Resources, err)
 	}
@@ -107,12 +106,22 @@ func TestAHolderIsNeverRootAndAlwaysMapped(t *testing.T) {
 		security("run_as_user{value:777}"): "777:65535",
 		namespaces(someUsers):              "999:999",
 	} {
-		if held, err := heldSandbox(t, fullProof, pod); err != nil || fmt.Sprint(held.Holder.UID, ":", held.Holder.GID) != want {
+		if held, err := heldSandbox(t, fullPass, pod); err != nil || fmt.Sprint(held.Holder.UID, ":", held.Holder.GID) != want {
 			t.Errorf("%s: got %+v, %v, want %s", pod, held.Holder, err, want)
 		}
 	}
 	unproven := &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, UserNamespacesProblem: "an old kernel"}
 	if _, err := heldSandbox(t, unproven, namespaces(someUsers)); !strings.Contains(fmt.Sprint(err), "an old kernel") {
 		t.Errorf("a user namespace that failed its trial: %v", err)
+	}
+}
+
+func TestNoEditIsDroppedWhereNothingCanMakeIt(t *testing.T) {
+	spec, err := editedSpec(t, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := WithoutEdits(spec, capableNode); !strings.Contains(fmt.Sprint(err), needsWrapper) {
+		t.Errorf("a container that must join a holder process: got %v, want a refusal", err)
 	}
 }

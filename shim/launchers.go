@@ -7,14 +7,27 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/host/node"
+	"github.com/dockshim/dockshim/internal/launch/plain"
+	"github.com/dockshim/dockshim/internal/launch/wrapped"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// installHook returns why new pods get pause containers whatever Docker can do, or nil.
-func installHook(c Config) *pb.HookProof {
+// openLaunchers lists the ways in which a container can be run.
+func (s *Shim) openLaunchers() map[pb.Launcher]container.Launcher {
+	direct := plain.New(s.engine, s.mirror, s.logs, s.node)
+	s.wrapped = wrapped.New(wrapped.Options{
+		Plain: direct, Node: s.node, Edits: oci.NodeStore, Wrapper: wrapper.Path, StateDir: s.config.StateDir, Unreached: s.trials.Invalidate,
+	})
+	return map[pb.Launcher]container.Launcher{pb.Launcher_PLAIN: direct, pb.Launcher_WRAPPED: s.wrapped}
+}
+
+// installWrapper returns why new pods get pause containers whatever Docker can do, or nil.
+func installWrapper(c Config) *pb.HookProof {
 	// It is installed even if new pods won't use it, since running ones may.
 	var err error
 	if c.HookProgram != "" {
@@ -33,15 +46,15 @@ func installHook(c Config) *pb.HookProof {
 
 // Hook says whether new pods on the default runtime do without a pause container. It returns nil while that is unknown.
 func (s *Shim) Hook(context.Context) *pb.HookProof {
-	if n := s.parts.node(); n != nil {
-		return s.parts.trials.Latest(n, "")
+	if n := s.node(); n != nil {
+		return s.trials.Latest(n, "")
 	}
 	return nil
 }
 
 // untried is set until the node's features are known. The kubelet reads them only from a runtime that is
 // ready, and starts no pod before. So after a boot it never refuses a pod a feature that is still on trial.
-func (s *parts) untried() error {
+func (s *Shim) untried() error {
 	select {
 	case <-s.trials.Known():
 		return nil
@@ -51,12 +64,12 @@ func (s *parts) untried() error {
 }
 
 // handlers starts with the default one, which has no name.
-func (s *parts) handlers(n *node.Node) []*runtimeapi.RuntimeHandler {
+func (s *Shim) handlers(n *node.Node) []*runtimeapi.RuntimeHandler {
 	return mapped(n.Handlers(), func(name string) *runtimeapi.RuntimeHandler {
 		runtime, _ := n.Runtime("", name)
 		features := &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: n.RecursiveReadOnly(runtime)}
-		if proof := s.trials.Latest(n, name); proof.GetDockerRuntime() != "" {
-			features.RecursiveReadOnlyMounts, features.UserNamespaces = proof.GetRecursiveReadOnly(), proof.GetUserNamespaces()
+		if trial := s.trials.Latest(n, name); trial.GetDockerRuntime() != "" {
+			features.RecursiveReadOnlyMounts, features.UserNamespaces = trial.GetRecursiveReadOnly(), trial.GetUserNamespaces()
 		}
 		return &runtimeapi.RuntimeHandler{Name: name, Features: features}
 	})

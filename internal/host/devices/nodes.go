@@ -1,4 +1,4 @@
-package nri
+package devices
 
 import (
 	"fmt"
@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// describeDevices takes the path on the node for each path in a container.
-func describeDevices(hostPaths map[string]string) (devices []specs.LinuxDevice) {
+// Describe takes the path on the node for each path in a container.
+func Describe(hostPaths map[string]string) (devices []specs.LinuxDevice) {
 	for _, path := range slices.Sorted(maps.Keys(hostPaths)) {
 		if device, found := statDevice(hostPaths[path]); found {
 			device.Path = path
@@ -24,8 +24,8 @@ func describeDevices(hostPaths map[string]string) (devices []specs.LinuxDevice) 
 	return devices
 }
 
-// addNodesDevices adds the devices that Docker gives a privileged container, each at its own path.
-func addNodesDevices(hostPaths map[string]string) {
+// AddAll adds the devices that Docker gives a privileged container, each at its own path.
+func AddAll(hostPaths map[string]string) {
 	_ = filepath.WalkDir("/dev", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil: // It has just gone.
@@ -38,8 +38,8 @@ func addNodesDevices(hostPaths map[string]string) {
 	})
 }
 
-// findOnHost gives the node's path for each of the devices that it has just so. Docker can only copy a device from the node.
-func findOnHost(devices []specs.LinuxDevice) map[string]string {
+// FindOnHost gives the node's path for each of the devices that it has just so. Docker can only copy a device from the node.
+func FindOnHost(devices []specs.LinuxDevice) map[string]string {
 	paths := map[string]string{}
 	for _, want := range devices {
 		for _, path := range []string{want.Path, kernelsName(want)} {
