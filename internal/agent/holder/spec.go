@@ -2,7 +2,9 @@
 //
 // dockshim starts the shim binary in the new namespaces, and puts it in the pod's cgroup. The program then gives
 // up all that it has, and becomes a sleeper: a dozen machine instructions that wait for a signal. So a container that
-// shares its PID namespace finds nothing behind /proc/1, not even our program, and a pod pays for no Go runtime.
+// shares its PID namespace finds nothing behind /proc/1, not even our program, and a pod pays for no Go runtime,
+// whose threads would count against its limit on processes. Every pod has a holder, even if its containers share no PID
+// namespace: one path then serves every mode, and the pod has a pid, which cAdvisor and security agents need.
 package holder
 
 import specs "github.com/opencontainers/runtime-spec/specs-go"

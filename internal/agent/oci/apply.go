@@ -11,6 +11,7 @@ import (
 
 // ShimGroupAnnotation has containerd run a container under the shim process of another, as it does for
 // the pods of its own CRI. That spares each container a process, and its start the time to launch one.
+// A stuck shim then holds up its whole pod, but no other.
 const ShimGroupAnnotation = "io.containerd.runc.v2.group"
 
 // NamespacePath is where a process's namespace can be opened.

@@ -60,8 +60,8 @@ func (p *Pod) Unimported() bool { return p.Record == nil && !p.Holder.NeverStart
 // HasProcess means that its holder is a process of ours, and no pause container.
 func (p *Pod) HasProcess() bool { return p.Placement != nil && p.Placement.GetPauseId() == "" }
 
-// Ready means that the holder runs, and has not restarted since the pod was set up. A running pause
-// container that awaits its import is ready too, or the kubelet would replace the pod.
+// Ready means that the holder runs, and has not restarted since the pod was set up: even on the host's network,
+// old and new containers would be in different IPC namespaces. A running pause container that awaits its import is ready too, or the kubelet would replace the pod.
 func (p *Pod) Ready() bool {
 	if !p.Holder.Running() {
 		return false
