@@ -77,7 +77,6 @@ func TestRecordsFollowTheirContainers(t *testing.T) {
 }
 
 func TestRecordsAreMadeWholeAgain(t *testing.T) {
-	t.Cleanup(func() { testnode.Eventually(t, node.Ready) })
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{SeparateContainerd: true, Config: map[string]any{"live-restore": true}})
 	testnode.Eventually(t, node.Ready)
 	wantDoctor(t, "dockshim", "", "kubelet metrics", proto.Finding_OK, "/run/containerd/containerd.sock")

@@ -16,7 +16,6 @@ import (
 
 func useDockerConfig(t *testing.T, config map[string]any) {
 	t.Helper()
-	t.Cleanup(func() { testnode.Eventually(t, node.Ready) })
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{Config: config})
 	node.Shim.Restart(t)
 }

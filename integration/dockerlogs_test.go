@@ -17,7 +17,6 @@ import (
 // Docker's files here take 1 MiB each, which is eight thousand lines.
 func TestDockerBearsTheEmptyingOfItsCopiedLogFiles(t *testing.T) {
 	const flag, fileSize, linesPerFile = "--docker-log-size=5MiB", 1 << 20, 8400
-	t.Cleanup(func() { testnode.Eventually(t, node.Ready) })
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{Config: map[string]any{"live-restore": true}})
 	node.Shim.Use(t, flag)
 	c := node.NewPod(t).Run(t, "app", testnode.Idle)

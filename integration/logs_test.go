@@ -282,7 +282,6 @@ func TestLogsOnAFullDiskDelayNoExitAndAreFinishedLater(t *testing.T) {
 }
 
 func TestLogsWorkWhateverDockersDefaultDriver(t *testing.T) {
-	t.Cleanup(func() { testnode.Eventually(t, node.Ready) })
 	// These options are not those of the local driver, and must not reach it.
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{Config: map[string]any{
 		"log-driver": "journald",

@@ -165,7 +165,6 @@ func TestKubernetesAndDockerShareANode(t *testing.T) {
 		testnode.Shell(t, "docker ps --all --quiet --filter name=service- --filter name=stopped- | xargs -r docker rm --force; docker system prune --all --force")
 		testnode.Must(t, os.RemoveAll(runsDir))
 	})
-	t.Cleanup(func() { testnode.Eventually(t, node.Ready) })
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{SeparateContainerd: true, Config: map[string]any{"live-restore": true}})
 	testnode.Eventually(t, node.Ready)
 	// Under disk pressure the kubelet removes every image that it may, about every ten seconds.

@@ -74,6 +74,8 @@ type Dockerd struct {
 	Options DockerdOptions
 	// Containerd is the separate containerd, if there is one. It outlives dockerd.
 	Containerd *Process
+
+	shim *Shim
 }
 
 // Start starts dockerd, and its separate containerd unless that is running, and waits until it answers.
@@ -142,6 +144,9 @@ func (d *Dockerd) Use(t T, setup Setup, options DockerdOptions) {
 	t.Cleanup(func() {
 		d.Setup, d.Options = oldSetup, oldOptions
 		d.Restart(t)
+		if d.shim.Running() { // The next test may call it at once.
+			d.shim.Await(t, d.shim.cri.Ready)
+		}
 	})
 	d.Setup, d.Options = setup, options
 	d.Restart(t)

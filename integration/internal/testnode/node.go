@@ -124,13 +124,13 @@ func (n *Node) boot(t T, setup Setup) {
 	StartRegistry(t)
 
 	n.Setup = setup
-	n.Dockerd = &Dockerd{Setup: setup, Options: n.config.Dockerd}
+	n.CRI = Connect(t, Socket)
+	n.Shim = &Shim{cri: n.CRI, flags: n.config.Flags}
+	n.Dockerd = &Dockerd{Setup: setup, Options: n.config.Dockerd, shim: n.Shim}
 	n.Dockerd.Start(t)
 	t.Logf("%s set-up: %s", setup, Docker(t, "info", "--format",
 		"Docker {{.ServerVersion}}, storage driver {{.Driver}}, cgroup v{{.CgroupVersion}}"))
 
-	n.CRI = Connect(t, Socket)
-	n.Shim = &Shim{cri: n.CRI, flags: n.config.Flags}
 	if UsesPause() {
 		n.Shim.flags = append([]string{"--pod-holder=pause"}, n.Shim.flags...)
 	}
