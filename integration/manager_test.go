@@ -91,8 +91,6 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 	if node.Setup != testnode.Distro {
 		config["userland-proxy"] = false // it is not built
 	}
-	// A dockerd that an earlier test stopped amid a start may have left a shim, which counts as the runtime's.
-	earlier := strings.Fields(testnode.Command(t, "ps", "-e", "-o", "pid="))
 	useManager(t, testnode.DockerdOptions{Config: config})
 	dir := t.TempDir()
 	testnode.WriteFile(t, dir+"/config.toml", "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\"]\n")
@@ -144,11 +142,7 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 		status = adminStatus(t).GetRuntime()
 		var listed []int
 		for _, process := range status.GetProcesses() {
-			if pid := fmt.Sprint(process.GetPid()); process.GetRole() == "shim" && slices.Contains(earlier, pid) {
-				t.Logf("left from before: %s", testnode.Command(t, "ps", "-o", "args=", pid))
-			} else {
-				listed = append(listed, int(process.GetPid()))
-			}
+			listed = append(listed, int(process.GetPid()))
 		}
 		slices.Sort(listed)
 		return testnode.Is("the runtime's processes", fmt.Sprint(listed), fmt.Sprint(runtime))

@@ -230,22 +230,38 @@ func TestARuntimeThatHangsLeavesNothing(t *testing.T) {
 		earlier := begin(t)
 		node.Shim.Kill(t)
 		r.onTrial(t, "")
-		node.Shim.Start(t, "--pod-holder=process", "--runtime-request-timeout=12s")
+		node.Shim.Start(t, "--pod-holder=process")
 		wantNothingLeft(t, r.trials(t)[earlier:])
 	})
-	// If its runtime is killed amid a delete, a containerd shim stays for ever.
-	t.Run("when dockshim is killed and the runtime is only slow", func(t *testing.T) {
+
+	// Docker abandons a containerd shim if it can't delete the task at its first try, after a failed start or an exit.
+	busy := r.dir + "/busy"
+	// beginAt returns once the runtime has a command for a trial's container. It hangs until busy goes, and then fails.
+	beginAt := func(t *testing.T, command string) int {
 		node.Shim.Stop(t)
-		earlier, deleting := len(r.trials(t)), r.dir+"/deleting"
-		slow := `case "$*" in *" delete "*) touch ` + deleting + `; while [ -e ` + deleting + ` ]; do sleep 0.1; done; esac`
-		r.onTrial(t, "echo '"+slow+"' >"+r.dir+"/$last")
+		earlier := len(r.trials(t))
+		testnode.Must(t, os.RemoveAll(busy))
+		script := `case "$*" in *" ` + command + ` "*) touch ` + busy + `; while [ -e ` + busy + ` ]; do sleep 0.01; done; exit 1; esac`
+		r.onTrial(t, "echo '"+script+"' >"+r.dir+"/$last")
 		node.Shim.Start(t, "--pod-holder=process")
-		testnode.Eventually(t, func() error { return errorOf(os.Stat(deleting)) })
-		node.Shim.Kill(t)
+		testnode.Eventually(t, func() error { return errorOf(os.Stat(busy)) })
 		r.onTrial(t, "")
-		node.Shim.Start(t, "--pod-holder=process")
-		r.awaitTrials(t, earlier+2)
-		testnode.Must(t, errors.Join(os.Remove(r.dir+"/"+r.trials(t)[earlier]), os.Remove(deleting)))
-		wantNothingLeft(t, r.trials(t)[earlier:])
-	})
+		return earlier
+	}
+	for _, command := range []string{"start", "delete"} {
+		t.Run("when dockshim stops amid the "+command, func(t *testing.T) {
+			earlier := beginAt(t, command)
+			node.Shim.Stop(t)
+			wantNothingLeft(t, r.trials(t)[earlier:])
+		})
+		t.Run("when dockshim is killed amid the "+command, func(t *testing.T) {
+			earlier := beginAt(t, command)
+			node.Shim.Kill(t)
+			if command == "start" { // It fails too when the next dockshim kills the holder.
+				testnode.Must(t, os.Remove(busy))
+			}
+			node.Shim.Start(t, "--pod-holder=process")
+			wantNothingLeft(t, r.trials(t)[earlier:])
+		})
+	}
 }

@@ -60,6 +60,7 @@ func (s *Shim) connected() {
 	s.images.Connected()
 	var damagedHolders []string
 	if !s.resumed.Load() {
+		s.trials.AbortLeftovers()
 		ctx, cancel := context.WithTimeout(context.Background(), upkeepInterval)
 		defer cancel()
 		var err error

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -54,8 +53,6 @@ type tester struct {
 	containers Containers
 	holders    Holders
 	edits      oci.Store
-
-	tidied sync.Once
 }
 
 // timeout is for one container. Two that hang still end well before the call of a pod that waits for them.
@@ -63,7 +60,6 @@ func (t *tester) timeout() time.Duration { return t.engine.Timeout() / 4 }
 
 // try is a tryFunc.
 func (t *tester) try(ctx context.Context, n *node.Node, runtime string) (outcome, error) {
-	t.tidied.Do(func() { t.watchLeftovers(ctx, n) })
 	found := escalate(runtimeNames(n), func(way string, users bool) (outcome, error) {
 		a := attempt{tester: t, node: n, runtime: runtime, result: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}
 		err := a.run(ctx)

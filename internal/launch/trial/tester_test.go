@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -192,35 +193,34 @@ func TestAContainerOutsideItsCgroupFails(t *testing.T) {
 	wantError(t, a.look(strings.Repeat("c0", 32), os.Getpid(), edits), "not of Docker's cgroupfs driver")
 }
 
-// startShim starts a stand-in for a container's shim, whose runtime hangs until it is released or killed.
-func startShim(t *testing.T, id string) (release func(), exitCode func() string) {
+// startShim starts a stand-in for a container's shim, whose runtime hangs. Its function returns what the two
+// still print, once both have ended.
+func startShim(t *testing.T, id string) (rest func() string) {
 	program := filepath.Join(t.TempDir(), "containerd-shim-runc-v2")
 	must(t, os.Symlink("/bin/sh", program))
-	shim := exec.Command(program, "-c", `sh -c 'echo hanging; exec cat'; echo $?`, "-id", id)
+	shim := exec.Command(program, "-c", `sh -c 'echo hanging; read line; echo runtime'; echo shim`, "-id", id)
 	input, inputErr := shim.StdinPipe()
-	output, outputErr := shim.StdoutPipe()
+	pipe, outputErr := shim.StdoutPipe()
 	must(t, errors.Join(inputErr, outputErr, shim.Start()))
-	release = func() { _ = input.Close() }
-	t.Cleanup(func() { release(); _ = shim.Wait() })
-	lines := bufio.NewScanner(output)
-	lines.Scan()
-	return release, func() string {
-		defer time.AfterFunc(time.Minute, release).Stop()
-		lines.Scan()
-		return lines.Text()
+	t.Cleanup(func() { _ = input.Close(); _ = shim.Wait() })
+	output := bufio.NewReader(pipe)
+	_, err := output.ReadString('\n')
+	must(t, err)
+	return func() string {
+		_ = input.Close()
+		text, _ := io.ReadAll(output)
+		return string(text)
 	}
 }
 
-func TestAnAbortKillsOnlyWhatIsBelowTheContainersShim(t *testing.T) {
+func TestAnAbortKillsOnlyTheContainersShimAndWhatIsBelowIt(t *testing.T) {
 	b := newBench(t, time.Minute)
 	hung, other := rand.Text(), rand.Text()
 	must(t, b.edits.Folder(hung).Save(&oci.Edits{}))
-	_, hungCode := startShim(t, hung)
-	releaseOther, otherCode := startShim(t, other)
+	ofHung, ofOther := startShim(t, hung), startShim(t, other)
 	b.abort(b.node, hung)
-	releaseOther()
-	if got := hungCode() + " " + otherCode(); got != "137 0" {
-		t.Errorf("the shims report the exit codes %q, want 137 and 0", got)
+	if killed, spared := ofHung(), ofOther(); killed != "" || spared != "runtime\nshim\n" {
+		t.Errorf("the container's processes went on to print %q, and another's %q", killed, spared)
 	}
 }
 

@@ -51,6 +51,7 @@ type Trials struct {
 	node     func() *node.Node
 	unwanted *pb.HookProof
 	try      tryFunc
+	tester   *tester
 	store    *records.Store[*pb.HookProof] // Nil if it can't be opened: it only saves time.
 
 	described   <-chan struct{}
@@ -74,8 +75,10 @@ type tryFunc func(ctx context.Context, n *node.Node, runtime string) (outcome, e
 
 // New makes no trial until Begin.
 func New(options Options) *Trials {
-	trials := &tester{engine: options.Engine, containers: options.Reader, holders: options.Processes, edits: oci.NodeStore}
-	return newTrials(options.Node, options.Engine.Described(), options.Unwanted, trials.try, resultsDir)
+	tester := &tester{engine: options.Engine, containers: options.Reader, holders: options.Processes, edits: oci.NodeStore}
+	t := newTrials(options.Node, options.Engine.Described(), options.Unwanted, tester.try, resultsDir)
+	t.tester = tester
+	return t
 }
 
 func newTrials(n func() *node.Node, described <-chan struct{}, unwanted *pb.HookProof, try tryFunc, dir string) *Trials {

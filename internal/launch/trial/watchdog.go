@@ -72,7 +72,8 @@ func (w *watchdog) release() {
 func (t *tester) abort(n *node.Node, id string) {
 	// Without its edits the wrapper refuses to start the container, and has plain runc clean up after it.
 	_ = t.edits.Folder(id).Remove()
-	pids := belowShim(id)
+	// The shim goes too. Docker tries to delete a task only once, and would leave the shim for ever if that failed.
+	pids := shimFamily(id)
 	for _, pid := range pids {
 		_ = unix.Kill(pid, unix.SIGKILL)
 	}
@@ -83,10 +84,9 @@ func (t *tester) abort(n *node.Node, id string) {
 	klog.InfoS("Ended an unfinished trial of the runc wrapper", "id", id, "processes", len(pids), "err", err)
 }
 
-// belowShim lists the descendants of the shim that containerd started for a container, parents first.
+// shimFamily lists the shim that containerd started for a container and its descendants, parents first.
 // The shim adopts orphans, so none is missed.
-func belowShim(id string) []int {
-	var shims []int
+func shimFamily(id string) (family []int) {
 	children := map[int][]int{}
 	processes, _ := procfs.AllProcs()
 	for _, process := range processes {
@@ -100,41 +100,24 @@ func belowShim(id string) []int {
 		}
 		args, _ := process.CmdLine()
 		if i := slices.Index(args, id); i > 0 && args[i-1] == "-id" {
-			shims = append(shims, process.PID)
+			family = append(family, process.PID)
 		}
 	}
-	family := shims
 	for i := 0; i < len(family); i++ {
 		family = append(family, children[family[i]]...)
 	}
-	return family[len(shims):]
+	return family
 }
 
-// watchLeftovers is for the trials of a dockshim that was killed. Upkeep removes them unless they hang, so they get
-// the time that any trial has. To kill a healthy runtime amid its delete would leave its shim running for ever.
-func (t *tester) watchLeftovers(ctx context.Context, n *node.Node) {
-	leftovers := t.list(ctx)
-	if len(leftovers) == 0 {
-		return
-	}
-	time.AfterFunc(t.timeout(), func() {
-		for _, id := range t.list(context.WithoutCancel(ctx)) {
-			if slices.Contains(leftovers, id) {
-				t.abort(n, id)
-			}
-		}
-	})
-}
-
-// list returns the ids of the trials' containers.
-func (t *tester) list(ctx context.Context) (ids []string) {
-	ctx, cancel := context.WithTimeout(ctx, abortInterval)
+// AbortLeftovers ends the trials of a dockshim that was killed. Call it before their holders and edits are tidied:
+// without those a start that is still under way fails, and Docker may then abandon its shim.
+func (t *Trials) AbortLeftovers() {
+	ctx, cancel := context.WithTimeout(t.ctx, abortInterval)
 	defer cancel()
-	summaries, _ := t.engine.ListContainers(ctx, translate.TransientLabel) // If Docker is away, the trial will say so.
+	summaries, _ := t.tester.engine.ListContainers(ctx, translate.TransientLabel) // If Docker is away, so are its starts.
 	for _, summary := range summaries {
 		if summary.Command == "/"+wrapper.TrialName && strings.HasPrefix(strings.Join(summary.Names, ","), "/"+translate.TransientPrefix) {
-			ids = append(ids, summary.ID)
+			t.tester.abort(t.node(), summary.ID)
 		}
 	}
-	return ids
 }
