@@ -99,11 +99,11 @@ func TestStatsMatchKnownWork(t *testing.T) {
 	testnode.Must(t, between("the working set after a release", statsOf(t, holder.ID).GetMemory().GetWorkingSetBytes(), 0, 10*mebibyte))
 }
 
-// Not parallel: the burner must get its half of a core.
-func TestCPURateOfHalfACore(t *testing.T) {
+// Not parallel: the burner must get its quota, which is small since other nodes may share the machine.
+func TestCPURateOfATenthOfACore(t *testing.T) {
 	pod := node.RunPod(t, podWithCgroup(t))
 	config := testnode.ContainerConfig("burner", "while :; do :; done")
-	config.Linux.Resources = &runtimeapi.LinuxContainerResources{CpuQuota: 50_000, CpuPeriod: 100_000, CpuShares: 10_000}
+	config.Linux.Resources = &runtimeapi.LinuxContainerResources{CpuQuota: 10_000, CpuPeriod: 100_000, CpuShares: 10_000}
 	burner := pod.Start(t, config)
 	testnode.Eventually(t, func() error {
 		before := statsOf(t, burner.ID).GetCpu()
@@ -111,9 +111,9 @@ func TestCPURateOfHalfACore(t *testing.T) {
 		after := statsOf(t, burner.ID).GetCpu()
 		used := after.GetUsageCoreNanoSeconds().GetValue() - before.GetUsageCoreNanoSeconds().GetValue()
 		return errors.Join(
-			between("the total's growth", &runtimeapi.UInt64Value{Value: used * 1e9 / uint64(after.GetTimestamp()-before.GetTimestamp())}, 0.45e9, 0.55e9),
-			between("the rate", after.GetUsageNanoCores(), 0.45e9, 0.55e9),
-			between("the pod's rate", podStatsOf(t, pod.ID).GetCpu().GetUsageNanoCores(), 0.45e9, 0.55e9))
+			between("the total's growth", &runtimeapi.UInt64Value{Value: used * 1e9 / uint64(after.GetTimestamp()-before.GetTimestamp())}, 0.09e9, 0.11e9),
+			between("the rate", after.GetUsageNanoCores(), 0.09e9, 0.11e9),
+			between("the pod's rate", podStatsOf(t, pod.ID).GetCpu().GetUsageNanoCores(), 0.09e9, 0.11e9))
 	})
 	// The pod's cgroup remembers what a dead container used.
 	used := statsOf(t, burner.ID).GetCpu().GetUsageCoreNanoSeconds().GetValue()
