@@ -11,6 +11,8 @@ PKG ?= ./integration
 TESTFLAGS ?=
 # For e2e and dashboards: 1.28 or 1.37, in place of the usual Kubernetes.
 KUBERNETES ?=
+# For test and test-more: how many nodes run at once.
+NODES ?= 4
 
 # For build, install and package.
 VERSION ?= $(shell packaging/version)
@@ -23,8 +25,10 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 # $(call in_node,SET-UPS,PACKAGES[,HOLDER])
 in_node = DOCKSHIM_KUBERNETES=$(KUBERNETES) DOCKSHIM_DOCKER=$(1) DOCKSHIM_HOLDER=$(or $(3),$(HOLDER)) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
 
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
-.PHONY: build install package proto proto-check lint unit fuzz integration test parity soak conformance node-conformance e2e cluster cluster-up dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards test-vm-critest test-vm-faults test-vm-lifetime test-arm64 bench demo
+endif
+.PHONY: build install package proto proto-check lint unit fuzz integration test test-more parity soak conformance node-conformance e2e cluster cluster-up dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards test-vm-critest test-vm-faults test-vm-lifetime test-arm64 bench demo
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -57,18 +61,49 @@ unit:
 integration:
 	$(call in_node,$(DOCKER),$(PKG)) -v
 
+# A suite is one node's run. They start in this order, so the longest come first.
+test: SUITES = $(call thirds,containerd) suite-critest
+test-more: SUITES = suite-faults-pause suite-faults-process $(call thirds,distro) \
+	$(foreach name,nri parity upgrade,suite-$(name)-containerd suite-$(name)-distro) suite-nri-pause
+
+# Much of a suite is waiting, so several run at once. Each prints its output whole when it ends.
+# Before that, sudo asks for its password and Go compiles what they share, both only once.
+test: lint unit
+test test-more:
+	@test "$$(id -u)" = 0 || sudo true
+	@go test -tags integration -exec true ./integration >/dev/null
+	$(MAKE) --jobs $(NODES) --output-sync --keep-going --no-print-directory SIDE_BY_SIDE=yes $(SUITES)
+
+# ./integration is shared among three nodes, by the first letter of each test's name.
+# Parallel tests run without -v, which would scatter a failure's message among the others' lines.
+thirds = suite-a-to-h-$(1) suite-i-to-p-$(1) suite-q-to-z-$(1)
+suite-a-to-h-%:
+	$(call in_node,$*,./integration) -skip '^Test[^A-H]'
+suite-i-to-p-%:
+	$(call in_node,$*,./integration) -skip '^Test[^I-P]'
+suite-q-to-z-%:
+	$(call in_node,$*,./integration) -skip '^Test[A-P]'
+
+suite-critest:
+	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
+
 # These fault tests are slow, and differ little between the kinds of holder. make soak runs them with either.
 SLOW_AND_ALIKE = TestAnExitThatDockerMisses|TestAResizeNeedsNoRoom|TestSpoiltLogDisk|TestSwapOfDocker
-
-# Parallel tests run without -v, which would scatter a failure's message among the others' lines.
-test: lint unit
-	$(call in_node,distro$(comma)containerd,./integration)
-	$(call in_node,distro$(comma)containerd,./integration/upgrade ./integration/nri)
-	$(call in_node,distro$(comma)containerd,./integration/parity) -quick
-	$(call in_node,$(DOCKER),./integration/nri,pause)
-	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
+suite-faults-pause:
 	$(call in_node,$(DOCKER),./integration/faults,pause) -skip '$(SLOW_AND_ALIKE)'
+suite-faults-process:
 	$(call in_node,$(DOCKER),./integration/faults,process)
+
+suite-nri-pause:
+	$(call in_node,$(DOCKER),./integration/nri,pause)
+suite-nri-%:
+	$(call in_node,$*,./integration/nri)
+
+suite-parity-%:
+	$(call in_node,$*,./integration/parity) -quick
+
+suite-upgrade-%:
+	$(call in_node,$*,./integration/upgrade)
 
 parity:
 	$(call in_node,distro$(comma)containerd,./integration/parity)

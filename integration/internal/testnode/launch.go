@@ -40,14 +40,12 @@ func launch(t T, config Config) {
 			needed = append(needed, setup.tools()...)
 		}
 		toolDir = filepath.Join(checkout(t), "bin", "tools")
-		runAloud(t, exec.Command(filepath.Join(checkout(t), "integration", "tools", "install"), needed...))
+		runAlone(t, append([]string{"integration/tools/install"}, needed...)...)
 	}
 	binary := os.Getenv(envBinary)
 	if binary == "" {
 		binary = filepath.Join(checkout(t), "bin", "test", "dockshim")
-		build := exec.Command("go", "build", "-C", checkout(t), "-o", filepath.Dir(binary)+"/", "./cmd/...")
-		build.Env = append(os.Environ(), "CGO_ENABLED=0")
-		runAloud(t, build)
+		runAlone(t, "env", "CGO_ENABLED=0", "go", "build", "-o", filepath.Dir(binary)+"/", "./cmd/...")
 	}
 
 	path := []string{filepath.Dir(Binary)}
@@ -139,7 +137,10 @@ func checkout(t T) string {
 	return filepath.Dir(Command(t, "go", "env", "GOMOD"))
 }
 
-func runAloud(t T, cmd *exec.Cmd) {
+// runAlone runs a command in the checkout, under a lock, since nodes that start side by side share its bin folder.
+func runAlone(t T, argv ...string) {
+	cmd := exec.Command("flock", append([]string{"--close", "."}, argv...)...)
+	cmd.Dir = checkout(t)
 	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
 	if err := cmd.Run(); err != nil {
 		t.Fatalf("%s: %v", cmd, err)
