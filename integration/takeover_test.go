@@ -100,9 +100,6 @@ func TestTakeoverKeepsPodsAsTheyAre(t *testing.T) {
 		testnode.Equal(t, "the exited container's log", exited.Output(t), "first attempt")
 		running.Exec(t, "echo after >/proc/1/fd/1")
 		testnode.Eventually(t, func() error { return testnode.Is("the log", testnode.Crictl(t, "logs", running.ID), "before\nafter") })
-		if err := rotateLog(t, running.Container); err == nil {
-			t.Error("a linked log was reopened: the kubelet would compress all of Docker's file every ten seconds")
-		}
 		testnode.Must(t, created.TryStart(t))
 		testnode.Eventually(t, func() error {
 			return testnode.Is("the log of a container that dockshim started", testnode.Crictl(t, "logs", created.ID), "started late")

@@ -20,8 +20,8 @@ type cursor struct {
 }
 
 // isFinal reports whether all was copied, and Docker has written nothing since.
-func (c cursor) isFinal(sourceDir string) bool {
-	return c.finished && c.source.offset == newestSize(sourceDir)
+func (c cursor) isFinal(source string) bool {
+	return c.finished && c.source.offset == sizeOf(source)
 }
 
 func cursorFrom(r *pb.LogCursor) cursor {

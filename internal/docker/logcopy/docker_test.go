@@ -2,32 +2,38 @@ package logcopy
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// driver writes files as Docker's "local" log driver does, and keeps the CRI
+// driver writes files as Docker's "local" or "json-file" log driver does, and keeps the CRI
 // records that they should become.
 type driver struct {
-	t       testing.TB
-	dir     string
-	maxSize int64
-	now     time.Time
-	want    bytes.Buffer
+	t              testing.TB
+	path           string
+	json, compress bool
+	maxFiles       int
+	inPlace        bool // as Docker 20.10 rotates a single file
+	maxSize        int64
+	now            time.Time
+	want           bytes.Buffer
 }
 
 func newJob(t testing.TB, id string, maxSize int64) (Job, *driver) {
 	root := t.TempDir()
-	job := Job{ID: id, SourceDir: filepath.Join(root, "local-logs"), Path: filepath.Join(root, "pod", "app", "0.log")}
-	return job, &driver{t: t, dir: job.SourceDir, maxSize: maxSize, now: time.Unix(1_800_000_000, 0)}
+	job := Job{ID: id, Source: filepath.Join(root, "local-logs", "container.log"), format: localFormat, Path: filepath.Join(root, "pod", "app", "0.log")}
+	return job, &driver{t: t, path: job.Source, maxFiles: sourceFiles, maxSize: maxSize, now: time.Unix(1_800_000_000, 0)}
 }
 
 // print logs one line, in chunks of 16 KiB that share a timestamp.
@@ -51,21 +57,56 @@ func (d *driver) printLines(n int) {
 }
 
 func (d *driver) log(stream string, text []byte, ordinal int, last bool) {
-	d.write(frame(stream, d.now, text, ordinal, last))
+	d.write(d.frame(stream, text, ordinal, last))
 	tag := map[bool]string{true: "F", false: "P"}[last]
 	fmt.Fprintf(&d.want, "%s %s %s %s\n", d.now.UTC().Format("2006-01-02T15:04:05.000000000Z07:00"), stream, tag, text)
 }
 
-func (d *driver) write(data []byte) {
-	must(d.t, os.MkdirAll(d.dir, 0o700))
-	if newestSize(d.dir) >= d.maxSize {
-		for age := sourceFiles - 1; age > 0; age-- {
-			if err := os.Rename(sourcePath(d.dir, age-1), sourcePath(d.dir, age)); !errors.Is(err, fs.ErrNotExist) {
-				must(d.t, err)
-			}
+func (d *driver) frame(stream string, text []byte, ordinal int, last bool) []byte {
+	if d.json {
+		return jsonFrame(stream, d.now, string(text)+map[bool]string{true: "\n"}[last])
+	}
+	return frame(stream, d.now, text, ordinal, last)
+}
+
+func jsonFrame(stream string, at time.Time, text string) []byte {
+	label := map[string]string{"stdout": "tag", "stderr": "log"}[stream] // The second looks like an opening.
+	quoted, _ := json.Marshal(text)
+	return fmt.Appendf(nil, `{"log":%s,"stream":%q,"attrs":{%q:"a label"},"time":%q}`+"\n", quoted, stream, label, at.UTC().Format(time.RFC3339Nano))
+}
+
+func sourcePath(newest string, age int) string {
+	return strings.TrimSuffix(fmt.Sprint(newest, ".", age), ".0")
+}
+
+func (d *driver) rotate() {
+	for age := d.maxFiles - 1; age > 0; age-- {
+		suffix := map[bool]string{true: ".gz"}[d.compress && age > 1]
+		if err := os.Rename(sourcePath(d.path, age-1)+suffix, sourcePath(d.path, age)+suffix); !errors.Is(err, fs.ErrNotExist) {
+			must(d.t, err)
 		}
 	}
-	f, err := os.OpenFile(sourcePath(d.dir, 0), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
+	switch {
+	case d.inPlace:
+		must(d.t, os.Truncate(d.path, 0))
+	case d.maxFiles == 1:
+		must(d.t, os.Remove(d.path))
+	case d.compress:
+		plain, err := os.ReadFile(d.path + ".1")
+		must(d.t, err)
+		var packed bytes.Buffer
+		w, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+		_, err = w.Write(plain)
+		must(d.t, errors.Join(err, w.Close(), os.WriteFile(d.path+".1.gz", packed.Bytes(), 0o640), os.Remove(d.path+".1")))
+	}
+}
+
+func (d *driver) write(data []byte) {
+	must(d.t, os.MkdirAll(filepath.Dir(d.path), 0o700))
+	if sizeOf(d.path) >= d.maxSize {
+		d.rotate()
+	}
+	f, err := os.OpenFile(d.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
 	must(d.t, err)
 	_, err = f.Write(data)
 	must(d.t, errors.Join(err, f.Close()))

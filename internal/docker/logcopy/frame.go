@@ -54,8 +54,17 @@ type entry struct {
 	partial bool // no newline followed
 }
 
+// A format is how one of Docker's log drivers writes frames.
+type format struct {
+	find  func(data []byte, from int) int
+	parse func(data []byte) (e entry, size int, err error)
+}
+
+var localFormat, jsonFormat = format{findFrame, parseFrame}, format{findJSON, parseJSON}
+
 // A converter turns Docker's frames into CRI records: "TIME STREAM F|P TEXT".
 type converter struct {
+	format     format
 	records    []byte
 	enough     int    // unless 0, stop when the records have this many bytes
 	skipUntil  int64  // see cursor
@@ -81,17 +90,18 @@ func (c *converter) convert(data []byte, from int, final bool) (used int) {
 		}
 	}
 	for {
-		start := findFrame(data, max(0, used-maxBorrowed))
+		start := c.format.find(data, max(0, used-maxBorrowed))
 		if start < 0 {
 			skipTo(len(data) - (openingSize - 1)) // the rest may begin a frame
 			break
 		}
 		skipTo(start)
-		e, size, err := parseFrame(data[start:])
+		e, size, err := c.format.parse(data[start:])
 		if errors.Is(err, errIncomplete) {
 			break
 		}
-		if err != nil {
+		// A newline in the text would let it pass for a record of its own.
+		if err != nil || string(e.stream) != "stdout" && string(e.stream) != "stderr" || bytes.IndexByte(e.line, '\n') >= 0 {
 			skipTo(start + openingSize)
 			continue
 		}
@@ -181,8 +191,7 @@ func parseFrame(data []byte) (e entry, size int, err error) {
 			})
 		}
 	})
-	// A newline in the text would let it pass for a record of its own.
-	if !ok || string(e.stream) != "stdout" && string(e.stream) != "stderr" || bytes.IndexByte(e.line, '\n') >= 0 {
+	if !ok {
 		return e, 0, errUnreadable
 	}
 	e.partial = e.partial && !last

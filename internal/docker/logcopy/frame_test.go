@@ -11,7 +11,7 @@ import (
 
 func TestConvert(t *testing.T) {
 	at := time.Date(2026, 3, 4, 5, 6, 7, 80, time.UTC)
-	var c converter
+	c := converter{format: localFormat}
 	c.convert(slices.Concat(
 		frame("stdout", at, []byte("bad \xff\x00 bytes\r"), 0, true),
 		frame("stderr", at.Add(time.Second), nil, 0, true),
@@ -29,7 +29,7 @@ func TestConvert(t *testing.T) {
 
 // convertInPieces converts a file that is still open, as it grows by step bytes at a time.
 func convertInPieces(data []byte, step int) string {
-	var c converter
+	c := converter{format: localFormat}
 	for offset, end := 0, 0; end < len(data); {
 		end = min(end+step, len(data))
 		behind := min(offset, maxBorrowed)
@@ -106,12 +106,15 @@ func TestAFrameIsFoundThoughATornOneHasBorrowedItsStart(t *testing.T) {
 // Any input gives well-formed records, and the same ones however it is cut into reads.
 func FuzzConvert(f *testing.F) {
 	whole := frame("stdout", time.Unix(1, 2), []byte("text"), 0, true)
-	f.Add(slices.Concat(whole, frame("stderr", time.Unix(-3, 4), []byte("\xff"), 1, false)), uint(7))
-	f.Add(slices.Concat(whole[:11], whole, make([]byte, 9), whole), uint(30))
-	f.Add(slices.Concat(whole[:len(whole)-lengthSize], whole), uint(len(whole)))
+	f.Add(slices.Concat(whole, frame("stderr", time.Unix(-3, 4), []byte("\xff"), 1, false)), uint(7), false)
+	f.Add(slices.Concat(whole[:11], whole, make([]byte, 9), whole), uint(30), false)
+	f.Add(slices.Concat(whole[:len(whole)-lengthSize], whole), uint(len(whole)), false)
+	line := jsonFrame("stdout", time.Unix(1, 2), "text\n")
+	f.Add(slices.Concat(line, line[:20], line, line[:3], jsonFrame("stderr", time.Unix(-3, 4), "a\nb"), line), uint(len(line)+30), true)
 	record := regexp.MustCompile(`^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z std(out|err) [FP] `)
-	f.Fuzz(func(t *testing.T, data []byte, cut uint) {
-		var once, twice converter
+	f.Fuzz(func(t *testing.T, data []byte, cut uint, isJSON bool) {
+		format := map[bool]format{false: localFormat, true: jsonFormat}[isJSON]
+		once, twice := converter{format: format}, converter{format: format}
 		if used := once.convert(data, 0, true); used != len(data) {
 			t.Fatalf("used %d of %d final bytes", used, len(data))
 		}

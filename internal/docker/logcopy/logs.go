@@ -1,5 +1,6 @@
-// Package logcopy copies each container's output from the files of Docker's
-// "local" log driver into the CRI log file that the kubelet reads and rotates.
+// Package logcopy copies each container's output from Docker's log files into
+// the CRI log file that the kubelet reads and rotates. Our containers use the
+// "local" driver. For those from cri-dockerd, see link.go.
 //
 // No line is lost or doubled, whoever rotates and whenever the daemon is
 // killed, because of three invariants:
@@ -23,6 +24,7 @@ package logcopy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -45,9 +47,11 @@ const exitTimeout = 1500 * time.Millisecond
 
 // Job says where one container's log comes from and where it goes.
 type Job struct {
-	ID        string
-	SourceDir string // DockerRootDir/containers/ID/local-logs, absent until the first start
-	Path      string // the CRI log file; empty if none is wanted
+	ID      string
+	Source  string // the file that Docker writes to, absent until the first start
+	Path    string // the CRI log file; empty if none is wanted
+	Adopted bool   // Docker's files are kept and rotated by the node's settings, not ours
+	format  format
 }
 
 // Counters are totals since the Logs was made.
@@ -100,41 +104,60 @@ func (l *Logs) Run(ctx context.Context) error {
 
 // Follow makes sure that a container's log file exists, and that its output gets there. Call it before a start.
 func (l *Logs) Follow(c *translate.Object) error {
-	if c.Adopted {
-		return link(c)
+	job := l.job(c)
+	if findLink(job) != "" {
+		return nil
 	}
-	return l.follow(l.job(c))
+	return l.follow(job)
 }
 
 // Update must be told of each change to a container before it shows: the kubelet stops reading when it sees an exit.
 // Before is nil for a container that is new to us, and after for one that is gone.
 func (l *Logs) Update(before, after *translate.Object) error {
-	switch {
-	case cmp.Or(after, before).Adopted:
-		return l.updateLink(before, after)
+	job := l.job(cmp.Or(after, before))
+	if before != nil && before.NeverStarted() && after != nil && after.JSONLogPath != "" {
+		_ = os.Symlink(job.Source, job.Path) // As cri-dockerd would have. Without it, the log is copied.
+	}
+	switch link := findLink(job); {
 	case after == nil:
-		l.forget(before.ID)
+		l.forget(job.ID)
+		return errors.Join(os.RemoveAll(link), os.RemoveAll(filepath.Join(l.copies, job.ID)))
+	case link != "":
+		return l.updateLink(link, after)
 	case after.Running():
-		return l.Follow(after)
+		return l.follow(job)
 	case after.Exited():
 		ctx, cancel := context.WithTimeout(context.Background(), exitTimeout)
 		defer cancel()
-		return l.finish(ctx, l.job(after))
+		return l.finish(ctx, job)
 	}
 	return nil
 }
 
-// Reopen starts a new file for a running container, after the kubelet has renamed the old one.
+// Reopen moves a running container's log to a new file at its path, after the
+// kubelet has renamed the old one. On an error there is no new file.
 func (l *Logs) Reopen(ctx context.Context, c *translate.Object) error {
-	if c.Adopted {
-		// A new link to the same file would have the kubelet compress all of it every ten seconds.
-		return fmt.Errorf("container %s is from cri-dockerd, and only Docker can rotate its log: %w", c.ID, errdefs.ErrFailedPrecondition)
+	job := l.job(c)
+	if findLink(job) != "" {
+		l.tail(job)
 	}
 	return l.reopen(ctx, c.ID)
 }
 
 func (l *Logs) job(c *translate.Object) Job {
-	return Job{ID: c.ID, SourceDir: filepath.Join(l.dockerRoot(), "containers", c.ID, "local-logs"), Path: c.Container.GetLogPath()}
+	dir := filepath.Join(l.dockerRoot(), "containers", c.ID)
+	job := Job{ID: c.ID, Source: filepath.Join(dir, "local-logs", "container.log"), Path: c.Container.GetLogPath(), Adopted: c.Adopted, format: localFormat}
+	// A driver that sends the log elsewhere leaves a copy in the format of "local", for `docker logs`.
+	switch cache := filepath.Join(dir, "container-cached.log"); {
+	case !c.Adopted:
+	case c.Unconfirmed || c.NeverStarted() || !filepath.IsAbs(job.Path):
+		job.Path = "" // Docker has yet to tell its driver, or it has no log path.
+	case c.JSONLogPath != "":
+		job.Source, job.format = c.JSONLogPath, jsonFormat
+	case len(sourceNames(cache)) > 0:
+		job.Source = cache
+	}
+	return job
 }
 
 // follow creates the CRI log file, and starts or resumes copying into it. Call
@@ -188,11 +211,9 @@ func (l *Logs) finishedEarlier(job Job) bool {
 		return false
 	}
 	r, err := l.cursors.Load(job.ID)
-	return err == nil && cursorFrom(r).isFinal(job.SourceDir)
+	return err == nil && cursorFrom(r).isFinal(job.Source)
 }
 
-// reopen moves a running container's log to a new file at its path, after the
-// kubelet has renamed the old one. On an error there is no new file.
 func (l *Logs) reopen(ctx context.Context, id string) error {
 	t := l.findTail(id)
 	if t == nil {

@@ -87,7 +87,7 @@ func TestAContainersLifeAcrossRestarts(t *testing.T) {
 
 	must(t, c.tail(job).locked(t.Context(), func() error { // docker rm -f
 		docker.printLines(5)
-		return os.RemoveAll(job.SourceDir)
+		return os.RemoveAll(filepath.Dir(job.Source))
 	}))
 	c.Prune(func(string) bool { return false })
 	wantCopied(t, job, docker)

@@ -1,23 +1,26 @@
 package logcopy
 
 import (
+	"bytes"
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"hash/fnv"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"golang.org/x/sys/unix"
 )
 
 const (
-	// Docker writes container.log, and rotates it through container.log.1 to .4.
-	sourceName  = "container.log"
+	// Docker rotates the container.log of our containers through container.log.1 to .4.
 	sourceFiles = 5
 
 	// minHead reaches the end of a file's first timestamp. maxHead covers its
@@ -50,87 +53,120 @@ type position struct {
 	offset  int64
 }
 
-// startOf returns the start of f, as known by up to headLen bytes.
+// startOf returns the start of f, as known by up to headLen bytes. A short head matches nothing.
 func startOf(f *os.File, headLen int64) position {
-	sum := fnv.New64a()
-	n, _ := io.Copy(sum, io.NewSectionReader(f, 0, min(headLen, maxHead))) // a short head matches nothing
-	return position{headLen: n, headSum: sum.Sum64()}
-}
-
-func sourcePath(dir string, age int) string {
-	if age == 0 {
-		return filepath.Join(dir, sourceName)
+	head, _ := io.ReadAll(io.LimitReader(contentOf(f), min(headLen, maxJSONFrame)))
+	if end := bytes.IndexByte(head, '\n'); bytes.HasPrefix(head, []byte("{")) && (end >= 0 || len(head) < maxJSONFrame) {
+		head = head[:end+1] // A JSON frame has its time at its end.
+	} else if len(head) > maxHead && head[0] != '{' {
+		head = head[:maxHead]
 	}
-	return filepath.Join(dir, sourceName+"."+strconv.Itoa(age))
+	sum := fnv.New64a()
+	_, _ = sum.Write(head)
+	return position{headLen: int64(len(head)), headSum: sum.Sum64()}
 }
 
-// isAt reports whether path names f or, for a nil f, nothing.
+// isIn reports whether f is the file that p is in.
+func (p position) isIn(f *os.File) bool {
+	p.offset = 0
+	return p.headLen >= minHead && startOf(f, p.headLen) == p
+}
+
+func contentOf(f *os.File) io.Reader {
+	if unpacked, err := gzip.NewReader(io.NewSectionReader(f, 0, math.MaxInt64)); err == nil {
+		return unpacked
+	}
+	return io.NewSectionReader(f, 0, math.MaxInt64)
+}
+
+// isAt reports whether path names f.
 func isAt(f *os.File, path string) bool {
 	named, err := os.Stat(path)
-	if err != nil || f == nil {
-		return err != nil && f == nil
-	}
-	held, err := f.Stat()
-	return err == nil && os.SameFile(named, held)
+	held, heldErr := f.Stat()
+	return err == nil && heldErr == nil && os.SameFile(named, held)
 }
 
-// isNewest reports whether f is the file that Docker writes to.
-func isNewest(f *os.File, dir string) bool { return isAt(f, sourcePath(dir, 0)) }
-
-// newestSize returns the size of the file that Docker writes to, if any.
-func newestSize(dir string) int64 {
-	info, err := os.Stat(sourcePath(dir, 0))
+// sizeOf returns 0 for a file that is absent.
+func sizeOf(path string) int64 {
+	info, err := os.Stat(path)
 	if err != nil {
 		return 0
 	}
 	return info.Size()
 }
 
+// sourceNames lists Docker's files, oldest first. One may have both names while it is being compressed.
+func sourceNames(newest string) (names []string) {
+	for age := 0; age-len(names) < sourceFiles; age++ {
+		name := strings.TrimSuffix(newest+"."+strconv.Itoa(age), ".0")
+		if _, err := os.Stat(name); err == nil {
+			names = append(names, name)
+		} else if _, err := os.Stat(name + ".gz"); err == nil {
+			names = append(names, name+".gz")
+		}
+	}
+	slices.Reverse(names)
+	return names
+}
+
 // sources are Docker's files at one moment, oldest first.
 type sources []*os.File
 
 // openSources opens every file, and again if Docker rotated them meanwhile.
-func openSources(dir string) (sources, error) {
+func openSources(newest string) (sources, error) {
 	for {
-		byAge := make(sources, sourceFiles)
-		for age := range byAge {
-			f, err := os.Open(sourcePath(dir, age))
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				byAge.close()
+		var files sources
+		for _, name := range sourceNames(newest) {
+			if f, err := os.Open(name); err == nil {
+				files = append(files, f)
+			} else if !errors.Is(err, fs.ErrNotExist) {
+				files.close()
 				return nil, err
 			}
-			byAge[age] = f
 		}
-		steady := true
-		for age, f := range byAge {
-			steady = steady && isAt(f, sourcePath(dir, age))
+		if slices.EqualFunc(files, sourceNames(newest), isAt) {
+			return files, nil
 		}
-		if steady {
-			slices.Reverse(byAge)
-			return slices.DeleteFunc(byAge, func(f *os.File) bool { return f == nil }), nil
-		}
-		byAge.close()
+		files.close()
 	}
 }
 
-// find returns the index of the file that p is in, or -1.
+// find returns the index of the file that p is in, or -1. JSON files within one endless
+// line can start alike. Then it takes the newest, so that none is copied twice.
 func (s sources) find(p position) int {
-	if p.headLen < minHead {
-		return -1
+	i := len(s) - 1
+	for i >= 0 && !p.isIn(s[i]) {
+		i--
 	}
-	p.offset = 0
-	return slices.IndexFunc(s, func(f *os.File) bool { return startOf(f, p.headLen) == p })
+	return i
 }
 
 // after returns the index and start of the first file after index i that holds
 // enough to be known by, or -1.
 func (s sources) after(i int) (int, position) {
 	for i++; i < len(s); i++ {
-		if start := startOf(s[i], maxHead); start.headLen >= minHead {
+		if start := startOf(s[i], maxJSONFrame); start.headLen >= minHead {
 			return i, start
 		}
 	}
 	return -1, position{}
+}
+
+// unpack is take for a file to read. For a compressed one it returns a copy that has no name.
+func (s sources) unpack(i int) (*os.File, error) {
+	if filepath.Ext(s[i].Name()) != ".gz" {
+		return s.take(i), nil
+	}
+	f, err := os.CreateTemp(filepath.Dir(s[i].Name()), "unpacked")
+	if err != nil {
+		return nil, err
+	}
+	_ = os.Remove(f.Name()) // Or Docker does, with the container.
+	// A damaged file gives what it can.
+	if _, err := io.Copy(f, contentOf(s[i])); errors.As(err, new(*fs.PathError)) {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
 // take hands a file to the caller, so that close leaves it open.

@@ -15,7 +15,7 @@ func (r *rig) wantFilled(want string) {
 	r.t.Helper()
 	got := []byte(".....")
 	for age := range got {
-		if info, err := os.Stat(sourcePath(r.SourceDir, age)); err == nil && info.Size() > 0 {
+		if info, err := os.Stat(sourcePath(r.Source, age)); err == nil && info.Size() > 0 {
 			got[age] = '#'
 		}
 	}
@@ -49,9 +49,9 @@ func TestCopiedFilesAreEmptiedButForTheNewestTwo(t *testing.T) {
 func TestAFileThatIsBeingReadIsEmptiedLaterAndSoAreNewerOnes(t *testing.T) {
 	r := newRig(t, 1000)
 	r.copyFiles(1)
-	want, err := os.ReadFile(sourcePath(r.SourceDir, 0))
+	want, err := os.ReadFile(sourcePath(r.Source, 0))
 	must(t, err)
-	reader, err := os.Open(sourcePath(r.SourceDir, 0))
+	reader, err := os.Open(sourcePath(r.Source, 0))
 	must(t, err)
 	r.copyFiles(3)
 	r.wantFilled("####.")
@@ -77,7 +77,7 @@ func TestFilesStayWhileTheStateFoldersCursorNeedsThem(t *testing.T) {
 func TestEmptyingSparesTheFileThatHasTakenTheName(t *testing.T) {
 	r := newRig(t, 1000)
 	r.docker.printLines(2 * linesPerFile)
-	old, err := os.Open(sourcePath(r.SourceDir, 1))
+	old, err := os.Open(sourcePath(r.Source, 1))
 	must(t, err)
 	r.docker.printLines(2 * linesPerFile)
 	must(t, empty(old))

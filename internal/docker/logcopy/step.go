@@ -27,7 +27,7 @@ var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
 func (t *tail) step() (more bool, err error) {
 	exited := t.exited.Load()
 	t.load()
-	if exited && t.cursor.isFinal(t.SourceDir) {
+	if exited && t.cursor.isFinal(t.Source) {
 		return false, nil
 	}
 
@@ -62,15 +62,19 @@ func (t *tail) copyFrames(exited bool, enough int) (more bool, err error) {
 	b := bufferPool.Get().(*buffers)
 	defer bufferPool.Put(b)
 
-	rotated := !isNewest(t.source, t.SourceDir) // before reading: only then is its end final
+	rotated := !isAt(t.source, t.Source) // before reading: only then is its end final
 	behind := min(t.cursor.source.offset, maxBorrowed)
 	n, err := t.source.ReadAt(b.frames[:], t.cursor.source.offset-behind)
 	atEnd := errors.Is(err, io.EOF)
 	if err != nil && !atEnd {
 		return false, err
 	}
+	if t.Adopted && !t.cursor.source.isIn(t.source) { // With max-file=1, Docker 20.10 empties its file in place.
+		t.closeSource()
+		return t.nextSource()
+	}
 
-	c := converter{records: b.records[:0], enough: enough, skipUntil: t.cursor.skipUntil}
+	c := converter{format: t.format, records: b.records[:0], enough: enough, skipUntil: t.cursor.skipUntil}
 	used := c.convert(b.frames[:n], int(behind), atEnd && (rotated || exited))
 	b.records = c.records
 
@@ -85,7 +89,7 @@ func (t *tail) copyFrames(exited bool, enough int) (more bool, err error) {
 	}
 	if c.unreadable > 0 {
 		t.logs.unreadable.Add(c.unreadable)
-		klog.ErrorS(nil, "Skipped unreadable frames in Docker's log", "container", t.ID, "dir", t.SourceDir, "after", t.cursor.source.offset)
+		klog.ErrorS(nil, "Skipped unreadable frames in Docker's log", "container", t.ID, "file", t.Source, "after", t.cursor.source.offset)
 	}
 
 	t.cursor.source.offset += int64(used) - behind
@@ -105,32 +109,42 @@ func (t *tail) copyFrames(exited bool, enough int) (more bool, err error) {
 
 // nextSource opens the Docker file to read next, if there is one yet.
 func (t *tail) nextSource() (found bool, err error) {
-	files, err := openSources(t.SourceDir)
+	files, err := openSources(t.Source)
 	if err != nil {
 		return false, err
 	}
 	defer files.close()
 
-	at := files.find(t.cursor.source)
+	at, first := files.find(t.cursor.source), t.cursor.source == position{}
 	if at >= 0 && t.source == nil {
-		t.source = files.take(at)
-		return true, nil
+		t.source, err = files.unpack(at)
+		return err == nil, err
+	}
+	if t.Adopted && first { // Its older files were never in the pod's log.
+		at = max(len(files)-2, -1)
 	}
 	next, start := files.after(at)
 	if next < 0 {
 		return false, nil
 	}
-	// Before our first read, only a full set of files can have lost one.
-	if at < 0 && (t.cursor.source != position{} || len(files) == sourceFiles) {
+	source, err := files.unpack(next)
+	if err != nil {
+		return false, err
+	}
+	switch {
+	case t.Adopted && first:
+		start.offset = t.backlogStart(source)
+	case at >= 0, t.Adopted && t.source != nil && len(files) == 1: // With max-file=1, Docker deletes each file that it rotates.
+	case !first || len(files) == sourceFiles: // Before our first read, only a full set of files can have lost one.
 		t.logs.gaps.Add(1)
 		klog.ErrorS(nil, "Docker rotated a container's log faster than it was copied, so lines may be lost; raise --docker-log-size", "container", t.ID)
 	}
 	t.closeSource()
-	t.source, t.cursor.source = files.take(next), start
+	t.source, t.cursor.source = source, start
 	t.checkpoint()
 	// The file just copied stays for `docker logs`, as the new one may hold a single line.
 	// A mark can be lost with its log file, and the cursor before it needs the older files.
-	for i := 0; i < at && t.saved == t.cursor && t.inStateFolder; i++ {
+	for i := 0; i < at && !t.Adopted && t.saved == t.cursor && t.inStateFolder; i++ {
 		if err := empty(files.take(i)); err != nil {
 			klog.V(2).InfoS("Cannot empty a copied file of Docker's log; trying again at its next rotation", "container", t.ID, "err", err)
 			break // or `docker logs` would have a hole
@@ -196,6 +210,9 @@ func (t *tail) resumeByTime() error {
 func (t *tail) reopen() error {
 	if t.exited.Load() {
 		return fmt.Errorf("container %s is not running: %w", t.ID, errdefs.ErrFailedPrecondition)
+	}
+	if err := t.replaceLink(); err != nil {
+		return err
 	}
 	if err := t.resume(true); err != nil {
 		return err

@@ -105,11 +105,18 @@ func (r *rig) tearWrite(random *rand.Rand) {
 }
 
 func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(112) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			const fileSize = 150 << 10
 			r := newRig(t, fileSize)
+			fill := "\x00\xff\ra"
+			if seed >= 100 { // taken over, and once rotated by the kubelet
+				r.Adopted, r.format, r.docker.json, r.docker.compress = true, jsonFormat, true, seed%4 < 2
+				r.docker.maxFiles, fill = 12, "\x00\"\ra" // Escapes fill files sooner.
+				r.docker.printLines(1)
+				r.catchUp()
+			}
 			copied, tears := 0, seed%3 == 0
 			output := func() {
 				for range random.IntN(6) {
@@ -118,9 +125,12 @@ func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
 						copied = r.docker.want.Len()
 					}
 					size := []int{0, 1, 100, 100, 3000, 16 << 10, 40 << 10}[random.IntN(7)]
-					line := bytes.Repeat([]byte{[]byte("\x00\xff\ra")[random.IntN(4)]}, size)
+					line := bytes.Repeat([]byte{fill[random.IntN(4)]}, size)
+					for i := 0; r.Adopted && i < size; i += 16 << 10 { // or two files could start alike
+						line[i] = 'a' + byte(i>>14)
+					}
 					if random.IntN(10) == 0 && tears {
-						torn := frame("stdout", r.docker.now, line, 0, true)
+						torn := r.docker.frame("stdout", line[:min(size, 16<<10)], 0, true)
 						r.docker.write(torn[:1+random.IntN(len(torn)-maxBorrowed-1)])
 					}
 					r.docker.print([]string{"stdout", "stderr"}[random.IntN(2)], line)

@@ -39,18 +39,19 @@ func (w *watcher) watch(t *tail) error {
 	if w.tails == nil {
 		return errStopped
 	}
-	err := w.add(t, t.SourceDir, unix.IN_MODIFY)
+	dir := filepath.Dir(t.Source)
+	err := w.add(t, dir, unix.IN_MODIFY)
 	if errors.Is(err, unix.ENOENT) {
 		// Docker makes the folder when it starts the container, which may be just now.
-		if err = w.add(t, filepath.Dir(t.SourceDir), unix.IN_CREATE); err == nil {
-			_ = w.add(t, t.SourceDir, unix.IN_MODIFY)
+		if err = w.add(t, filepath.Dir(dir), unix.IN_CREATE); err == nil {
+			_ = w.add(t, dir, unix.IN_MODIFY)
 		}
 	}
 	if errors.Is(err, unix.ENOSPC) {
 		err = errors.New("fs.inotify.max_user_watches is reached")
 	}
 	if err != nil {
-		return fmt.Errorf("watch %s: %w", t.SourceDir, err)
+		return fmt.Errorf("watch %s: %w", dir, err)
 	}
 	return nil
 }
