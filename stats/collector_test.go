@@ -396,6 +396,7 @@ func BenchmarkLists(b *testing.B) {
 		pod, up, down := fmt.Sprint("pod", i), fmt.Sprint("up", i), fmt.Sprint("down", i)
 		r.setCgroup("/"+pod, time.Second, 100)
 		r.setCgroup("/"+pod+"/"+up, time.Second, 100)
+		put(b, filepath.Join(r.root, pod, up, "cgroup.procs"), fmt.Sprintln(os.Getppid())) // this process has thousands of descriptors
 		r.setPod(ready(pod, "/"+pod))
 		r.setContainer(running(pod, up))
 		r.setContainer(exited(running(pod, down)))
@@ -404,7 +405,10 @@ func BenchmarkLists(b *testing.B) {
 	for name, list := range map[string]func(){
 		"ContainerStats": func() { r.ContainerStats(containers...) },
 		"PodStats":       func() { r.PodStats(pods...) },
-		"PodMetrics":     func() { _, _ = r.PodMetrics(b.Context(), pods) },
+		"PodMetrics":     func() {
+			all, _ := r.PodMetrics(b.Context(), pods)
+			_, _ = proto.Marshal(&runtimeapi.ListPodSandboxMetricsResponse{PodMetrics: all})
+		},
 	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()

@@ -119,3 +119,30 @@ container_threads{container="",id="",image="",name="",namespace="",pod=""} 3e+09
 		t.Errorf("one scrape too many got the status %d", code)
 	}
 }
+
+// BenchmarkScrape has the series of 110 pods, each with one container.
+func BenchmarkScrape(b *testing.B) {
+	var samples []stats.Sample
+	for row := range 220 {
+		id := fmt.Sprintf("%064x", row*7919)
+		for i, d := range stats.Descriptors() {
+			labels := []string{"app", "/kubepods/pod" + id[28:] + "/" + id, "busybox", "k8s_app_web_default_" + id[28:], "default", "web", "a", "b", "c", "d"}
+			samples = append(samples, stats.Sample{Name: d.GetName(), LabelValues: labels[:len(d.GetLabelKeys())], Value: float64(row * i * 4096)})
+		}
+	}
+	handler := Handler(Sources{
+		Calls: NewCalls(), Report: func() node.Report { return node.Report{} }, RuntimeCgroup: func() string { return "" },
+		Samples: func(_ context.Context, yield func(stats.Sample)) error {
+			for _, sample := range samples {
+				yield(sample)
+			}
+			return nil
+		},
+	})
+	request := httptest.NewRequest(http.MethodGet, "/metrics", nil)
+	request.Header.Set("Accept-Encoding", "gzip")
+	b.ReportAllocs()
+	for b.Loop() {
+		handler.ServeHTTP(httptest.NewRecorder(), request)
+	}
+}
