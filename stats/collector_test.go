@@ -405,7 +405,7 @@ func BenchmarkLists(b *testing.B) {
 	for name, list := range map[string]func(){
 		"ContainerStats": func() { r.ContainerStats(containers...) },
 		"PodStats":       func() { r.PodStats(pods...) },
-		"PodMetrics":     func() {
+		"PodMetrics": func() {
 			all, _ := r.PodMetrics(b.Context(), pods)
 			_, _ = proto.Marshal(&runtimeapi.ListPodSandboxMetricsResponse{PodMetrics: all})
 		},

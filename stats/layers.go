@@ -1,12 +1,13 @@
 package stats
 
 import (
-	"container/heap"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -68,7 +69,6 @@ type layer struct {
 	version int // counts changes, so that a measurement overtaken by one is not scheduled again
 	due     time.Time
 	queued  bool
-	index   int
 
 	// Used by the worker's goroutine alone.
 	saved  SavedLayer
@@ -89,7 +89,7 @@ type layerWorker struct {
 	wake  chan struct{}
 
 	mu    sync.Mutex
-	queue layerQueue
+	queue []*layer // the next is last
 }
 
 func newLayerWorker(store LayerStore) *layerWorker {
@@ -103,14 +103,24 @@ func (w *layerWorker) hurry(l *layer, run Run, removed bool) {
 	defer w.mu.Unlock()
 	l.version++
 	if l.queued {
-		heap.Remove(&w.queue, l.index)
+		w.queue = slices.DeleteFunc(w.queue, func(other *layer) bool { return other == l })
 	}
-	l.run, l.removed, l.due = run, removed, time.Time{}
-	heap.Push(&w.queue, l)
+	l.run, l.removed = run, removed
+	w.enqueue(l, time.Time{})
 	select {
 	case w.wake <- struct{}{}:
 	default:
 	}
+}
+
+// enqueue orders layers by when they are due. Among starts and exits, which have no due time, the latest run
+// goes first, so that a backlog of old containers delays no new one.
+func (w *layerWorker) enqueue(l *layer, due time.Time) {
+	l.due, l.queued = due, true
+	i, _ := slices.BinarySearchFunc(w.queue, l, func(a, b *layer) int {
+		return cmp.Or(b.due.Compare(a.due), a.run.StartedAt.Compare(b.run.StartedAt))
+	})
+	w.queue = slices.Insert(w.queue, i, l)
 }
 
 // layerJob is a layer as it was when it left the queue.
@@ -166,7 +176,8 @@ func (w *layerWorker) next(urgentAfter, repeatAfter time.Time) (*layerJob, time.
 	if len(w.queue) == 0 {
 		return nil, time.Hour
 	}
-	l := w.queue[0]
+	last := len(w.queue) - 1
+	l := w.queue[last]
 	wait := time.Until(urgentAfter)
 	if !l.due.IsZero() {
 		wait = max(time.Until(l.due), time.Until(repeatAfter))
@@ -174,7 +185,7 @@ func (w *layerWorker) next(urgentAfter, repeatAfter time.Time) (*layerJob, time.
 	if wait > 0 {
 		return nil, wait
 	}
-	heap.Pop(&w.queue)
+	w.queue, l.queued = slices.Delete(w.queue, last, last+1), false
 	return &layerJob{l, l.run, l.version, l.removed, l.due.IsZero()}, 0
 }
 
@@ -183,8 +194,7 @@ func (w *layerWorker) again(job *layerJob, period time.Duration) {
 	defer w.mu.Unlock()
 	if job.version == job.taken {
 		due := time.Now().Add(period)
-		job.due = due.Add(-time.Duration(due.Nanosecond())) // on a tick, and still monotonic
-		heap.Push(&w.queue, job.layer)
+		w.enqueue(job.layer, due.Add(-time.Duration(due.Nanosecond()))) // on a tick, and still monotonic
 	}
 }
 
@@ -276,37 +286,4 @@ func upperDir(pid int) string {
 		}
 	}
 	return ""
-}
-
-// layerQueue is a heap, earliest first. Among starts and exits the latest run
-// goes first, so that a backlog of old containers delays no new one.
-type layerQueue []*layer
-
-func (q layerQueue) Len() int { return len(q) }
-
-func (q layerQueue) Less(i, j int) bool {
-	if a, b := q[i], q[j]; !a.due.Equal(b.due) {
-		return a.due.Before(b.due)
-	}
-	return q[i].run.StartedAt.After(q[j].run.StartedAt)
-}
-
-func (q layerQueue) Swap(i, j int) {
-	q[i], q[j] = q[j], q[i]
-	q[i].index, q[j].index = i, j
-}
-
-func (q *layerQueue) Push(x any) {
-	if l, ok := x.(*layer); ok {
-		l.index, l.queued = len(*q), true
-		*q = append(*q, l)
-	}
-}
-
-func (q *layerQueue) Pop() any {
-	last := len(*q) - 1
-	l := (*q)[last]
-	(*q)[last], l.queued = nil, false
-	*q = (*q)[:last]
-	return l
 }

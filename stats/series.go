@@ -116,7 +116,7 @@ var table = []series{
 	one(ofContainers, gauge, "spec_cpu_shares", "CPU shares, as requested.", func(s *subject) uint64 { return uint64(max(s.resources.GetCpuShares(), 2)) }),
 	one(ofContainers, gauge, "spec_cpu_quota", "CPU microseconds allowed in each period, or 0 for no limit.", func(s *subject) uint64 { return uint64(max(s.resources.GetCpuQuota(), 0)) }),
 	one(ofContainers, gauge, "spec_cpu_period", "Microseconds in a period of the CPU quota.", func(s *subject) uint64 { return uint64(cmp.Or(max(s.resources.GetCpuPeriod(), 0), 100_000)) }),
-	one(ofCgroups, gauge, "spec_memory_limit_bytes", "The memory limit, or 0 for none.", func(s *subject) uint64 { return limitOrZero(s.MemoryLimit) }),
+	one(ofCgroups, gauge, "spec_memory_limit_bytes", "The memory limit, or 0 for none.", func(s *subject) uint64 { return cgroup.OrZero(s.MemoryLimit) }),
 	one(ofCgroups, gauge, "spec_memory_swap_limit_bytes", "The limit on memory and swap together, or 0 for none.", (*subject).memoryAndSwapLimit),
 	one(ofCgroups, gauge, "spec_memory_reservation_limit_bytes", "Memory protected from reclaim, or 0 for none.", func(s *subject) uint64 { return s.MemoryReservation }),
 }
@@ -161,13 +161,6 @@ func perInterface(name, help string, value func(netInterface) uint64) series {
 			emit(float64(value(n)), n.name)
 		}
 	})
-}
-
-func limitOrZero(limit uint64) uint64 {
-	if limit == cgroup.Unlimited {
-		return 0
-	}
-	return limit
 }
 
 func (s *subject) memoryAndSwapLimit() uint64 {

@@ -178,7 +178,7 @@ func (h *Host) memoryLimitFile(cgroup string) string {
 // memoryLimit returns a cgroup's own limit in bytes, or 0 if it has none.
 func (h *Host) memoryLimit(cgroup string) (int64, error) {
 	data, err := os.ReadFile(h.memoryLimitFile(cgroup))
-	return int64(orZero(limit(data))), err
+	return int64(OrZero(limit(data))), err
 }
 
 // Accounts reports whether a cgroup's CPU and memory counters cover the process

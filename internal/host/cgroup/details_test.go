@@ -28,7 +28,7 @@ func TestDetailsAreFreshAndKeepToTheirOwnBudget(t *testing.T) {
 		if err != nil || before.Disks != nil || d.Threads != 7 || d.LimitHits != 3 || d.OOMKills != 4 || !slices.Equal(d.Disks, []DiskIO{{Major: 8}, {8, 16, 3, 4, 1, 2}}) {
 			t.Errorf("budget %d: got %+v, then %+v, %v", budget, before, d, err)
 		}
-		if held := int64(len(r.detailFDs)); held > budget || held < min(budget, 2) || h.spareFDs.Load() != polled {
+		if held := int64(len(r.details)); held > budget || held < min(budget, 2) || h.spareFDs.Load() != polled {
 			t.Errorf("budget %d: %d descriptors are held, and the polled files' budget went from %d to %d", budget, held, polled, h.spareFDs.Load())
 		}
 		r.Close()
@@ -47,7 +47,7 @@ func TestDetailsOfHugePagesAndOfCFQ(t *testing.T) {
 		put(t, v2.dir("", app)+"/hugetlb."+size+".current", "30\n")
 		want1, want2 = append(want1, HugepageUsage{size, 10, 20}), append(want2, HugepageUsage{size, 30, 30})
 	}
-	put(t, v1.dir("blkio", app)+"/blkio.io_serviced_recursive", strings.Repeat("8:0 Sync 0\n", 100)+"8:0 Read 1\n8:0 Write 2\nTotal 3\n") // longer than one read
+	put(t, v1.dir("blkio", app)+"/blkio.io_serviced_recursive", strings.Repeat("8:0 Sync 0\n", 1000)+"8:0 Read 1\n8:0 Write 2\nTotal 3\n") // longer than one read
 	put(t, v1.dir("blkio", app)+"/blkio.io_service_bytes_recursive", "8:0 Read 10\n8:0 Write 20\nTotal 30\n")
 	put(t, v1.dir("blkio", app)+"/blkio.throttle.io_serviced", "8:0 Read 9\nTotal 9\n")
 	for h, want := range map[*Host][]HugepageUsage{v1: want1, v2: want2} {

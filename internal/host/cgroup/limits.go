@@ -25,9 +25,6 @@ type Limits struct {
 	Hugepages map[string]uint64 // page size, such as "2MB", to limit in bytes
 }
 
-// Limiter writes containers' limits.
-type Limiter struct{ *Host }
-
 // unasked holds what the kubelet sends for every container, whatever the pod
 // says. A node that can't apply these must still run pods.
 var unasked = map[string]string{
@@ -47,13 +44,13 @@ var (
 
 // CheckLimits refuses, by name, each setting that is malformed or that this
 // node would lose. It changes nothing.
-func (h Limiter) CheckLimits(l Limits) error {
+func (h *Host) CheckLimits(l Limits) error {
 	_, err := h.applicable(l)
 	return err
 }
 
 // ForRuntime returns those of the limits that an OCI runtime can apply on this node.
-func (h Limiter) ForRuntime(l Limits) (Limits, error) {
+func (h *Host) ForRuntime(l Limits) (Limits, error) {
 	l, err := h.applicable(l)
 	if !h.V2() && !h.legacyHugetlb() { // runc doesn't look for it on a hybrid host's v2 side.
 		clear(l.Hugepages)
@@ -62,7 +59,7 @@ func (h Limiter) ForRuntime(l Limits) (Limits, error) {
 }
 
 // applicable returns l without the settings that this node lacks and a pod can do without.
-func (h Limiter) applicable(l Limits) (Limits, error) {
+func (h *Host) applicable(l Limits) (Limits, error) {
 	kept := Limits{Unified: map[string]string{}, Hugepages: map[string]uint64{}}
 	for _, key := range slices.Sorted(maps.Keys(l.Unified)) {
 		field := fmt.Sprintf("unified[%q]", key)
@@ -112,7 +109,7 @@ func plainValue(key, value string) (string, bool) {
 	return value, err == nil || value == "max"
 }
 
-func (h Limiter) warnSkipped(field string) {
+func (h *Host) warnSkipped(field string) {
 	if _, again := h.warned.LoadOrStore(field, true); !again {
 		klog.Warningf("This node's cgroups cannot enforce %s; containers run without it", field)
 	}
@@ -120,7 +117,7 @@ func (h Limiter) warnSkipped(field string) {
 
 // hasSetting reports whether cgroups of the v2 hierarchy have a writable file
 // of that name. The true root has almost none, so its children are asked.
-func (h Limiter) hasSetting(name string) bool {
+func (h *Host) hasSetting(name string) bool {
 	children, _ := os.ReadDir(h.unified)
 	return slices.ContainsFunc(children, func(child fs.DirEntry) bool {
 		if !child.IsDir() {
@@ -135,7 +132,7 @@ func (h Limiter) hasSetting(name string) bool {
 // may have it on either side.
 func (h *Host) legacyHugetlb() bool { return !h.V2() && exists(h.dir("hugetlb", "/")) }
 
-func (h Limiter) hasPageSize(size string) bool {
+func (h *Host) hasPageSize(size string) bool {
 	if h.legacyHugetlb() {
 		return exists(filepath.Join(h.dir("hugetlb", "/"), "hugetlb."+size+".limit_in_bytes"))
 	}
@@ -144,13 +141,13 @@ func (h Limiter) hasPageSize(size string) bool {
 
 // ApplyLimits gives a container's cgroup its limits. Call it after the start; it may be repeated.
 // A container that has exited is no error.
-func (h Limiter) ApplyLimits(ctx context.Context, d Driver, path string, l Limits) error {
+func (h *Host) ApplyLimits(ctx context.Context, d Driver, path string, l Limits) error {
 	return h.UpdateLimits(ctx, d, path, l, l)
 }
 
 // UpdateLimits is ApplyLimits for a container that had other limits before. Call it after each update
 // through Docker, which resets some of these files.
-func (h Limiter) UpdateLimits(ctx context.Context, d Driver, path string, before, l Limits) error {
+func (h *Host) UpdateLimits(ctx context.Context, d Driver, path string, before, l Limits) error {
 	// systemd learned a kubelet's settings when the scope was made. It is told only what is new to it.
 	tell := !maps.Equal(before.Unified, l.Unified)
 	l, err := h.applicable(l)
@@ -166,7 +163,7 @@ func (h Limiter) UpdateLimits(ctx context.Context, d Driver, path string, before
 }
 
 // readUnusual returns what the kernel now has for those of the settings that no kubelet sends.
-func (h Limiter) readUnusual(path string, l Limits) map[string]string {
+func (h *Host) readUnusual(path string, l Limits) map[string]string {
 	values := map[string]string{}
 	for key := range l.Unified {
 		if _, fromKubelet := resetValues[key]; !fromKubelet {
@@ -179,7 +176,7 @@ func (h Limiter) readUnusual(path string, l Limits) map[string]string {
 
 // unlessExited drops an error if the cgroup has no process left to limit. A container's exit shows as
 // many different errors, from the kernel and from systemd, so it is the cgroup that is asked.
-func (h Limiter) unlessExited(path string, err error) error {
+func (h *Host) unlessExited(path string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -190,7 +187,7 @@ func (h Limiter) unlessExited(path string, err error) error {
 	return err
 }
 
-func (h Limiter) writeLimits(path string, l Limits) error {
+func (h *Host) writeLimits(path string, l Limits) error {
 	for _, key := range slices.Sorted(maps.Keys(l.Unified)) {
 		// The kernel takes one line, such as one device of io.max, for each write.
 		for line := range strings.SplitSeq(l.Unified[key], "\n") {
@@ -214,7 +211,7 @@ func (h Limiter) writeLimits(path string, l Limits) error {
 
 // limitHugepages limits reservations too, where the kernel can: a program over
 // its limit then fails in mmap, not with SIGBUS on a later fault.
-func (h Limiter) limitHugepages(path, size, limit string) error {
+func (h *Host) limitHugepages(path, size, limit string) error {
 	write := func(kind string) error {
 		if h.legacyHugetlb() {
 			return writeFile(filepath.Join(h.dir("hugetlb", path), "hugetlb."+size+kind+".limit_in_bytes"), limit)
@@ -232,7 +229,7 @@ func (h Limiter) limitHugepages(path, size, limit string) error {
 
 // writeUnified writes a file of the v2 hierarchy. If it is missing, it first
 // hands the file's controller down from the root's children, which have it.
-func (h Limiter) writeUnified(path, name, value string) error {
+func (h *Host) writeUnified(path, name, value string) error {
 	dir := h.unifiedDir(path)
 	if file := filepath.Join(dir, name); exists(file) || !exists(dir) {
 		return writeFile(file, value)

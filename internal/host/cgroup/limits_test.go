@@ -27,7 +27,7 @@ func kubeletDefaults() Limits {
 // The fixture has no scope, so any call to systemd would fail.
 func TestKubeletDefaultsNeedNoCallToSystemd(t *testing.T) {
 	v2 := fixture(t, "v2")
-	check(t, (Limiter{v2}).ApplyLimits(t.Context(), Systemd, app, kubeletDefaults()))
+	check(t, v2.ApplyLimits(t.Context(), Systemd, app, kubeletDefaults()))
 	for file, want := range map[string]string{"memory.oom.group": "1", "memory.swap.max": "0", "hugetlb.2MB.max": "0", "hugetlb.2MB.rsvd.max": "0"} {
 		wantFile(t, v2.dir("", app)+"/"+file, want)
 	}
@@ -38,28 +38,28 @@ func TestSystemdIsToldOfAnUnusualSettingOnlyOnce(t *testing.T) {
 	for _, cgroup := range []string{"/pod", app} {
 		put(t, v2.dir("", cgroup)+"/pids.max", "max\n")
 	}
-	if (Limiter{v2}).ApplyLimits(t.Context(), Systemd, app, l) == nil {
+	if v2.ApplyLimits(t.Context(), Systemd, app, l) == nil {
 		t.Error("systemd was not told of a new setting")
 	}
-	check(t, (Limiter{v2}).ApplyLimits(t.Context(), Systemd, app, l))
+	check(t, v2.ApplyLimits(t.Context(), Systemd, app, l))
 }
 
 func TestKubeletDefaultsRunOnNodesThatLackThem(t *testing.T) {
-	check(t, (Limiter{fixture(t, "v1")}).ApplyLimits(t.Context(), Cgroupfs, app, kubeletDefaults()))
+	check(t, fixture(t, "v1").ApplyLimits(t.Context(), Cgroupfs, app, kubeletDefaults()))
 	for key := range kubeletDefaults().Unified {
 		v2 := fixture(t, "v2")
 		check(t, errors.Join(os.Remove(v2.dir("", "/pod")+"/"+key), os.Remove(v2.dir("", app)+"/"+key)))
-		check(t, (Limiter{v2}).ApplyLimits(t.Context(), Cgroupfs, app, kubeletDefaults()))
+		check(t, v2.ApplyLimits(t.Context(), Cgroupfs, app, kubeletDefaults()))
 	}
 }
 
 func TestHugePagesRunWithoutTheirController(t *testing.T) {
-	check(t, (Limiter{fixture(t, "v1")}).ApplyLimits(t.Context(), Cgroupfs, app, Limits{Hugepages: map[string]uint64{"2MB": 4 << 20}}))
+	check(t, fixture(t, "v1").ApplyLimits(t.Context(), Cgroupfs, app, Limits{Hugepages: map[string]uint64{"2MB": 4 << 20}}))
 }
 
 func TestSizesMayHaveASuffix(t *testing.T) {
 	v2 := fixture(t, "v2")
-	check(t, (Limiter{v2}).ApplyLimits(t.Context(), Cgroupfs, app, Limits{Unified: map[string]string{"memory.min": "64M"}}))
+	check(t, v2.ApplyLimits(t.Context(), Cgroupfs, app, Limits{Unified: map[string]string{"memory.min": "64M"}}))
 	wantFile(t, v2.dir("", app)+"/memory.min", "67108864")
 }
 
@@ -68,14 +68,14 @@ func TestOnlyAnExitExcusesAFailure(t *testing.T) {
 	for name, fail := range map[string]func(h *Host, file string) error{
 		"the write fails": func(h *Host, file string) error {
 			check(t, errors.Join(os.Remove(file), os.Symlink("/dev/full", file)))
-			return (Limiter{h}).ApplyLimits(t.Context(), Cgroupfs, app, l)
+			return h.ApplyLimits(t.Context(), Cgroupfs, app, l)
 		},
 		"the file is missing": func(h *Host, file string) error {
 			check(t, os.RemoveAll(file))
-			return (Limiter{h}).ApplyLimits(t.Context(), Cgroupfs, app, l)
+			return h.ApplyLimits(t.Context(), Cgroupfs, app, l)
 		},
 		"systemd has no such scope": func(h *Host, _ string) error {
-			return (Limiter{h}).UpdateLimits(t.Context(), Systemd, app, Limits{}, l)
+			return h.UpdateLimits(t.Context(), Systemd, app, Limits{}, l)
 		},
 	} {
 		h := fixture(t, "v2")
@@ -88,7 +88,7 @@ func TestOnlyAnExitExcusesAFailure(t *testing.T) {
 			t.Errorf("%s, and the container has exited: got %v", name, err)
 		}
 	}
-	check(t, (Limiter{fixture(t, "v2")}).ApplyLimits(t.Context(), Systemd, "/pod/gone", l))
+	check(t, fixture(t, "v2").ApplyLimits(t.Context(), Systemd, "/pod/gone", l))
 }
 
 func TestOnlyWhatSystemdResetIsRestored(t *testing.T) {
@@ -105,11 +105,11 @@ func TestOnlyWhatSystemdResetIsRestored(t *testing.T) {
 	for file, content := range files {
 		put(t, h.dir("", app)+"/"+file, content[0])
 	}
-	check(t, (Limiter{h}).RestoreLimits(app, asked))
+	check(t, h.RestoreLimits(app, asked))
 	for file, content := range files {
 		wantFile(t, h.dir("", app)+"/"+file, content[1])
 	}
-	check(t, (Limiter{h}).RestoreLimits("/pod/gone", asked))
+	check(t, h.RestoreLimits("/pod/gone", asked))
 }
 
 func TestLimitsAreRefusedByName(t *testing.T) {
@@ -130,12 +130,12 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 		{v2, "memory.high", "-1", errdefs.ErrInvalidArgument},
 		{v2, "memory.oom.group", "", errdefs.ErrInvalidArgument},
 	} {
-		err := (Limiter{c.host}).CheckLimits(Limits{Unified: map[string]string{c.key: c.value}})
+		err := c.host.CheckLimits(Limits{Unified: map[string]string{c.key: c.value}})
 		if !errors.Is(err, c.kind) || !strings.Contains(err.Error(), c.key) {
 			t.Errorf("%s=%q: got %v, want %v", c.key, c.value, err, c.kind)
 		}
 	}
-	if err := (Limiter{v1}).CheckLimits(Limits{Hugepages: map[string]uint64{"../2MB": 0}}); !errdefs.IsInvalidArgument(err) || !strings.Contains(err.Error(), "../2MB") {
+	if err := v1.CheckLimits(Limits{Hugepages: map[string]uint64{"../2MB": 0}}); !errdefs.IsInvalidArgument(err) || !strings.Contains(err.Error(), "../2MB") {
 		t.Errorf("a malformed page size: got %v", err)
 	}
 }
@@ -148,7 +148,7 @@ func TestHugePagesOnEitherSideOfAHybridHost(t *testing.T) {
 		h := fixture(t, "v1")
 		put(t, h.root+files[0], "max")
 		put(t, h.root+files[1], "max")
-		check(t, (Limiter{h}).ApplyLimits(t.Context(), Cgroupfs, app, Limits{Hugepages: map[string]uint64{"2MB": 4 << 20}}))
+		check(t, h.ApplyLimits(t.Context(), Cgroupfs, app, Limits{Hugepages: map[string]uint64{"2MB": 4 << 20}}))
 		wantFile(t, h.root+files[0], "max")
 		wantFile(t, h.root+files[1], "4194304")
 	}

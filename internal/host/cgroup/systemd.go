@@ -45,7 +45,7 @@ func ScopesTakeOOMPolicy(ctx context.Context) bool {
 
 // RestoreLimits writes again those of a kubelet's settings that a reload of systemd has reset. It leaves
 // any other value alone, and is cheap enough to repeat. A container that has exited is no error.
-func (h Limiter) RestoreLimits(path string, unified map[string]string) error {
+func (h *Host) RestoreLimits(path string, unified map[string]string) error {
 	var errs []error
 	for key, value := range unified {
 		reset, resettable := resetValues[key]
@@ -61,7 +61,7 @@ func (h Limiter) RestoreLimits(path string, unified map[string]string) error {
 }
 
 // tellSystemd sets the properties of a container's scope that stand for these files, as runc would.
-func (h Limiter) tellSystemd(ctx context.Context, path string, unified map[string]string) error {
+func (h *Host) tellSystemd(ctx context.Context, path string, unified map[string]string) error {
 	scope := filepath.Base(path)
 	prefix, id, _ := strings.Cut(strings.TrimSuffix(scope, ".scope"), "-")
 	manager, err := runcsystemd.NewUnifiedManager(&cgroups.Cgroup{ScopePrefix: prefix, Name: id}, h.unifiedDir(path))

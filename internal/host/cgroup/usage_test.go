@@ -203,6 +203,19 @@ func TestReadersKeepToTheBudget(t *testing.T) {
 	}
 }
 
+func TestPollingAllocatesNothing(t *testing.T) {
+	for _, version := range []string{"v1", "v2"} {
+		r := fixture(t, version).Reader(app)
+		defer r.Close()
+		if n := testing.AllocsPerRun(10, func() {
+			_, _ = r.Usage()
+			r.Pressures()
+		}); n != 0 {
+			t.Errorf("%s: %v allocations for each reading", version, n)
+		}
+	}
+}
+
 func ownCgroup(t testing.TB) (*Host, string) {
 	h, err := Detect()
 	check(t, err)

@@ -29,7 +29,7 @@ const appArmorProfiles = "/sys/kernel/security/apparmor/profiles"
 // Node is never changed. Each connection to Docker, and each reload of it, gets a new one.
 type Node struct {
 	*docker.Daemon
-	Cgroups cgroup.Limiter
+	Cgroups *cgroup.Host
 	Driver  cgroup.Driver
 
 	oomPolicy func() bool
@@ -43,7 +43,7 @@ func Follow(engine *docker.Client, cgroups *cgroup.Host) func() *Node {
 		if n := last.Load(); daemon == nil || n != nil && n.Daemon == daemon {
 			return n
 		}
-		n := &Node{Daemon: daemon, Cgroups: cgroup.Limiter{Host: cgroups}, Driver: cgroup.Cgroupfs}
+		n := &Node{Daemon: daemon, Cgroups: cgroups, Driver: cgroup.Cgroupfs}
 		if daemon.CgroupDriver == string(cgroup.Systemd) {
 			n.Driver = cgroup.Systemd
 		}
