@@ -166,7 +166,6 @@ func (c *conversation) missingThings() {
 	const id = "contract-absent"
 	c.outcome("inspect nothing", onlyError(c.docker.ContainerInspect(c.ctx, id)))
 	c.outcome("start nothing", c.docker.ContainerStart(c.ctx, id, container.StartOptions{}))
-	c.outcome("stop nothing", c.docker.ContainerStop(c.ctx, id, container.StopOptions{}))
 	c.outcome("kill nothing", c.docker.ContainerKill(c.ctx, id, "KILL"))
 	c.outcome("update nothing", onlyError(c.docker.ContainerUpdate(c.ctx, id, container.UpdateConfig{})))
 	c.outcome("remove nothing", c.docker.ContainerRemove(c.ctx, id, container.RemoveOptions{Force: true}))
@@ -189,7 +188,6 @@ func (c *conversation) lifeOfAContainer() {
 	c.look("when created", id)
 	c.exec("before the start", id, "true")
 	c.outcome("kill before the start", c.docker.ContainerKill(ctx, id, "KILL"))
-	c.outcome("stop before the start", c.docker.ContainerStop(ctx, id, container.StopOptions{}))
 	for _, path := range []string{"/etc/greeting", "/etc/absent"} {
 		c.read(id, path)
 	}
@@ -207,7 +205,7 @@ func (c *conversation) lifeOfAContainer() {
 	c.outcome("remove while running", c.docker.ContainerRemove(ctx, id, container.RemoveOptions{}))
 	c.outcome("remove the image in use", onlyError(c.docker.ImageRemove(ctx, contractImage, image.RemoveOptions{})))
 
-	c.outcome("stop", c.docker.ContainerStop(ctx, id, container.StopOptions{Timeout: new(0)}))
+	c.outcome("kill", c.docker.ContainerKill(ctx, id, "KILL"))
 	exited, waitFailed := c.docker.ContainerWait(ctx, id, container.WaitConditionNotRunning)
 	select {
 	case result := <-exited:
@@ -216,7 +214,6 @@ func (c *conversation) lifeOfAContainer() {
 		c.outcome("wait", err)
 	}
 	c.look("when stopped", id)
-	c.outcome("stop again", c.docker.ContainerStop(ctx, id, container.StopOptions{}))
 	c.outcome("kill when stopped", c.docker.ContainerKill(ctx, id, "KILL"))
 	c.exec("when stopped", id, "true")
 	c.outcome("remove", c.docker.ContainerRemove(ctx, id, container.RemoveOptions{}))

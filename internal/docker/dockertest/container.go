@@ -34,7 +34,7 @@ type Container struct {
 	OOMKilled                      bool
 	Error                          string
 	SizeRw                         int64
-	// IgnoresTerm makes a stop last for its whole grace period.
+	// IgnoresTerm leaves it running after any signal but SIGKILL.
 	IgnoresTerm bool
 
 	image   *Image

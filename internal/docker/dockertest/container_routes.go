@@ -12,7 +12,6 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -168,33 +167,6 @@ func (e *Engine) startContainer(w http.ResponseWriter, r *http.Request) error {
 			return refuse(http.StatusNotModified, "already started")
 		}
 		return e.start(c, true)
-	})
-}
-
-func (e *Engine) stopContainer(w http.ResponseWriter, r *http.Request) error {
-	before, err := e.snapshot(r)
-	if err != nil {
-		return err
-	}
-	if !before.Running() {
-		return refuse(http.StatusNotModified, "already stopped")
-	}
-	grace, err := strconv.Atoi(r.URL.Query().Get("t"))
-	if err != nil {
-		grace = 10
-	}
-	code := 0
-	if before.IgnoresTerm || grace == 0 {
-		code = exitKilled
-		select {
-		case <-time.After(time.Duration(grace) * time.Second):
-		case <-before.exited:
-		}
-	}
-	return e.mutate(w, r, func(c *Container) error {
-		e.exit(c, code)
-		e.announce(c, events.ActionStop)
-		return nil
 	})
 }
 

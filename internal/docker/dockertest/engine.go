@@ -169,7 +169,7 @@ func (e *Engine) handler() http.Handler {
 		Version: e.version, Info: e.info, Events: e.events, EventHistory: e.eventHistory,
 		ContainerCreate: e.createContainer, ContainerList: e.listContainers,
 		ContainerInspect: e.inspectContainer, ContainerSize: e.inspectContainer,
-		ContainerStart: e.startContainer, ContainerStop: e.stopContainer, ContainerKill: e.killContainer,
+		ContainerStart: e.startContainer, ContainerKill: e.killContainer,
 		ContainerWait: e.waitContainer, ContainerUpdate: e.updateContainer, ContainerRemove: e.removeContainer,
 		ContainerStat: e.archive, ContainerArchive: e.archive,
 		ExecCreate: e.createExec, ExecStart: e.startExec, ExecInspect: e.inspectExec, ExecResize: e.resizeExec,

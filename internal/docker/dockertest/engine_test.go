@@ -81,8 +81,7 @@ func TestLifeOfAContainer(t *testing.T) {
 		if err := docker.ContainerRemove(ctx, id, container.RemoveOptions{}); !errdefs.IsConflict(err) {
 			t.Errorf("removal while running: %v", err)
 		}
-		check(docker.ContainerStop(ctx, id, container.StopOptions{}))
-		check(docker.ContainerStop(ctx, id, container.StopOptions{}))
+		check(docker.ContainerKill(ctx, id, "SIGTERM"))
 		for _, want := range []events.Action{events.ActionStart, events.ActionDie} {
 			if got := <-messages; got.Action != want || got.Actor.ID != id {
 				t.Errorf("event %+v, want %s", got, want)

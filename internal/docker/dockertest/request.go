@@ -18,7 +18,6 @@ const (
 	ContainerInspect = "GET /containers/{id}/json"
 	ContainerSize    = "GET /containers/{id}/json?size"
 	ContainerStart   = "POST /containers/{id}/start"
-	ContainerStop    = "POST /containers/{id}/stop"
 	ContainerKill    = "POST /containers/{id}/kill"
 	ContainerWait    = "POST /containers/{id}/wait"
 	ContainerUpdate  = "POST /containers/{id}/update"
