@@ -44,9 +44,6 @@ const (
 	firstTaskFD
 )
 
-// canBeCaretaker says that this program calls CaretakerMain.
-var canBeCaretaker bool
-
 // leave ends the work on one containerd. It has a caretaker take over if ctx has ended, and else parks the records itself.
 func (k *Keeper) leave(ctx context.Context, daemon *containerd, tasks *server, lock *os.File) {
 	if daemon.ready() {
@@ -59,7 +56,7 @@ func (k *Keeper) leave(ctx context.Context, daemon *containerd, tasks *server, l
 	}
 	connections := tasks.release()
 	defer closeAll(connections)
-	if ctx.Err() != nil && canBeCaretaker && len(connections) > 0 {
+	if ctx.Err() != nil && len(connections) > 0 {
 		err := k.startCaretaker(daemon.socket, lock, connections)
 		if err == nil {
 			return
@@ -112,9 +109,7 @@ func copySelf(to string) error {
 }
 
 // CaretakerMain plays the caretaker and exits, if this process was started as one. Otherwise it returns.
-// In a program that doesn't call it, a stop parks the records itself, and takes longer.
 func CaretakerMain() {
-	canBeCaretaker = true
 	if len(os.Args) != 3 || os.Args[0] != caretakerName {
 		return
 	}

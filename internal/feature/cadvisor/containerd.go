@@ -132,7 +132,11 @@ func (c *containerd) setSpec(ctx context.Context, id, spec string) error {
 
 func (c *containerd) createTask(ctx context.Context, id string) error {
 	_, err := c.tasks.Create(ctx, &tasksapi.CreateTaskRequest{ContainerID: id})
-	if status.Code(err) != codes.AlreadyExists && err != nil && ctx.Err() == nil && c.clearBundle(id) {
+	if unless(codes.AlreadyExists, err) == nil || ctx.Err() != nil {
+		return err
+	}
+	cleared := c.clearBundle(id)
+	if cleared {
 		_, err = c.tasks.Create(ctx, &tasksapi.CreateTaskRequest{ContainerID: id})
 	}
 	return err

@@ -56,8 +56,8 @@ type Keeper struct {
 
 // session is the work on one containerd.
 type session struct {
-	*containerd
-	ctx context.Context
+	daemon *containerd
+	ctx    context.Context
 }
 
 // New returns a Keeper whose tasks have containerd run the program, which must call stub.Main.
@@ -81,7 +81,8 @@ func (k *Keeper) Set(e Entry) {
 	if k.program == "" {
 		return
 	}
-	if added, ended := k.entries.put(e); added {
+	added, ended := k.entries.put(e)
+	if added {
 		k.syncSoon(e.ID)
 	} else if ended {
 		time.AfterFunc(linger, func() { k.remove(e.ID, Ended) })
@@ -92,7 +93,8 @@ func (k *Keeper) Set(e Entry) {
 func (k *Keeper) Remove(id string) { k.remove(id, Created) }
 
 func (k *Keeper) remove(id string, reached Phase) {
-	if k.entries.remove(id, reached) {
+	removed := k.entries.remove(id, reached)
+	if removed {
 		k.tasks.served.Delete(id)
 		k.syncSoon(id)
 	}

@@ -27,11 +27,11 @@ const (
 func (k *Keeper) syncSoon(id string) {
 	switch s := k.session.Load(); {
 	case s == nil:
-	case k.stalled.Load() && !s.ready(): // Calls that wait for an absent containerd would pile up.
+	case k.stalled.Load() && !s.daemon.ready(): // Calls that wait for an absent containerd would pile up.
 		calls.Signal(k.sweepWanted)
 	default:
 		go func() {
-			if k.sync(s, id) != nil {
+			if err := k.sync(s, id); err != nil {
 				calls.Signal(k.sweepWanted)
 			}
 		}()
@@ -43,7 +43,7 @@ func (k *Keeper) sync(s *session, id string) error {
 	ctx, cancel := scope(s.ctx)
 	defer cancel()
 	return k.locks.With(ctx, id, calls.Exclusive, func() error {
-		record, err := s.find(ctx, id)
+		record, err := s.daemon.find(ctx, id)
 		e, wanted := k.entries.get(id)
 		switch {
 		case errors.Is(err, errForeign):
@@ -56,13 +56,13 @@ func (k *Keeper) sync(s *session, id string) error {
 		case !wanted && record == nil:
 			return nil
 		case !wanted:
-			return s.remove(ctx, id)
+			return s.daemon.remove(ctx, id)
 		}
 		defer e.recorded.set()
 		if record == nil {
-			err = s.createRecord(ctx, e.Entry)
+			err = s.daemon.createRecord(ctx, e.Entry)
 		} else if string(record.GetSpec().GetValue()) != liveSpec {
-			err = s.setSpec(ctx, id, liveSpec) // containerd gives a parked record no task.
+			err = s.daemon.setSpec(ctx, id, liveSpec) // containerd gives a parked record no task.
 		}
 		if err != nil {
 			return err
@@ -77,21 +77,21 @@ func (k *Keeper) sync(s *session, id string) error {
 
 // ensureTask withdraws the record if containerd refuses it a task.
 func (k *Keeper) ensureTask(ctx context.Context, s *session, id string) error {
-	err := s.createTask(ctx, id)
+	err := s.daemon.createTask(ctx, id)
 	switch {
 	case err == nil:
 		k.tasksFail.Store(false)
 	case status.Code(err) == codes.AlreadyExists:
 		// If it isn't connected to us, it is deleted or an earlier daemon's, and containerd is about to drop it.
 		if !k.tasks.serves(id) {
-			s.pingTask(ctx, id)
+			s.daemon.pingTask(ctx, id)
 		}
 		if k.tasks.serves(id) {
 			return nil
 		}
 	case !unanswered(err):
 		k.tasksFail.Store(true)
-		return errors.Join(err, s.remove(ctx, id))
+		return errors.Join(err, s.daemon.remove(ctx, id))
 	}
 	return err
 }
@@ -104,7 +104,7 @@ func (k *Keeper) sweepLoop(s *session) {
 		} else if s.ctx.Err() == nil {
 			// The first failures are the usual ones of a restart.
 			if retry > time.Second || status.Code(err) == codes.DeadlineExceeded {
-				klog.ErrorS(err, "Cannot keep records for the kubelet's cAdvisor", "containerd", s.socket)
+				klog.ErrorS(err, "Cannot keep records for the kubelet's cAdvisor", "containerd", s.daemon.socket)
 			}
 			next, retry = retry, min(2*retry, lastRetry)
 			if k.tasksFail.Load() {
@@ -124,7 +124,7 @@ func (k *Keeper) sweepLoop(s *session) {
 func (k *Keeper) sweep(s *session) error {
 	ctx, cancel := scope(s.ctx)
 	defer cancel()
-	recorded, err := s.list(ctx)
+	recorded, err := s.daemon.list(ctx)
 	if err != nil {
 		return err
 	}

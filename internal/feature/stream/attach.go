@@ -22,10 +22,7 @@ func (s *Server) Attach(_ context.Context, r *runtimeapi.AttachRequest) (*runtim
 	url, err := s.offerSession("attach", want, func(ctx context.Context, client stdio) error {
 		return s.attach(ctx, target, want, client)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return &runtimeapi.AttachResponse{Url: url}, nil
+	return &runtimeapi.AttachResponse{Url: url}, err
 }
 
 func (s *Server) attach(ctx context.Context, target Target, want docker.Stdio, client stdio) error {

@@ -30,10 +30,7 @@ func (s *Server) Exec(_ context.Context, r *runtimeapi.ExecRequest) (*runtimeapi
 	url, err := s.offerSession("exec", cmd.Stdio, func(ctx context.Context, client stdio) error {
 		return s.exec(ctx, target, cmd, client)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return &runtimeapi.ExecResponse{Url: url}, nil
+	return &runtimeapi.ExecResponse{Url: url}, err
 }
 
 func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, client stdio) error {

@@ -38,10 +38,7 @@ func (s *Server) PortForward(_ context.Context, r *runtimeapi.PortForwardRequest
 			serve(w, req)
 		}
 	})
-	if err != nil {
-		return nil, err
-	}
-	return &runtimeapi.PortForwardResponse{Url: url}, nil
+	return &runtimeapi.PortForwardResponse{Url: url}, err
 }
 
 // A forwarder serves the connections of one client. It may stall for as long

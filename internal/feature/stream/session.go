@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker"
 )
 
@@ -164,7 +165,7 @@ func (r *readAhead) fill(ctx context.Context, p process) {
 		r.mu.Lock()
 		r.held.Write(buf[:n])
 		r.mu.Unlock()
-		notify(r.added)
+		calls.Signal(r.added)
 	}
 }
 
@@ -174,7 +175,7 @@ func (r *readAhead) Read(p []byte) (int, error) {
 			return 0, r.err
 		}
 	}
-	defer notify(r.taken)
+	defer calls.Signal(r.taken)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.held.Read(p)
@@ -184,13 +185,6 @@ func (r *readAhead) size() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.held.Len()
-}
-
-func notify(news chan<- struct{}) {
-	select {
-	case news <- struct{}{}:
-	default:
-	}
 }
 
 // allowance is how many bytes may be read ahead of the client. A process that
