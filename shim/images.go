@@ -17,7 +17,7 @@ func (s *Shim) openImages() (err error) {
 	c := s.config
 	s.images, err = image.New(s.engine, image.Options{
 		Pause: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion, Pinned: c.PinnedImages,
-		CollectAll: c.CollectAllImages, PullProgressDeadline: c.PullProgressDeadline, DockerTimeout: c.DockerTimeout,
+		CollectAll: c.CollectAllImages, PullProgressDeadline: c.PullProgressDeadline,
 		StateDir: c.StateDir, Pods: podView{s}, ContainerdSocket: cadvisor.DockersSocket,
 	})
 	return err
@@ -62,7 +62,7 @@ func (s *Shim) ImageStatus(ctx context.Context, r *runtimeapi.ImageStatusRequest
 	}
 	reply := &runtimeapi.ImageStatusResponse{Image: s.images.Entry(image)}
 	if r.GetVerbose() {
-		details, err := s.engine.Images().Inspect(ctx, image.ID)
+		details, err := s.engine.InspectImage(ctx, image.ID)
 		if err != nil {
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -11,17 +12,33 @@ import (
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/client"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // removalPoll is how often RemoveContainer asks again while another removal is under way.
 const removalPoll = 100 * time.Millisecond
 
-// ListContainers lists the containers that carry a label, in any state. Its states may lag
-// behind those of InspectContainer.
-func (c *Client) ListContainers(ctx context.Context, label string) ([]container.Summary, error) {
+// ListContainers lists the containers that carry the labels, in any state and whoever made them.
+// Its states may lag behind those of InspectContainer.
+func (c *Client) ListContainers(ctx context.Context, labels ...string) ([]container.Summary, error) {
+	filter := filters.NewArgs()
+	for _, label := range labels {
+		filter.Add("label", label)
+	}
 	return call(ctx, c, "list_containers", func(ctx context.Context, api *client.Client) ([]container.Summary, error) {
-		return api.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", label))})
+		return api.ContainerList(ctx, container.ListOptions{All: true, Filters: filter})
 	})
+}
+
+// NameOf returns a listed container's name. It skips those that --link adds, as in /other/alias.
+func NameOf(summary container.Summary) string {
+	for _, name := range summary.Names {
+		if strings.LastIndex(name, "/") <= 0 {
+			return strings.TrimPrefix(name, "/")
+		}
+	}
+	return summary.ID
 }
 
 // InspectContainer takes an id or a name.
@@ -64,7 +81,7 @@ func (c *Client) SignalContainer(ctx context.Context, id, signal string) error {
 		if errdefs.IsConflict(err) {
 			return nil // It wasn't running.
 		}
-		return ignoreNotFound(err)
+		return calls.IgnoreNotFound(err)
 	})
 }
 
@@ -104,7 +121,7 @@ func (c *Client) RemoveContainer(ctx context.Context, ref string) error {
 		for {
 			err := api.ContainerRemove(ctx, ref, container.RemoveOptions{Force: true, RemoveVolumes: true})
 			if !errdefs.IsConflict(err) {
-				return ignoreNotFound(err)
+				return calls.IgnoreNotFound(err)
 			}
 			select {
 			case <-time.After(removalPoll):
@@ -118,13 +135,6 @@ func (c *Client) RemoveContainer(ctx context.Context, ref string) error {
 // RemoveStoppedContainer is RemoveContainer, but a container that runs is a Conflict.
 func (c *Client) RemoveStoppedContainer(ctx context.Context, id string) error {
 	return c.do(ctx, "remove_container", func(ctx context.Context, api *client.Client) error {
-		return ignoreNotFound(api.ContainerRemove(ctx, id, container.RemoveOptions{RemoveVolumes: true}))
+		return calls.IgnoreNotFound(api.ContainerRemove(ctx, id, container.RemoveOptions{RemoveVolumes: true}))
 	})
-}
-
-func ignoreNotFound(err error) error {
-	if errdefs.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

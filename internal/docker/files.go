@@ -13,26 +13,28 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // HasFile reports whether a path exists in a container's root.
-func (i Images) HasFile(ctx context.Context, id, path string) (bool, error) {
-	return call(ctx, i.client, "stat_file", func(ctx context.Context, api *client.Client) (bool, error) {
+func (c *Client) HasFile(ctx context.Context, id, path string) (bool, error) {
+	return call(ctx, c, "stat_file", func(ctx context.Context, api *client.Client) (bool, error) {
 		_, err := api.ContainerStatPath(ctx, id, path)
-		return err == nil, ignoreNotFound(err)
+		return err == nil, calls.IgnoreNotFound(err)
 	})
 }
 
 // LinkTarget returns the path in a container's root that a symbolic link leads to, or "" if path is no link.
-func (i Images) LinkTarget(ctx context.Context, id, path string) (string, error) {
-	return call(ctx, i.client, "stat_file", func(ctx context.Context, api *client.Client) (string, error) {
+func (c *Client) LinkTarget(ctx context.Context, id, path string) (string, error) {
+	return call(ctx, c, "stat_file", func(ctx context.Context, api *client.Client) (string, error) {
 		stat, err := api.ContainerStatPath(ctx, id, path)
-		return stat.LinkTarget, ignoreNotFound(err)
+		return stat.LinkTarget, calls.IgnoreNotFound(err)
 	})
 }
 
 // WriteFiles puts files in a container's writable layer, in the place of whatever has their paths. Anyone may read and run them.
-func (i Images) WriteFiles(ctx context.Context, id string, files map[string][]byte) (err error) {
+func (c *Client) WriteFiles(ctx context.Context, id string, files map[string][]byte) (err error) {
 	var archive bytes.Buffer
 	writer := tar.NewWriter(&archive)
 	for path, content := range files {
@@ -43,22 +45,22 @@ func (i Images) WriteFiles(ctx context.Context, id string, files map[string][]by
 	if err = errors.Join(err, writer.Close()); err != nil {
 		return err
 	}
-	return i.client.do(ctx, "write_files", func(ctx context.Context, api *client.Client) error {
+	return c.do(ctx, "write_files", func(ctx context.Context, api *client.Client) error {
 		return api.CopyToContainer(ctx, id, "/", &archive, container.CopyToContainerOptions{AllowOverwriteDirWithFile: true})
 	})
 }
 
 // ReadFile returns a regular file of at most limit bytes, or nothing when the path doesn't exist.
 // The daemon resolves links inside the container's root, so they can't lead to the host's files.
-func (i Images) ReadFile(ctx context.Context, id, path string, limit int64) ([]byte, error) {
-	return call(ctx, i.client, "read_file", func(ctx context.Context, api *client.Client) ([]byte, error) {
+func (c *Client) ReadFile(ctx context.Context, id, path string, limit int64) ([]byte, error) {
+	return call(ctx, c, "read_file", func(ctx context.Context, api *client.Client) ([]byte, error) {
 		archive, stat, err := api.CopyFromContainer(ctx, id, path)
 		if err == nil && stat.Mode&fs.ModeSymlink != 0 {
 			_ = archive.Close()
 			archive, stat, err = api.CopyFromContainer(ctx, id, stat.LinkTarget)
 		}
 		if err != nil {
-			return nil, ignoreNotFound(err)
+			return nil, calls.IgnoreNotFound(err)
 		}
 		defer archive.Close()
 		if !stat.Mode.IsRegular() || stat.Size > limit {

@@ -2,7 +2,6 @@ package docker
 
 import (
 	"context"
-	"strings"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
@@ -24,20 +23,9 @@ func (c *Client) PublishedPorts(ctx context.Context) ([]PublishedPort, error) {
 	for _, summary := range running {
 		for _, port := range summary.Ports {
 			if port.PublicPort != 0 { // The others are only exposed.
-				ports = append(ports, PublishedPort{Container: ownName(summary), Protocol: port.Type, IP: port.IP, Port: int32(port.PublicPort)})
+				ports = append(ports, PublishedPort{Container: NameOf(summary), Protocol: port.Type, IP: port.IP, Port: int32(port.PublicPort)})
 			}
 		}
 	}
 	return ports, err
-}
-
-// ownName skips the names that --link adds, as in /other/alias.
-func ownName(summary container.Summary) string {
-	for _, name := range summary.Names {
-		name = strings.TrimPrefix(name, "/")
-		if !strings.Contains(name, "/") {
-			return name
-		}
-	}
-	return summary.ID
 }

@@ -19,13 +19,15 @@ const lowestOOMScore = -1000
 // and the lowest OOM score. That is its own score when it lacks CAP_SYS_RESOURCE, as inside some containers.
 func privileges(pid int) (capabilities []string, minOOMScore int64) {
 	held, err := capability.NewPid2(pid)
-	unknown := err != nil || held.Load() != nil
+	if err == nil {
+		err = held.Load()
+	}
 	for _, c := range capability.ListKnown() {
-		if unknown || held.Get(capability.BOUNDING, c) {
+		if err != nil || held.Get(capability.BOUNDING, c) {
 			capabilities = append(capabilities, "CAP_"+strings.ToUpper(c.String()))
 		}
 	}
-	if unknown || held.Get(capability.EFFECTIVE, capability.CAP_SYS_RESOURCE) {
+	if err != nil || held.Get(capability.EFFECTIVE, capability.CAP_SYS_RESOURCE) {
 		return capabilities, lowestOOMScore
 	}
 	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid))

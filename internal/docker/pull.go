@@ -13,9 +13,9 @@ import (
 	"github.com/docker/docker/client"
 )
 
-// Pull pulls for as long as it takes, unless the download makes no progress for timeout.
+// PullImage pulls for as long as it takes, unless the download makes no progress for timeout.
 // Zero timeout is endless. The wait for a download slot that another pull holds doesn't count.
-func (i Images) Pull(ctx context.Context, ref string, auth registry.AuthConfig, timeout time.Duration) error {
+func (c *Client) PullImage(ctx context.Context, ref string, auth registry.AuthConfig, timeout time.Duration) error {
 	credentials, err := registry.EncodeAuthConfig(auth)
 	if err != nil {
 		return err
@@ -23,14 +23,14 @@ func (i Images) Pull(ctx context.Context, ref string, auth registry.AuthConfig, 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	// The containerd store doesn't say when a pull waits for a slot, and has even manifests wait.
-	daemon := i.client.Daemon()
+	daemon := c.Daemon()
 	queuesSilently := daemon != nil && daemon.ContainerdStore
 	watch := watchPull(&downloadSlots, timeout, progressOf(nil, queuesSilently), func() {
 		cancel(fmt.Errorf("the download made no progress for %s (--image-pull-progress-deadline): %w", timeout, context.DeadlineExceeded))
 	})
 	defer watch.stop()
 
-	_, err = open(ctx, i.client, "pull_image", func(ctx context.Context, api *client.Client) (none struct{}, err error) {
+	_, err = open(ctx, c, "pull_image", func(ctx context.Context, api *client.Client) (none struct{}, err error) {
 		body, err := api.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: credentials})
 		if err != nil {
 			return none, err

@@ -23,13 +23,13 @@ type Sources struct {
 	Tagged bool
 }
 
-// Sources tells a pulled image from one that exists only here. The classic store gives an image a digest only
+// ImageSources tells a pulled image from one that exists only here. The classic store gives an image a digest only
 // in a pull or a push. The containerd store gives every image one, so there containerd is asked, at its socket.
-func (i Images) Sources(ctx context.Context, id, containerdSocket string) (Sources, error) {
-	if i.client.Daemon().ContainerdStore {
+func (c *Client) ImageSources(ctx context.Context, id, containerdSocket string) (Sources, error) {
+	if c.Daemon().ContainerdStore {
 		return containerdSources(ctx, id, containerdSocket)
 	}
-	details, err := i.Inspect(ctx, id)
+	details, err := c.InspectImage(ctx, id)
 	sources := Sources{Tagged: !details.Metadata.LastTagTime.IsZero()}
 	for _, digest := range details.RepoDigests {
 		if named, err := reference.ParseNormalizedNamed(digest); err == nil {

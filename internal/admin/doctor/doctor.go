@@ -139,14 +139,14 @@ func checkPauseImage(ctx context.Context, engine *docker.Client, config Config, 
 	}
 	image := config.PauseImage
 	if config.AnyPauseVersion {
-		summaries, _ := engine.Images().List(ctx) // Without a list, the named version is the one.
+		summaries, _ := engine.ListImages(ctx) // Without a list, the named version is the one.
 		var tags []string
 		for _, summary := range summaries {
 			tags = append(tags, summary.RepoTags...)
 		}
 		image = translate.NewestVersion(image, tags)
 	}
-	_, err := engine.Images().Inspect(ctx, image)
+	_, err := engine.InspectImage(ctx, image)
 	switch {
 	case err == nil:
 		return c.ok(image)

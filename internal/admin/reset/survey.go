@@ -80,7 +80,7 @@ func (n Node) Survey(ctx context.Context) (*Inventory, error) {
 func (n Node) ownContainers(ctx context.Context, label, namePrefix string) (ids []string, _ error) {
 	summaries, err := n.Engine.ListContainers(ctx, label)
 	for _, summary := range summaries {
-		if strings.HasPrefix(strings.Join(summary.Names, ","), "/"+namePrefix) {
+		if strings.HasPrefix(docker.NameOf(summary), namePrefix) {
 			ids = append(ids, summary.ID)
 		}
 	}

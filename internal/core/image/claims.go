@@ -26,17 +26,17 @@ func (c *claims) all() (uses []use) {
 	return uses
 }
 
-// beginRemoval reports whether an image is free to be removed. If it is, nothing claims it until endRemoval.
-func (c *claims) beginRemoval(id string) bool {
+// beginRemoval fails for an image that is claimed. Otherwise nothing claims it until endRemoval.
+func (c *claims) beginRemoval(id string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, claimed := range c.uses {
 		if slices.ContainsFunc(claimed, func(u use) bool { return u.id == id }) {
-			return false
+			return inUse(id, "a container that is being created")
 		}
 	}
 	c.removing[id] = true
-	return true
+	return nil
 }
 
 func (c *claims) endRemoval(id string) {

@@ -30,7 +30,7 @@ func credentials(ref string, paths ...string) []*runtimeapi.AuthConfig {
 			continue
 		}
 		file := configfile.New(path)
-		if file.LoadFromReader(bytes.NewReader(text)) != nil {
+		if err := file.LoadFromReader(bytes.NewReader(text)); err != nil {
 			klog.ErrorS(nil, "Cannot read registry credentials: not a Docker config in JSON", "path", path) // The cause could quote a secret.
 		} else if logins := loginsFor(named, file); len(logins) > 0 {
 			return logins

@@ -18,6 +18,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/agent/holder"
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
@@ -32,19 +33,20 @@ const (
 // stopped ones first, and `rmi --force` ignores them. So each held image has one container that only sleeps.
 type holds struct {
 	due chan struct{}
-	// inDoubt means that Docker's holds may not be those in running. Pruned means that pods' names may be gone.
-	inDoubt, pruned atomic.Bool
-	locks           calls.Locks // By image id.
+	// stale means that Docker's holds may not be those in running. Pruned means that pods' names may be gone.
+	stale, pruned atomic.Bool
+	locks         calls.Locks // By image id.
 
 	mu      sync.Mutex
 	running map[string]string // Container ids, by image id.
 	local   map[use]bool      // The answers of isLocal for the uses that last were live.
 }
 
-func (h *holds) has(imageID string) bool {
+// get returns "" for no container.
+func (h *holds) get(imageID string) (containerID string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.running[imageID] != ""
+	return h.running[imageID]
 }
 
 func (h *holds) all() map[string]string {
@@ -63,8 +65,8 @@ func (h *holds) set(imageID, containerID string) {
 	}
 }
 
-func (h *holds) doubt() {
-	h.inDoubt.Store(true)
+func (h *holds) invalidate() {
+	h.stale.Store(true)
 	calls.Signal(h.due)
 }
 
@@ -72,7 +74,7 @@ func (h *holds) heard(event events.Message) {
 	_, isHold := event.Actor.Attributes[translate.HoldLabel]
 	switch {
 	case isHold && event.Action == events.ActionDie:
-		h.doubt()
+		h.invalidate()
 	case event.Type == events.ImageEventType && event.Action == events.ActionPrune:
 		h.pruned.Store(true)
 		calls.Signal(h.due)
@@ -106,16 +108,17 @@ func (s *Store) keepHolds(ctx context.Context) {
 		if !errdefs.IsUnavailable(err) {
 			klog.ErrorS(err, "Cannot keep the pods' images safe from a prune")
 		}
-		s.holds.inDoubt.Store(true)
+		s.holds.stale.Store(true)
 		if errdefs.IsNotFound(err) || errdefs.IsConflict(err) {
 			wait = holdRetryDelay
 		}
-		time.Sleep(quiet) // A hold that dies at once must not keep us busy.
+		time.Sleep(debounce) // A hold that dies at once must not keep us busy.
 	}
 }
 
 func (s *Store) updateHolds(ctx context.Context) (err error) {
-	if s.holds.inDoubt.Swap(false) {
+	stale := s.holds.stale.Swap(false)
+	if stale {
 		if err := s.findHolds(ctx); err != nil {
 			return err
 		}
@@ -135,7 +138,7 @@ func (s *Store) updateHolds(ctx context.Context) (err error) {
 // findHolds learns which holds run, and removes those that don't.
 func (s *Store) findHolds(ctx context.Context) error {
 	known := s.holds.all()
-	summaries, err := s.client.ListContainers(ctx, translate.HoldLabel)
+	summaries, err := s.engine.ListContainers(ctx, translate.HoldLabel)
 	if err != nil {
 		return err
 	}
@@ -145,7 +148,7 @@ func (s *Store) findHolds(ctx context.Context) error {
 		}
 	}
 	for _, summary := range summaries {
-		if strings.HasPrefix(nameOf(summary), translate.HoldPrefix) {
+		if strings.HasPrefix(docker.NameOf(summary), translate.HoldPrefix) {
 			err = errors.Join(err, s.holds.locks.With(ctx, summary.ImageID, calls.Exclusive, func() error { return s.checkHold(ctx, summary) }))
 		}
 	}
@@ -154,17 +157,17 @@ func (s *Store) findHolds(ctx context.Context) error {
 
 // checkHold inspects, because the state in a list lags.
 func (s *Store) checkHold(ctx context.Context, summary container.Summary) error {
-	details, err := s.client.InspectContainer(ctx, summary.ID)
+	details, err := s.engine.InspectContainer(ctx, summary.ID)
 	if err == nil && details.State != nil && details.State.Running {
 		s.holds.set(summary.ImageID, summary.ID)
 		return nil
 	} else if calls.IgnoreNotFound(err) != nil {
 		return err
 	}
-	if s.holds.all()[summary.ImageID] == summary.ID {
+	if s.holds.get(summary.ImageID) == summary.ID {
 		s.holds.set(summary.ImageID, "")
 	}
-	return s.client.RemoveContainer(ctx, summary.ID)
+	return s.engine.RemoveContainer(ctx, summary.ID)
 }
 
 // wantedHolds returns the images that pods would lose by a prune, by id.
@@ -201,7 +204,7 @@ func (s *Store) wantedHolds(ctx context.Context) map[string]use {
 
 // isHiddenMount reports whether the wrapper mounts an image's layers, which Docker then takes to be unused.
 // Docker's own image mounts keep their files, whatever becomes of the image.
-func (s *Store) isHiddenMount(u use) bool { return u.volume && !s.client.Daemon().ImageMounts }
+func (s *Store) isHiddenMount(u use) bool { return u.volume && !s.engine.Daemon().ImageMounts }
 
 // imageForRestart returns the id of the image that has the pod's name now, which a build may have moved.
 // If none has, it is the one that had the name last, or "" if that is gone.
@@ -209,10 +212,8 @@ func (s *Store) imageForRestart(u use, before map[use]bool) string {
 	if used := s.Known(u.id); used != nil && (u.name == "" || used.HasName(u.name)) {
 		return u.id
 	}
-	for _, image := range s.LastKnown() {
-		if image.HasName(u.name) {
-			return image.ID
-		}
+	if named := first(s.LastKnown(), func(image *translate.Image) bool { return image.HasName(u.name) }); named != nil {
+		return named.ID
 	}
 	for last := range before {
 		if u.name != "" && last.name == u.name {
@@ -237,7 +238,7 @@ func (s *Store) isLocal(ctx context.Context, u use) bool {
 // hold returns once an image's hold runs.
 func (s *Store) hold(ctx context.Context, u use) error {
 	return s.holds.locks.With(ctx, u.id, calls.Exclusive, func() error {
-		if s.holds.has(u.id) {
+		if s.holds.get(u.id) != "" {
 			return nil
 		}
 		containerID, err := s.startHold(ctx, u)
@@ -262,17 +263,18 @@ func (s *Store) startHold(ctx context.Context, u use) (id string, err error) {
 		spec = spec.WithImage(translate.ShortName(u.name))
 	}
 	started := false
-	defer calls.UndoUnless(ctx, &started, spec.Name, s.client.RemoveContainer)
-	if id, err = s.client.CreateContainer(ctx, spec.Name, spec.Config, spec.Host); err != nil {
+	defer calls.UndoUnless(ctx, &started, spec.Name, s.engine.RemoveContainer)
+	if id, err = s.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host); err != nil {
 		return "", err
-	} else if details, err := s.client.InspectContainer(ctx, id); err != nil {
+	} else if details, err := s.engine.InspectContainer(ctx, id); err != nil {
 		return "", err
 	} else if details.Image != u.id {
 		return "", fmt.Errorf("%s names another image now: %w", u.name, errdefs.ErrConflict)
-	} else if err := s.engine.WriteFiles(ctx, id, files); err != nil {
+	}
+	if err := s.engine.WriteFiles(ctx, id, files); err != nil {
 		return "", err
 	}
-	err = s.client.StartContainer(ctx, id)
+	err = s.engine.StartContainer(ctx, id)
 	started = err == nil
 	return id, err
 }
@@ -280,12 +282,13 @@ func (s *Store) startHold(ctx context.Context, u use) (id string, err error) {
 // release removes an image's hold, if it has one, and no container that is being created has just come to need it.
 func (s *Store) release(ctx context.Context, imageID string) error {
 	return s.holds.locks.With(ctx, imageID, calls.Exclusive, func() error {
-		containerID := s.holds.all()[imageID]
+		containerID := s.holds.get(imageID)
 		if containerID == "" {
 			return nil
 		} else if _, needed := s.wantedHolds(ctx)[imageID]; needed {
 			return nil
-		} else if err := s.client.RemoveContainer(ctx, containerID); err != nil {
+		}
+		if err := s.engine.RemoveContainer(ctx, containerID); err != nil {
 			return err
 		}
 		s.holds.set(imageID, "")
@@ -296,7 +299,8 @@ func (s *Store) release(ctx context.Context, imageID string) error {
 // restorePrunedNames gives live pods their tags back. Of an image in use, `prune --all` on the classic
 // store keeps only one, which need not be the pod's.
 func (s *Store) restorePrunedNames(ctx context.Context) (err error) {
-	if !s.holds.pruned.Swap(false) {
+	pruned := s.holds.pruned.Swap(false)
+	if !pruned {
 		return nil
 	}
 	s.holds.mu.Lock()

@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// quiet lets the several events of one pull or build share a relist.
-	quiet = 200 * time.Millisecond
+	// debounce lets the several events of one pull or build share a relist.
+	debounce = 200 * time.Millisecond
 	// A list costs Docker more as it grows, so relists are spaced to keep their share of a core even.
 	relistFloor, relistPerImage = 10 * time.Second, 5 * time.Second
 
@@ -34,28 +34,28 @@ const (
 
 // list is our copy of Docker's images.
 type list struct {
-	engine    docker.Images
+	engine    *docker.Client
 	dirty     chan struct{}
 	relisting calls.Locks
-	// review completes each relist. Its error is the relist's.
-	review func(context.Context) error
+	// reconcile completes each relist. Its error is the relist's.
+	reconcile func(context.Context) error
 	// heard counts the events that may have changed the images, and shown those that the list has caught up with.
 	heard, shown atomic.Uint64
 	// begun counts the relists, so that callers who wait together share the next.
 	begun atomic.Uint64
+	// trusted is false from a connection, or a failed relist, until the next good one.
+	trusted atomic.Bool
 
 	mu     sync.Mutex
 	images []*translate.Image // Sorted by id. It is replaced, never changed.
 	// writes counts the changes, so that an older answer can tell that it was overtaken.
 	writes uint64
-	// trusted is false from a connection, or a failed relist, until the next good one.
-	trusted bool
 }
 
-func (l *list) load() (images []*translate.Image, version uint64, trusted bool) {
+func (l *list) load() (images []*translate.Image, version uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.images, l.writes, l.trusted
+	return l.images, l.writes
 }
 
 // store replaces the images unless they have changed since the version seen.
@@ -81,24 +81,22 @@ func (l *list) drop(id string) {
 	}
 }
 
-func (l *list) trust(trusted bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.trusted = trusted
-}
-
-func withID(images []*translate.Image, id string) *translate.Image {
-	if i := slices.IndexFunc(images, func(image *translate.Image) bool { return image.ID == id }); i >= 0 {
+func first(images []*translate.Image, wanted func(*translate.Image) bool) *translate.Image {
+	if i := slices.IndexFunc(images, wanted); i >= 0 {
 		return images[i]
 	}
 	return nil
 }
 
+func withID(images []*translate.Image, id string) *translate.Image {
+	return first(images, func(image *translate.Image) bool { return image.ID == id })
+}
+
 // refresh asks Docker for one image, and returns once the list shows the answer, even if that is NotFound.
 func (l *list) refresh(ctx context.Context, ref string) (*translate.Image, error) {
 	for {
-		images, seen, _ := l.load()
-		details, err := l.engine.Inspect(ctx, ref)
+		images, seen := l.load()
+		details, err := l.engine.InspectImage(ctx, ref)
 		if err != nil && !errdefs.IsNotFound(err) {
 			return nil, err
 		}
@@ -106,7 +104,8 @@ func (l *list) refresh(ctx context.Context, ref string) (*translate.Image, error
 		if err == nil {
 			found = translate.ImageFromInspect(details)
 		}
-		if l.store(seen, withAnswer(images, ref, found)) {
+		stored := l.store(seen, withAnswer(images, ref, found))
+		if stored {
 			return found, err
 		}
 	}
@@ -136,12 +135,12 @@ func withAnswer(images []*translate.Image, ref string, found *translate.Image) [
 
 func (l *list) follow(ctx context.Context) {
 	for failing := false; ; {
-		images, _, _ := l.load()
+		images, _ := l.load()
 		select {
 		case <-ctx.Done():
 			return
 		case <-l.dirty:
-			time.Sleep(quiet)
+			time.Sleep(debounce)
 		case <-time.After(relistFloor + relistPerImage*time.Duration(len(images))):
 		}
 		err := l.relist(ctx, true)
@@ -156,28 +155,28 @@ func (l *list) follow(ctx context.Context) {
 func (l *list) relist(ctx context.Context, force bool) error {
 	begunBefore := l.begun.Load()
 	return l.relisting.With(ctx, "the image list", calls.Exclusive, func() error {
-		if _, _, trusted := l.load(); trusted && (!force || l.begun.Load() > begunBefore) {
+		if l.trusted.Load() && (!force || l.begun.Load() > begunBefore) {
 			return nil
 		}
 		for {
 			l.begun.Add(1)
-			known, seen, _ := l.load()
+			known, seen := l.load()
 			select {
 			case <-l.dirty: // This list will do for the events so far.
 			default:
 			}
 			heard := l.heard.Load()
-			summaries, err := l.engine.List(ctx)
+			summaries, err := l.engine.ListImages(ctx)
 			if err == nil {
 				stored := l.store(seen, l.describe(ctx, summaries, known))
 				if !stored { // A pull or a removal has overtaken the answer.
-					time.Sleep(quiet)
+					time.Sleep(debounce)
 					continue
 				}
-				err = l.review(ctx)
+				err = l.reconcile(ctx)
 				l.shown.Store(heard)
 			}
-			l.trust(err == nil && ctx.Err() == nil)
+			l.trusted.Store(err == nil && ctx.Err() == nil)
 			return err
 		}
 	})
@@ -217,7 +216,7 @@ func (l *list) describe(ctx context.Context, summaries []image.Summary, known []
 		workers.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 			defer cancel()
-			details, err := l.engine.Inspect(ctx, summary.ID)
+			details, err := l.engine.InspectImage(ctx, summary.ID)
 			if err == nil {
 				images[i] = translate.ImageFromInspect(details)
 			}

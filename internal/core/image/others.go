@@ -15,11 +15,11 @@ import (
 // others is what is known of Docker's other users, beyond the record.
 type others struct {
 	mu sync.Mutex
-	// Events tell of what may be over before the next list, such as `docker run --rm`. These wait for a review.
+	// Events tell of what may be over before the next list, such as `docker run --rm`. These wait for a reconciliation.
 	uses      map[string]string    // By image id.
 	deletions map[string]time.Time // By image id.
 
-	// histories and sourceless spare Docker repeated questions. Only a review uses them.
+	// histories and sourceless spare Docker repeated questions. Only a reconciliation uses them.
 	histories  map[string][]string
 	sourceless map[string]bool
 }
@@ -70,7 +70,7 @@ func isDockshims(name string, labels map[string]string) bool {
 	return false
 }
 
-// noteOtherUse reports whether an event calls for a review.
+// noteOtherUse reports whether an event calls for a reconciliation.
 func (s *Store) noteOtherUse(event events.Message) bool {
 	id, name, at := event.Actor.ID, event.Actor.Attributes["name"], time.Unix(0, event.TimeNano)
 	isOthers := event.Type == events.ContainerEventType && !isDockshims(name, event.Actor.Attributes)

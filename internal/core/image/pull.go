@@ -66,7 +66,7 @@ func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfi
 	defer s.abandonPull(pull.Id)
 
 	// 2. Pull. The local image is never the answer to a failure, as that would pass a failed check of credentials.
-	if err := s.engine.Pull(ctx, name, login, s.options.PullProgressDeadline); err != nil {
+	if err := s.engine.PullImage(ctx, name, login, s.options.PullProgressDeadline); err != nil {
 		wasRefused := ctx.Err() == nil && !errdefs.IsUnavailable(err) && !errors.Is(err, context.DeadlineExceeded)
 		if wasRefused {
 			s.endPull(pull.Id)
@@ -83,7 +83,7 @@ func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfi
 	if err != nil {
 		return nil, err
 	}
-	if err := s.settlePulls(ctx, pull.Id); err != nil {
+	if err := s.recordPulls(ctx, pull.Id); err != nil {
 		klog.ErrorS(err, "Cannot record a pull's outcome yet", "image", name)
 	} else {
 		s.endPull(pull.Id)
@@ -114,7 +114,7 @@ func (s *Store) endPull(id string) {
 	s.pulls.remove(id)
 }
 
-// abandonPull leaves a pull that has not been ended to a later review.
+// abandonPull leaves a pull that has not been ended to a later reconciliation.
 func (s *Store) abandonPull(id string) {
 	if slices.ContainsFunc(s.record.get().GetPulls(), func(pull *pb.Pull) bool { return pull.GetId() == id }) {
 		s.pulls.set(id, time.Now().Add(abandonedPullTimeout))
@@ -122,10 +122,10 @@ func (s *Store) abandonPull(id string) {
 	}
 }
 
-// reviewPulls settles the pulls that a crash or a cancelled call left open, and ends those that Docker is done with.
-func (s *Store) reviewPulls(ctx context.Context) error {
+// reconcilePulls records the pulls that a crash or a cancelled call left open, and ends those that Docker is done with.
+func (s *Store) reconcilePulls(ctx context.Context) error {
 	open := s.record.get().GetPulls()
-	if err := s.settlePulls(ctx, ""); err != nil {
+	if err := s.recordPulls(ctx, ""); err != nil {
 		return err
 	}
 	for _, pull := range open {
@@ -139,9 +139,9 @@ func (s *Store) reviewPulls(ctx context.Context) error {
 	return nil
 }
 
-// settlePulls records what each open pull has done so far. They are taken together, oldest first,
+// recordPulls records what each open pull has done so far. They are taken together, oldest first,
 // since several may bring one image under several names. Succeeded is the id of one that is known to have.
-func (s *Store) settlePulls(ctx context.Context, succeeded string) (err error) {
+func (s *Store) recordPulls(ctx context.Context, succeeded string) (err error) {
 	for _, pull := range s.record.get().GetPulls() {
 		image := s.called(pull.GetName())
 		if image == nil {
@@ -178,7 +178,7 @@ func (s *Store) nameDisplaced(ctx context.Context, id, lostName string) error {
 		return nil
 	}
 	name := translate.Repository(lostName) + ":local-" + translate.ShortID(id)
-	if err := s.engine.Tag(ctx, id, name); err != nil {
+	if err := s.engine.TagImage(ctx, id, name); err != nil {
 		return calls.IgnoreNotFound(err)
 	}
 	klog.InfoS("A pull took the tag of a local image, which has a new one", "pulled", lostName, "newTag", name)

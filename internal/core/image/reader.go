@@ -26,11 +26,11 @@ const (
 	maxAccountsFile = 4 << 20
 	// Real ones are a few kilobytes. Larger ones are read anew each time, so that the cache stays small.
 	maxCachedAccounts = 64 << 10
-	// strayAfterCrash is how long Docker may take to finish a create that an earlier dockshim asked for.
-	strayAfterCrash = 5 * time.Second
+	// leftoverAfterCrash is how long Docker may take to finish a create that an earlier dockshim asked for.
+	leftoverAfterCrash = 5 * time.Second
 )
 
-// Reader read images' files. Docker shows those only through a container, which is never started.
+// Reader reads images' files. Docker shows those only through a container, which is never started.
 type Reader struct {
 	engine *docker.Client
 	store  *Store
@@ -39,7 +39,7 @@ type Reader struct {
 	inUse    map[string]bool               // By container name.
 	accounts map[string]translate.Accounts // By image id, so that an image is read once.
 	// Keep sweeping for leftover transient containers until this time. Zero means that none is expected.
-	straysUntil time.Time
+	leftoversUntil time.Time
 }
 
 func (r *Reader) locked(do func()) {
@@ -75,8 +75,8 @@ func (r *Reader) Accounts(ctx context.Context, imageID string) (accounts transla
 }
 
 func (r *Reader) readAccounts(ctx context.Context, id, folder string) (accounts translate.Accounts, err error) {
-	if accounts.Passwd, err = r.store.engine.ReadFile(ctx, id, filepath.Join(folder, "passwd"), maxAccountsFile); err == nil {
-		accounts.Group, err = r.store.engine.ReadFile(ctx, id, filepath.Join(folder, "group"), maxAccountsFile)
+	if accounts.Passwd, err = r.engine.ReadFile(ctx, id, filepath.Join(folder, "passwd"), maxAccountsFile); err == nil {
+		accounts.Group, err = r.engine.ReadFile(ctx, id, filepath.Join(folder, "group"), maxAccountsFile)
 	}
 	return accounts, err
 }
@@ -90,7 +90,7 @@ func (r *Reader) etcLink(ctx context.Context, imageID string) (target string, er
 		return "", nil
 	}
 	err = r.with(ctx, translate.TransientSpec(imageID, rand.Text()).WithImageMount(), func(id string) (err error) {
-		target, err = r.store.engine.LinkTarget(ctx, id, translate.ImageMountPath+"/etc")
+		target, err = r.engine.LinkTarget(ctx, id, translate.ImageMountPath+"/etc")
 		return err
 	})
 	if err != nil && ctx.Err() == nil { // Most images that come here have no accounts at all, and must still run.
@@ -116,7 +116,7 @@ func topmostLink(layers []string, name string) string {
 // HasFile reports whether a path exists in an image.
 func (r *Reader) HasFile(ctx context.Context, imageID, path string) (found bool, err error) {
 	err = r.with(ctx, translate.TransientSpec(imageID, rand.Text()), func(id string) (err error) {
-		found, err = r.store.engine.HasFile(ctx, id, filepath.Join("/", path))
+		found, err = r.engine.HasFile(ctx, id, filepath.Join("/", path))
 		return err
 	})
 	return found, err
@@ -144,7 +144,7 @@ func (r *Reader) With(ctx context.Context, spec translate.Spec, use func(id stri
 	defer calls.UndoUnless(ctx, new(false), spec.Name, func(ctx context.Context, name string) error {
 		err := r.engine.RemoveContainer(ctx, name)
 		if err != nil || id == "" { // Docker finishes a create that its caller gave up on.
-			r.expectStrays(r.store.options.DockerTimeout)
+			r.expectLeftovers(r.engine.Timeout())
 		}
 		return err
 	})
@@ -154,10 +154,10 @@ func (r *Reader) With(ctx context.Context, spec translate.Spec, use func(id stri
 	return use(id)
 }
 
-func (r *Reader) expectStrays(period time.Duration) {
+func (r *Reader) expectLeftovers(period time.Duration) {
 	r.locked(func() {
-		if until := time.Now().Add(period); until.After(r.straysUntil) {
-			r.straysUntil = until
+		if until := time.Now().Add(period); until.After(r.leftoversUntil) {
+			r.leftoversUntil = until
 		}
 	})
 }
@@ -167,7 +167,7 @@ func (r *Reader) Sweep(ctx context.Context) error {
 	var until time.Time
 	r.locked(func() {
 		maps.DeleteFunc(r.accounts, func(id string, _ translate.Accounts) bool { return r.store.Known(id) == nil })
-		until, r.straysUntil = r.straysUntil, time.Time{}
+		until, r.leftoversUntil = r.leftoversUntil, time.Time{}
 	})
 	if until.IsZero() {
 		return nil
@@ -175,14 +175,14 @@ func (r *Reader) Sweep(ctx context.Context) error {
 	remaining := time.Until(until)
 	summaries, err := r.engine.ListContainers(ctx, translate.TransientLabel)
 	for _, summary := range summaries {
-		name, busy := nameOf(summary), false
+		name, busy := docker.NameOf(summary), false
 		r.locked(func() { busy = r.inUse[name] })
 		if !busy && strings.HasPrefix(name, translate.TransientPrefix) {
 			err = errors.Join(err, r.engine.RemoveContainer(ctx, summary.ID))
 		}
 	}
 	if err != nil || remaining > 0 {
-		r.expectStrays(time.Until(until))
+		r.expectLeftovers(time.Until(until))
 	}
 	return err
 }

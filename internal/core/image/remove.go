@@ -11,6 +11,7 @@ import (
 	"github.com/containerd/errdefs"
 
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
@@ -21,8 +22,8 @@ import (
 func (s *Store) Remove(ctx context.Context, id, ref string) error {
 	// While one removal is under way, Docker may tell a second that the image is gone, yet still show it.
 	return s.locks.With(ctx, id, calls.Exclusive, func() error {
-		if !s.claims.beginRemoval(id) {
-			return inUse(id, "a container that is being created")
+		if err := s.claims.beginRemoval(id); err != nil {
+			return err
 		}
 		defer s.claims.endRemoval(id)
 
@@ -37,13 +38,15 @@ func (s *Store) Remove(ctx context.Context, id, ref string) error {
 		if err == nil && mustBeOurs {
 			err = s.requireOurs(ctx, image)
 		}
+		if err == nil {
+			err = s.removeWithNames(ctx, image)
+		}
 		if err != nil {
-			return err
-		} else if err := s.removeWithNames(ctx, image); err != nil {
 			return err
 		}
 		askedAt := time.Now()
-		if _, err = s.list.refresh(ctx, id); errdefs.IsNotFound(err) {
+		_, err = s.list.refresh(ctx, id)
+		if errdefs.IsNotFound(err) {
 			s.record.forget(id, askedAt)
 		}
 		return err
@@ -63,12 +66,13 @@ func (s *Store) requireUnused(ctx context.Context, id string) error {
 	}
 	if _, wanted := s.wantedHolds(ctx)[id]; wanted {
 		return inUse(id, "a pod that needs it for a restart")
-	} else if err := s.release(ctx, id); err != nil { // The last pod that needed it may only just have gone.
+	}
+	if err := s.release(ctx, id); err != nil { // The last pod that needed it may only just have gone.
 		return err
 	}
 	users, err := s.containersByImage(ctx)
 	if err == nil && len(users[id]) > 0 {
-		err = inUse(id, "container "+nameOf(users[id][0]))
+		err = inUse(id, "container "+docker.NameOf(users[id][0]))
 	}
 	return err
 }
@@ -101,11 +105,11 @@ func (s *Store) removeWithNames(ctx context.Context, image *translate.Image) (er
 		if slices.Contains(image.Tags, name) {
 			untagged = append(untagged, name)
 		}
-		if err := s.engine.Remove(ctx, name); err != nil {
+		if err := s.engine.RemoveImage(ctx, name); err != nil {
 			return err
 		}
 	}
-	err = s.engine.Remove(ctx, image.ID)
+	err = s.engine.RemoveImage(ctx, image.ID)
 	removed = err == nil
 	return err
 }
@@ -122,8 +126,8 @@ func extraNames(image *translate.Image) []string {
 
 // restoreTag gives an image a tag back, unless some image has it.
 func (s *Store) restoreTag(ctx context.Context, id, tag string) error {
-	if _, err := s.engine.Inspect(ctx, tag); !errdefs.IsNotFound(err) {
+	if _, err := s.engine.InspectImage(ctx, tag); !errdefs.IsNotFound(err) {
 		return err
 	}
-	return calls.IgnoreNotFound(s.engine.Tag(ctx, id, tag))
+	return calls.IgnoreNotFound(s.engine.TagImage(ctx, id, tag))
 }

@@ -25,12 +25,12 @@ import (
 
 // Options are a Store's settings. Most are described by a field of shim.Config.
 type Options struct {
-	Pause                               string
-	AnyPauseVersion                     bool
-	Pinned                              []string
-	CollectAll                          bool
-	PullProgressDeadline, DockerTimeout time.Duration
-	StateDir                            string
+	Pause                string
+	AnyPauseVersion      bool
+	Pinned               []string
+	CollectAll           bool
+	PullProgressDeadline time.Duration
+	StateDir             string
 	// Pods is nil where there are none.
 	Pods Pods
 	// ContainerdSocket finds Docker's containerd, given the address that Docker tells, if any.
@@ -40,8 +40,7 @@ type Options struct {
 // Store is safe for concurrent use.
 type Store struct {
 	options Options
-	client  *docker.Client
-	engine  docker.Images
+	engine  *docker.Client
 	list    list
 	pins    pins
 	record  *record
@@ -50,16 +49,16 @@ type Store struct {
 	claims  claims
 	holds   holds
 	locks   calls.Locks // By image id, and by name for the pause image.
-	// irremovable holds the ids that a removal would fail for, as of the last review. Only CollectAll needs it.
+	// irremovable holds the ids that a removal would fail for, as of the last reconciliation. Only CollectAll needs it.
 	irremovable atomic.Pointer[[]string]
-	// Reader look inside images.
+	// Reader looks inside images.
 	Reader *Reader
 }
 
 // New needs no Docker yet.
 func New(engine *docker.Client, options Options) (s *Store, err error) {
-	s = &Store{options: options, client: engine, engine: engine.Images()}
-	s.list.engine, s.list.dirty, s.list.review = s.engine, make(chan struct{}, 1), s.review
+	s = &Store{options: options, engine: engine}
+	s.list.engine, s.list.dirty, s.list.reconcile = s.engine, make(chan struct{}, 1), s.reconcile
 	s.others = others{uses: map[string]string{}, deletions: map[string]time.Time{}, histories: map[string][]string{}, sourceless: map[string]bool{}}
 	s.claims = claims{uses: map[*Claim][]use{}, removing: map[string]bool{}}
 	s.holds = holds{running: map[string]string{}, due: make(chan struct{}, 1)}
@@ -104,25 +103,23 @@ func (s *Store) Heard(event events.Message) {
 
 // Connected says that Docker may be another one now, and that events were missed. It waits a little for a new list.
 func (s *Store) Connected() {
-	s.Reader.expectStrays(strayAfterCrash)
-	s.list.trust(false)
+	s.Reader.expectLeftovers(leftoverAfterCrash)
+	s.list.trusted.Store(false)
 	s.list.tryRelist()
-	s.holds.doubt()
+	s.holds.invalidate()
 }
 
 // List asks Docker only if our copy is in doubt, and fails rather than guess.
-func (s *Store) List(ctx context.Context) ([]*translate.Image, error) {
-	images, _, trusted := s.list.load()
-	if trusted {
-		return images, nil
+func (s *Store) List(ctx context.Context) (_ []*translate.Image, err error) {
+	if !s.list.trusted.Load() {
+		err = s.list.relist(ctx, false)
 	}
-	err := s.list.relist(ctx, false)
 	return s.LastKnown(), err
 }
 
 // LastKnown is the list, however stale or partial.
 func (s *Store) LastKnown() []*translate.Image {
-	images, _, _ := s.list.load()
+	images, _ := s.list.load()
 	return images
 }
 
@@ -131,18 +128,14 @@ func (s *Store) Known(id string) *translate.Image { return withID(s.LastKnown(),
 
 // called finds an image in LastKnown by a name, an id or a prefix. It returns nil when there is none.
 func (s *Store) called(ref string) *translate.Image {
-	images := s.LastKnown()
-	if i := slices.IndexFunc(images, func(image *translate.Image) bool { return image.IsCalled(ref) }); i >= 0 {
-		return images[i]
-	}
-	return nil
+	return first(s.LastKnown(), func(image *translate.Image) bool { return image.IsCalled(ref) })
 }
 
 // Find takes a name, an id or a prefix, which came in the named field. Only a full id is answered from
 // memory: a tag may have been rebuilt a moment ago, and its event may be late.
 func (s *Store) Find(ctx context.Context, field, ref string) (*translate.Image, error) {
-	if images, _, trusted := s.list.load(); trusted && withID(images, ref) != nil {
-		return withID(images, ref), nil
+	if trusted, known := s.list.trusted.Load(), s.Known(ref); trusted && known != nil {
+		return known, nil
 	}
 	image, err := s.list.refresh(ctx, ref)
 	if errdefs.IsNotFound(err) {
@@ -167,16 +160,16 @@ func (s *Store) Pinned(image *translate.Image) bool {
 	case s.pins.match(image), isOtherPause && slices.Contains(image.Tags, s.Pause()):
 		return true
 	case s.options.CollectAll: // A removal that fails would fail the kubelet's whole collection.
-		return slices.Contains(*s.irremovable.Load(), image.ID) || s.holds.has(image.ID)
+		return slices.Contains(*s.irremovable.Load(), image.ID) || s.holds.get(image.ID) != ""
 	}
 	return s.whyNotOurs(image) != ""
 }
 
 // sources asks where an image came from.
 func (s *Store) sources(ctx context.Context, id string) (docker.Sources, error) {
-	socket := s.client.Daemon().ContainerdAddress
+	socket := s.engine.Daemon().ContainerdAddress
 	if s.options.ContainerdSocket != nil {
 		socket = s.options.ContainerdSocket(socket)
 	}
-	return s.engine.Sources(ctx, id, socket)
+	return s.engine.ImageSources(ctx, id, socket)
 }

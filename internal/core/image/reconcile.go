@@ -4,25 +4,26 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 
+	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// review brings the record up to date with a new list. It finds whatever happened while dockshim was down.
-func (s *Store) review(ctx context.Context) error {
+// reconcile brings the record up to date with a new list. It finds whatever happened while dockshim was down.
+func (s *Store) reconcile(ctx context.Context) error {
 	defer s.PodsChanged() // A pod's tag may name another image now.
 	s.record.table.Flush()
 	s.recordEvents()
 	if err := s.forgetRemoved(ctx); err != nil {
 		return err
-	} else if err := s.reviewPulls(ctx); err != nil {
+	}
+	if err := s.reconcilePulls(ctx); err != nil {
 		return err
 	}
 	s.adopt(ctx)
@@ -77,7 +78,7 @@ func (s *Store) forgetRemoved(ctx context.Context) error {
 			continue
 		}
 		askedAt := time.Now()
-		if _, err := s.engine.Inspect(ctx, id); errdefs.IsNotFound(err) {
+		if _, err := s.engine.InspectImage(ctx, id); errdefs.IsNotFound(err) {
 			s.record.forget(id, askedAt)
 		}
 	}
@@ -86,7 +87,7 @@ func (s *Store) forgetRemoved(ctx context.Context) error {
 
 // containersByImage returns the containers that were made from each image, or mount it.
 func (s *Store) containersByImage(ctx context.Context) (map[string][]container.Summary, error) {
-	summaries, err := s.engine.Containers(ctx)
+	summaries, err := s.engine.ListContainers(ctx)
 	users := map[string][]container.Summary{}
 	for _, summary := range summaries {
 		users[summary.ImageID] = append(users[summary.ImageID], summary)
@@ -102,16 +103,12 @@ func (s *Store) containersByImage(ctx context.Context) (map[string][]container.S
 	return users, err
 }
 
-func nameOf(summary container.Summary) string {
-	return strings.TrimPrefix(strings.Join(summary.Names, ","), "/")
-}
-
 // othersContainer returns the name of a container that is neither a pod's nor our own, if there is one.
 func (s *Store) othersContainer(containers []container.Summary) string {
 	for _, summary := range containers {
 		isPods := func(c *translate.Object) bool { return c.ID == summary.ID } // Someone may have renamed it.
-		if !isDockshims(nameOf(summary), summary.Labels) && !slices.ContainsFunc(s.podContainers(), isPods) {
-			return nameOf(summary)
+		if !isDockshims(docker.NameOf(summary), summary.Labels) && !slices.ContainsFunc(s.podContainers(), isPods) {
+			return docker.NameOf(summary)
 		}
 	}
 	return ""
@@ -162,7 +159,7 @@ func (s *Store) history(ctx context.Context, id string) ([]string, error) {
 	if steps, known := s.others.histories[id]; known {
 		return steps, nil
 	}
-	steps, err := s.engine.History(ctx, id)
+	steps, err := s.engine.ImageHistory(ctx, id)
 	if err == nil {
 		s.others.histories[id] = steps
 	} else if errdefs.IsUnavailable(err) || ctx.Err() != nil {
@@ -172,7 +169,7 @@ func (s *Store) history(ctx context.Context, id string) ([]string, error) {
 }
 
 func (s *Store) findIrremovable(ctx context.Context, users map[string][]container.Summary) error {
-	ids, err := s.engine.Parents(ctx)
+	ids, err := s.engine.ParentImages(ctx)
 	if err != nil {
 		return err
 	}
