@@ -81,14 +81,8 @@ func Split(stdout, stderr io.Writer, output io.Reader, tty bool) (err error) {
 	return err
 }
 
-// Streams are the calls that run a process in a container, or attach to one.
-type Streams struct{ client *Client }
-
-// Streams uses the client's connection.
-func (c *Client) Streams() Streams { return Streams{c} }
-
 // CreateExec returns the id of a new exec. A container that is paused or not running is a Conflict.
-func (s Streams) CreateExec(ctx context.Context, id string, cmd Command) (string, error) {
+func (c *Client) CreateExec(ctx context.Context, id string, cmd Command) (string, error) {
 	options := container.ExecOptions{
 		Cmd: cmd.Args, Env: cmd.Env, Tty: cmd.TTY, DetachKeys: detachKeys,
 		AttachStdin: cmd.Stdin, AttachStdout: cmd.Stdout, AttachStderr: cmd.Stderr,
@@ -96,22 +90,22 @@ func (s Streams) CreateExec(ctx context.Context, id string, cmd Command) (string
 	if cmd.Height > 0 && cmd.Width > 0 {
 		options.ConsoleSize = &[2]uint{cmd.Height, cmd.Width}
 	}
-	return call(ctx, s.client, "create_exec", func(ctx context.Context, api *client.Client) (string, error) {
+	return call(ctx, c, "create_exec", func(ctx context.Context, api *client.Client) (string, error) {
 		created, err := api.ContainerExecCreate(ctx, id, options)
 		return created.ID, err
 	})
 }
 
 // StartExec returns before the process has started. If it can't be, the cause comes on stdout.
-func (s Streams) StartExec(ctx context.Context, execID string, tty bool) (*Conn, error) {
-	return s.hijack(ctx, "start_exec", func(ctx context.Context, api *client.Client) (types.HijackedResponse, error) {
+func (c *Client) StartExec(ctx context.Context, execID string, tty bool) (*Conn, error) {
+	return c.hijack(ctx, "start_exec", func(ctx context.Context, api *client.Client) (types.HijackedResponse, error) {
 		return api.ContainerExecAttach(ctx, execID, container.ExecAttachOptions{Tty: tty})
 	})
 }
 
 // InspectExec may block while Docker starts the process, or waits for its output to be read.
-func (s Streams) InspectExec(ctx context.Context, execID string) (ExecState, error) {
-	return call(ctx, s.client, "inspect_exec", func(ctx context.Context, api *client.Client) (ExecState, error) {
+func (c *Client) InspectExec(ctx context.Context, execID string) (ExecState, error) {
+	return call(ctx, c, "inspect_exec", func(ctx context.Context, api *client.Client) (ExecState, error) {
 		details, err := api.ContainerExecInspect(ctx, execID)
 		return ExecState{Running: details.Running, Pid: details.Pid, ExitCode: details.ExitCode}, err
 	})
@@ -119,8 +113,8 @@ func (s Streams) InspectExec(ctx context.Context, execID string) (ExecState, err
 
 // AwaitExit returns the state of an exec whose output has ended. The first
 // answer is nearly always the last.
-func (s Streams) AwaitExit(ctx context.Context, id string) (ExecState, error) {
-	state, err := s.PollExec(ctx, id, func(state ExecState) bool { return !state.Running })
+func (c *Client) AwaitExit(ctx context.Context, id string) (ExecState, error) {
+	state, err := c.PollExec(ctx, id, func(state ExecState) bool { return !state.Running })
 	if err == nil && !state.Ended() {
 		err = fmt.Errorf("the command never started, as its container stopped or was paused: %w", errdefs.ErrFailedPrecondition)
 	}
@@ -128,17 +122,17 @@ func (s Streams) AwaitExit(ctx context.Context, id string) (ExecState, error) {
 }
 
 // AwaitPid returns the id of an exec's process once it has one, or else 0.
-func (s Streams) AwaitPid(ctx context.Context, id string) int {
+func (c *Client) AwaitPid(ctx context.Context, id string) int {
 	ctx, cancel := context.WithTimeout(ctx, pidTimeout)
 	defer cancel()
-	state, _ := s.PollExec(ctx, id, func(state ExecState) bool { return state.Pid != 0 || state.Ended() })
+	state, _ := c.PollExec(ctx, id, func(state ExecState) bool { return state.Pid != 0 || state.Ended() })
 	return state.Pid
 }
 
 // PollExec inspects an exec, at growing intervals, until done says so.
-func (s Streams) PollExec(ctx context.Context, id string, done func(ExecState) bool) (ExecState, error) {
+func (c *Client) PollExec(ctx context.Context, id string, done func(ExecState) bool) (ExecState, error) {
 	for delay := execPoll; ; delay = min(2*delay, time.Second) {
-		state, err := s.InspectExec(ctx, id)
+		state, err := c.InspectExec(ctx, id)
 		if err != nil || done(state) {
 			return state, err
 		}
@@ -151,15 +145,15 @@ func (s Streams) PollExec(ctx context.Context, id string, done func(ExecState) b
 }
 
 // ResizeExec sets the size of an exec's terminal.
-func (s Streams) ResizeExec(ctx context.Context, execID string, height, width uint) error {
-	return s.client.do(ctx, "resize_exec", func(ctx context.Context, api *client.Client) error {
+func (c *Client) ResizeExec(ctx context.Context, execID string, height, width uint) error {
+	return c.do(ctx, "resize_exec", func(ctx context.Context, api *client.Client) error {
 		return api.ContainerExecResize(ctx, execID, container.ResizeOptions{Height: height, Width: width})
 	})
 }
 
 // Attach connects to the stdio of a container's main process.
-func (s Streams) Attach(ctx context.Context, id string, stdio Stdio) (*Conn, error) {
-	return s.hijack(ctx, "attach", func(ctx context.Context, api *client.Client) (types.HijackedResponse, error) {
+func (c *Client) Attach(ctx context.Context, id string, stdio Stdio) (*Conn, error) {
+	return c.hijack(ctx, "attach", func(ctx context.Context, api *client.Client) (types.HijackedResponse, error) {
 		return api.ContainerAttach(ctx, id, container.AttachOptions{
 			Stream: true, Stdin: stdio.Stdin, Stdout: stdio.Stdout, Stderr: stdio.Stderr, DetachKeys: detachKeys,
 		})
@@ -167,16 +161,16 @@ func (s Streams) Attach(ctx context.Context, id string, stdio Stdio) (*Conn, err
 }
 
 // ResizeContainer sets the size of a container's terminal.
-func (s Streams) ResizeContainer(ctx context.Context, id string, height, width uint) error {
-	return s.client.do(ctx, "resize_container", func(ctx context.Context, api *client.Client) error {
+func (c *Client) ResizeContainer(ctx context.Context, id string, height, width uint) error {
+	return c.do(ctx, "resize_container", func(ctx context.Context, api *client.Client) error {
 		return api.ContainerResize(ctx, id, container.ResizeOptions{Height: height, Width: width})
 	})
 }
 
 // hijack is call for a request that upgrades its connection. Docker's client ignores the context
 // once it has dialled, so the wait for the reply is cut short here.
-func (s Streams) hijack(ctx context.Context, operation string, request func(context.Context, *client.Client) (types.HijackedResponse, error)) (*Conn, error) {
-	return call(ctx, s.client, operation, func(ctx context.Context, api *client.Client) (*Conn, error) {
+func (c *Client) hijack(ctx context.Context, operation string, request func(context.Context, *client.Client) (types.HijackedResponse, error)) (*Conn, error) {
+	return call(ctx, c, operation, func(ctx context.Context, api *client.Client) (*Conn, error) {
 		var conn Conn
 		done := make(chan error)
 		go func() {

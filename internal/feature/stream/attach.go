@@ -30,7 +30,7 @@ func (s *Server) attach(ctx context.Context, target Target, want docker.Stdio, c
 	if want.TTY {
 		client.err = client.out
 	}
-	conn, err := s.engine.Streams().Attach(ctx, target.ID, want)
+	conn, err := s.engine.Attach(ctx, target.ID, want)
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (s *Server) attach(ctx context.Context, target Target, want docker.Stdio, c
 		closeStdin: target.Stdin,
 		pid:        func() int { return target.Pid },
 		resize: func(ctx context.Context, height, width uint) error {
-			return s.engine.Streams().ResizeContainer(ctx, target.ID, height, width)
+			return s.engine.ResizeContainer(ctx, target.ID, height, width)
 		},
 	})
 }

@@ -43,7 +43,7 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 	}
 	cmd.Stdout = true // wanted or not, its end is how we learn of the exit
 	cmd.Env = deviceEnv(target)
-	id, err := s.engine.Streams().CreateExec(ctx, target.ID, cmd)
+	id, err := s.engine.CreateExec(ctx, target.ID, cmd)
 	if err != nil {
 		return err
 	}
@@ -51,17 +51,17 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 	if cmd.TTY {
 		cancelHangUp = context.AfterFunc(ctx, func() { s.hangUp(context.WithoutCancel(ctx), target, id) })
 	}
-	conn, err := s.engine.Streams().StartExec(ctx, id, cmd.TTY)
+	conn, err := s.engine.StartExec(ctx, id, cmd.TTY)
 	if err != nil {
 		return err
 	}
 	if cmd.Height > 0 {
-		_ = s.engine.Streams().ResizeExec(ctx, id, cmd.Height, cmd.Width) // for an old Docker; fails if the command was quick
+		_ = s.engine.ResizeExec(ctx, id, cmd.Height, cmd.Width) // for an old Docker; fails if the command was quick
 	}
 
 	var pid atomic.Int64
 	pid.Store(pidUnknown)
-	go func() { pid.Store(int64(s.engine.Streams().AwaitPid(ctx, id))) }()
+	go func() { pid.Store(int64(s.engine.AwaitPid(ctx, id))) }()
 	outputEnded := make(chan struct{})
 	stdout := &refusalFilter{stdout: client.out, tty: cmd.TTY, notStarted: func() bool {
 		return pid.Load() <= 0 && s.notStarted(ctx, id, cmd.TTY, outputEnded)
@@ -74,7 +74,7 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 		closeStdin: !cmd.TTY,
 		pid:        func() int { return int(pid.Load()) },
 		resize: func(ctx context.Context, height, width uint) error {
-			return s.engine.Streams().ResizeExec(ctx, id, height, width)
+			return s.engine.ResizeExec(ctx, id, height, width)
 		},
 	})
 	if err != nil {
@@ -85,7 +85,7 @@ func (s *Server) exec(ctx context.Context, target Target, cmd docker.Command, cl
 		return err
 	}
 	// All of the output has been sent, even if the client stalled over the last of it.
-	state, err := s.engine.Streams().AwaitExit(context.WithoutCancel(ctx), id)
+	state, err := s.engine.AwaitExit(context.WithoutCancel(ctx), id)
 	if err == nil && state.ExitCode != 0 {
 		err = utilexec.CodeExitError{Code: state.ExitCode, Err: fmt.Errorf("exit code %d", state.ExitCode)}
 	}

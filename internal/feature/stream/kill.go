@@ -67,7 +67,9 @@ func (s *Server) killFamily(target Target, marker string, leader int) {
 				continue
 			}
 			// The handle is a pidfd, taken before the checks, so a reused id is never signalled.
-			if p, _ := os.FindProcess(pid); related(pid) && p.Signal(syscall.SIGSTOP) == nil {
+			p, _ := os.FindProcess(pid)
+			stopped := related(pid) && p.Signal(syscall.SIGSTOP) == nil
+			if stopped {
 				family[pid] = p
 			} else {
 				_ = p.Release()
@@ -83,7 +85,8 @@ func (s *Server) killFamily(target Target, marker string, leader int) {
 // hangUp tells the leader of a terminal's session that its client has gone.
 // Docker would keep an abandoned shell for ever.
 func (s *Server) hangUp(ctx context.Context, target Target, execID string) {
-	if pid := s.engine.Streams().AwaitPid(ctx, execID); slices.Contains(s.processes(target), pid) {
+	pid := s.engine.AwaitPid(ctx, execID)
+	if slices.Contains(s.processes(target), pid) {
 		_ = syscall.Kill(pid, syscall.SIGHUP)
 	}
 }

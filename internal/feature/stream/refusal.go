@@ -60,7 +60,7 @@ func (s *Server) notStarted(ctx context.Context, id string, tty bool, outputEnde
 		}
 	})
 	defer timer.Stop()
-	state, err := s.engine.Streams().InspectExec(ctx, id)
+	state, err := s.engine.InspectExec(ctx, id)
 	if errdefs.IsNotFound(err) {
 		return !tty // the container has just stopped; on a terminal, the line may as well be shown
 	}

@@ -34,7 +34,7 @@ func (l oneContainer) RunningContainer(id string) (Target, error) {
 		return Target{}, errdefs.ErrNotFound
 	}
 	return Target{ID: l.id, Exec: func(ctx context.Context, command core.Command) (*runtimeapi.ExecSyncResponse, error) {
-		return plain.ExecInDocker(ctx, l.engine.Streams(), l.id, command)
+		return plain.ExecInDocker(ctx, l.engine, l.id, command)
 	}}, nil
 }
 

@@ -68,9 +68,9 @@ func TestOutputLeftAtTheExitIsFetchedWhileTheClientPauses(t *testing.T) {
 			})
 			target, err := s.locator.RunningContainer("c")
 			must(t, err)
-			id, err := s.engine.Streams().CreateExec(t.Context(), target.ID, docker.Command{Args: []string{"flood"}, Stdio: docker.Stdio{Stdout: true}})
+			id, err := s.engine.CreateExec(t.Context(), target.ID, docker.Command{Args: []string{"flood"}, Stdio: docker.Stdio{Stdout: true}})
 			must(t, err)
-			conn, err := s.engine.Streams().StartExec(t.Context(), id, false)
+			conn, err := s.engine.StartExec(t.Context(), id, false)
 			must(t, err)
 
 			client := &pausedClient{resume: make(chan struct{})}

@@ -15,24 +15,24 @@ func (l *Launcher) Exec(ctx context.Context, c *container.Container, command con
 	if err := l.docker.Outage(); err != nil {
 		return nil, err
 	}
-	return ExecInDocker(ctx, l.engine.Streams(), c.ID, command)
+	return ExecInDocker(ctx, l.engine, c.ID, command)
 }
 
 // ExecInDocker runs a command as `docker exec` does.
-func ExecInDocker(ctx context.Context, streams docker.Streams, id string, command container.Command) (*runtimeapi.ExecSyncResponse, error) {
-	execID, err := streams.CreateExec(ctx, id, docker.Command{Args: command.Args, Env: command.Env, Stdio: docker.Stdio{Stdout: true, Stderr: true}})
+func ExecInDocker(ctx context.Context, engine *docker.Client, id string, command container.Command) (*runtimeapi.ExecSyncResponse, error) {
+	execID, err := engine.CreateExec(ctx, id, docker.Command{Args: command.Args, Env: command.Env, Stdio: docker.Stdio{Stdout: true, Stderr: true}})
 	if err != nil {
 		return nil, err
 	}
-	reply, err := collect(ctx, streams, execID)
+	reply, err := collect(ctx, engine, execID)
 	if err != nil {
-		command.Abort(func() int { return streams.AwaitPid(context.WithoutCancel(ctx), execID) })
+		command.Abort(func() int { return engine.AwaitPid(context.WithoutCancel(ctx), execID) })
 	}
 	return reply, err
 }
 
-func collect(ctx context.Context, streams docker.Streams, execID string) (*runtimeapi.ExecSyncResponse, error) {
-	conn, err := streams.StartExec(ctx, execID, false)
+func collect(ctx context.Context, engine *docker.Client, execID string) (*runtimeapi.ExecSyncResponse, error) {
+	conn, err := engine.StartExec(ctx, execID, false)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func collect(ctx context.Context, streams docker.Streams, execID string) (*runti
 	if err := docker.Split(stdout, stderr, conn, false); err != nil {
 		return nil, fmt.Errorf("read the command's output: %w", err)
 	}
-	state, err := streams.AwaitExit(ctx, execID)
+	state, err := engine.AwaitExit(ctx, execID)
 	if err != nil {
 		return nil, err
 	}
