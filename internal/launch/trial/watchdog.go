@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/internal/host/node"
@@ -116,7 +117,7 @@ func (t *Trials) AbortLeftovers() {
 	defer cancel()
 	summaries, _ := t.tester.engine.ListContainers(ctx, translate.TransientLabel) // If Docker is away, so are its starts.
 	for _, summary := range summaries {
-		if summary.Command == "/"+wrapper.TrialName && strings.HasPrefix(strings.Join(summary.Names, ","), "/"+translate.TransientPrefix) {
+		if summary.Command == "/"+wrapper.TrialName && strings.HasPrefix(docker.NameOf(summary), translate.TransientPrefix) {
 			t.tester.abort(t.node(), summary.ID)
 		}
 	}
