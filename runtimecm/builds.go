@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 // exposeBuildSteps gives the steps of `docker build` the OOM score of an ordinary container. BuildKit sets
@@ -23,14 +25,14 @@ func (d daemons) exposeBuildSteps() {
 func (p process) exposeContained() {
 	for _, child := range p.children() {
 		if score, err := child.oomScore(); err == nil && score < 0 && !child.inOurPIDNamespace() && child.alive() {
-			_ = os.WriteFile(procFile(child.pid, "oom_score_adj"), []byte("0"), 0) // It may have ended.
+			_ = os.WriteFile(proc.Path(child.pid, "oom_score_adj"), []byte("0"), 0) // It may have ended.
 		}
 		child.exposeContained()
 	}
 }
 
 func (p process) children() (children []process) {
-	lists, _ := filepath.Glob(procFile(p.pid, "task/*/children")) // Each thread lists its own.
+	lists, _ := filepath.Glob(proc.Path(p.pid, "task/*/children")) // Each thread lists its own.
 	for _, list := range lists {
 		text, _ := os.ReadFile(list)
 		for field := range strings.FieldsSeq(string(text)) {

@@ -10,11 +10,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
-	"github.com/prometheus/procfs"
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 // daemons is a dockerd and the containerd that it uses; either may be missing.
@@ -32,7 +31,6 @@ type server struct {
 	role     string // also part of its program's name
 	socket   string
 	greeting string // makes it write something
-	pidFiles []string
 }
 
 func findDockerd(ctx context.Context, endpoint string) (daemons, error) {
@@ -44,7 +42,6 @@ func findDockerd(ctx context.Context, endpoint string) (daemons, error) {
 		role:     roleDockerd,
 		socket:   socket,
 		greeting: "GET /_ping HTTP/1.0\r\n\r\n",
-		pidFiles: []string{filepath.Join(filepath.Dir(socket), "docker.pid"), "/var/run/docker.pid"},
 	}.find(ctx)
 	if err != nil {
 		return daemons{}, err
@@ -60,12 +57,10 @@ func findContainerd(ctx context.Context, config dockerdConfig) (process, error) 
 		role:     roleContainerd,
 		socket:   socket,
 		greeting: "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
-		pidFiles: []string{filepath.Join(filepath.Dir(socket), "containerd.pid")},
 	}.find(ctx)
 }
 
-// find asks the socket who serves it. If it keeps silent, the pid files and
-// then all of /proc give candidates, which must hold that very socket.
+// find asks the socket who serves it. If it keeps silent, it is the process of that name which holds that very socket.
 func (s server) find(ctx context.Context) (process, error) {
 	pid, answered, err := whoAnswers(ctx, s.socket, s.greeting)
 	// EAGAIN is a full backlog: someone listens.
@@ -75,15 +70,7 @@ func (s server) find(ctx context.Context) (process, error) {
 	if answered {
 		return s.check(pid)
 	}
-	pids := readPIDFiles(s.pidFiles)
-	procs, _ := procfs.AllProcs()
-	for _, proc := range procs {
-		pids = append(pids, proc.PID)
-	}
-	for _, pid := range pids {
-		if !strings.Contains(readProc(pid, "comm"), s.role) {
-			continue
-		}
+	for _, pid := range proc.Named(s.role) {
 		if p, err := s.check(pid); err == nil && p.listensOn(s.socket) {
 			return p, nil
 		}
@@ -98,20 +85,10 @@ func (s server) check(pid int) (process, error) {
 		return process{}, fmt.Errorf("%s is not found: it has just ended", s.role)
 	case pid == 0 || !p.inOurPIDNamespace():
 		return process{}, fmt.Errorf("%s is left alone: %s is served from another PID namespace", s.role, s.socket)
-	case !strings.Contains(p.program(), s.role):
-		return process{}, fmt.Errorf("%s is left alone: %s is served by %s, which hides it", s.role, s.socket, p.program())
+	case !strings.Contains(proc.Program(pid), s.role):
+		return process{}, fmt.Errorf("%s is left alone: %s is served by %s, which hides it", s.role, s.socket, proc.Program(pid))
 	}
 	return p, nil
-}
-
-func readPIDFiles(files []string) (pids []int) {
-	for _, file := range files {
-		data, _ := os.ReadFile(file)
-		if pid, err := strconv.Atoi(strings.TrimSpace(string(data))); err == nil && pid > 0 {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
 }
 
 // dockerdConfig is the part of dockerd's settings that leads to its containerd and shims.
@@ -124,15 +101,15 @@ type dockerdConfig struct {
 
 // configOf reads dockerd's flags and file: Docker's API tells this only in recent versions.
 func configOf(dockerd process) dockerdConfig {
-	args := dockerd.args()
+	args := proc.ArgsOf(dockerd.pid)
 	var file dockerdConfig
-	data, _ := os.ReadFile(dockerd.resolve(cmp.Or(flagValue(args, "config-file"), "/etc/docker/daemon.json")))
+	data, _ := os.ReadFile(proc.Resolve(dockerd.pid, cmp.Or(args.Flag("config-file"), "/etc/docker/daemon.json")))
 	_ = json.Unmarshal(data, &file) // it need not exist, and dockerd would not have started on a bad one
 	return dockerdConfig{
-		Containerd:       strings.TrimPrefix(cmp.Or(flagValue(args, "containerd"), file.Containerd), "unix://"),
-		ExecRoot:         cmp.Or(flagValue(args, "exec-root"), file.ExecRoot, "/var/run/docker"),
-		Namespace:        cmp.Or(flagValue(args, "containerd-namespace"), file.Namespace, "moby"),
-		PluginsNamespace: cmp.Or(flagValue(args, "containerd-plugins-namespace"), file.PluginsNamespace, "plugins.moby"),
+		Containerd:       strings.TrimPrefix(cmp.Or(args.Flag("containerd"), file.Containerd), "unix://"),
+		ExecRoot:         cmp.Or(args.Flag("exec-root"), file.ExecRoot, "/var/run/docker"),
+		Namespace:        cmp.Or(args.Flag("containerd-namespace"), file.Namespace, "moby"),
+		PluginsNamespace: cmp.Or(args.Flag("containerd-plugins-namespace"), file.PluginsNamespace, "plugins.moby"),
 	}
 }
 

@@ -125,16 +125,11 @@ func TestFindDockerd(t *testing.T) {
 		pids, _ := s.start(cmd)
 		return pids[0]
 	}
-	writePID := func(s stage, pid int) int {
-		must(s.TB, os.WriteFile(s.path("docker.pid"), []byte(strconv.Itoa(pid)+"\n"), 0o644))
-		return pid
-	}
 	for name, start := range map[string]func(stage) int{
 		"socket activation": func(s stage) int { return activated(s, "") },
-		"silent, pid file":  func(s stage) int { return writePID(s, activated(s, "yes")) },
-		"silent, pid file names another dockerd": func(s stage) int {
-			other, _ := s.start(s.command("dockerd", s.path("other.sock")))
-			writePID(s, other[0])
+		"silent":            func(s stage) int { return activated(s, "yes") },
+		"silent, beside another dockerd": func(s stage) int {
+			s.start(s.command("dockerd", s.path("other.sock")))
 			return activated(s, "yes")
 		},
 	} {

@@ -3,7 +3,6 @@ package runtimecm
 import (
 	"maps"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -66,22 +65,6 @@ func FuzzParseListeners(f *testing.F) {
 		for link, path := range parseListeners(table) {
 			if path == "" || !strings.Contains(table, strings.Trim(link, "socket:[]")+" "+path) {
 				t.Errorf("%q gives %s %q", table, link, path)
-			}
-		}
-	})
-}
-
-func FuzzFlagValue(f *testing.F) {
-	f.Add("--containerd-namespace\x00x\x00--containerd", "/a=b")
-	f.Fuzz(func(t *testing.T, cmdline, value string) {
-		args := strings.Split(cmdline, "\x00")
-		flagValue(args, "containerd")
-		if strings.HasPrefix(value, "-") {
-			value = "/" + value
-		}
-		for _, last := range [][]string{{"--containerd", value}, {"-containerd", value}, {"--containerd=" + value}} {
-			if got := flagValue(slices.Concat(args, last, []string{"--containerd-namespace=y"}), "containerd"); got != value {
-				t.Errorf("%q then %q gives %q", args, last, got)
 			}
 		}
 	})

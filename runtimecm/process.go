@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
 	"github.com/opencontainers/runc/libcontainer/system"
 	"github.com/prometheus/procfs"
+
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 const (
@@ -43,41 +44,19 @@ func (p process) alive() bool {
 	return ok && now.started == p.started
 }
 
-func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
-
-// readProc returns nothing for a process that has ended.
-func readProc(pid int, name string) string {
-	data, _ := os.ReadFile(procFile(pid, name))
-	return string(data)
-}
-
-// program is the name of the file that runs: for a script, its interpreter.
-func (p process) program() string {
-	exe, _ := os.Readlink(procFile(p.pid, "exe"))
-	return filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
-}
-
-func (p process) args() []string { return strings.Split(readProc(p.pid, "cmdline"), "\x00") }
-
 func (p process) inOurPIDNamespace() bool {
-	return sameFile(procFile(p.pid, "ns/pid"), "/proc/self/ns/pid")
-}
-
-func sameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
+	return proc.SameFile(proc.Path(p.pid, "ns/pid"), "/proc/self/ns/pid")
 }
 
 func (p process) oomScore() (int, error) {
-	return strconv.Atoi(strings.TrimSpace(readProc(p.pid, "oom_score_adj")))
+	return strconv.Atoi(strings.TrimSpace(proc.Read(p.pid, "oom_score_adj")))
 }
 
 func (p process) lowerOOMScore(score int) error {
 	if have, err := p.oomScore(); err == nil && have <= score || !p.alive() {
 		return nil
 	}
-	err := os.WriteFile(procFile(p.pid, "oom_score_adj"), []byte(strconv.Itoa(score)), 0)
+	err := os.WriteFile(proc.Path(p.pid, "oom_score_adj"), []byte(strconv.Itoa(score)), 0)
 	switch {
 	case err == nil || !p.alive():
 		return nil
@@ -89,25 +68,10 @@ func (p process) lowerOOMScore(score int) error {
 
 // uid returns the process's real user, or false if it has ended.
 func (p process) uid() (uint64, bool) {
-	proc, err := procfs.NewProc(p.pid)
+	found, err := procfs.NewProc(p.pid)
 	if err != nil {
 		return 0, false
 	}
-	status, err := proc.NewStatus()
+	status, err := found.NewStatus()
 	return status.UIDs[0], err == nil
-}
-
-// flagValue finds a flag's last value, in any of the spellings that Go programs take.
-func flagValue(args []string, name string) (value string) {
-	for i, arg := range args {
-		key, inline, hasInline := strings.Cut(arg, "=")
-		switch {
-		case key != "-"+name && key != "--"+name:
-		case hasInline:
-			value = inline
-		case i+1 < len(args):
-			value = args[i+1]
-		}
-	}
-	return value
 }

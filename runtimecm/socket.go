@@ -5,13 +5,13 @@ import (
 	"errors"
 	"net"
 	"os"
-	"path/filepath"
 	"regexp"
 	"syscall"
 	"time"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 const answerTimeout = time.Second
@@ -52,25 +52,15 @@ func passCredentials(_, _ string, conn syscall.RawConn) error {
 
 // listensOn reports whether the process holds the listening end of a socket.
 func (p process) listensOn(socket string) bool {
-	listeners := parseListeners(readProc(p.pid, "net/unix"))
-	fds, _ := os.ReadDir(procFile(p.pid, "fd"))
+	listeners := parseListeners(proc.Read(p.pid, "net/unix"))
+	fds, _ := os.ReadDir(proc.Path(p.pid, "fd"))
 	for _, fd := range fds {
-		link, _ := os.Readlink(procFile(p.pid, "fd/"+fd.Name()))
-		if path, ok := listeners[link]; ok && sameFile(p.resolve(path), socket) {
+		link, _ := os.Readlink(proc.Path(p.pid, "fd/"+fd.Name()))
+		if path, ok := listeners[link]; ok && proc.SameFile(proc.Resolve(p.pid, path), socket) {
 			return true
 		}
 	}
 	return false
-}
-
-// resolve turns a path as the process sees it into one that we can open.
-func (p process) resolve(path string) string {
-	if !filepath.IsAbs(path) {
-		cwd, _ := os.Readlink(procFile(p.pid, "cwd"))
-		path = filepath.Join(cwd, path)
-	}
-	resolved, _ := securejoin.SecureJoin(procFile(p.pid, "root"), path) // empty, so no file, on failure
-	return resolved
 }
 
 // A listening socket in /proc/net/unix: Num RefCount Protocol Flags Type St Inode Path.

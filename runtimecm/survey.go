@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/dockshim/dockshim/internal/host/cgroup"
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 // shimName is what the kernel's 15 bytes keep of every shim's name.
@@ -22,12 +23,12 @@ func (d daemons) survey(cgroups *cgroup.Host, skip []int) (helpers []process, st
 	}
 	socket := d.config.containerdSocket()
 	procs, _ := procfs.AllProcs()
-	for _, proc := range procs {
-		pid := proc.PID
+	for _, candidate := range procs {
+		pid := candidate.PID
 		if pid == d.dockerd.pid || pid == d.containerd.pid || slices.Contains(skip, pid) {
 			continue
 		}
-		stat, err := proc.Stat()
+		stat, err := candidate.Stat()
 		isChild := stat.PPID != 0 && (stat.PPID == d.dockerd.pid || stat.PPID == d.containerd.pid)
 		if err != nil || !isChild && stat.Comm != shimName && stat.Comm != roleContainerd {
 			continue
@@ -39,11 +40,11 @@ func (d daemons) survey(cgroups *cgroup.Host, skip []int) (helpers []process, st
 		}
 		if p.name == shimName {
 			p.role = roleShim
-			args := p.args()
-			if address := flagValue(args, "address"); address != socket && !sameFile(address, socket) {
+			args := proc.ArgsOf(p.pid)
+			if address := args.Flag("address"); address != socket && !proc.SameFile(address, socket) {
 				continue // its containerd has a note
 			}
-			if namespace := flagValue(args, "namespace"); !d.config.owns(namespace) {
+			if namespace := args.Flag("namespace"); !d.config.owns(namespace) {
 				strangers = append(strangers, fmt.Errorf("the shims of containerd namespace %q are left alone: they are not Docker's", namespace))
 				continue
 			}
@@ -62,7 +63,7 @@ func (d daemons) survey(cgroups *cgroup.Host, skip []int) (helpers []process, st
 // in a container may share our PID namespace, but has a root of its own; the
 // shims of Kata and gVisor join their pod's cgroup.
 func (d daemons) isContained(cgroups *cgroup.Host, p process) bool {
-	if !p.inOurPIDNamespace() || !sameFile(procFile(p.pid, "root"), procFile(d.dockerd.pid, "root")) {
+	if !p.inOurPIDNamespace() || !proc.SameFile(proc.Path(p.pid, "root"), proc.Path(d.dockerd.pid, "root")) {
 		return true
 	}
 	path, _ := cgroups.PathOf(p.pid)

@@ -5,14 +5,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
-
-	"github.com/prometheus/procfs"
 
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
+	"github.com/dockshim/dockshim/internal/host/proc"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -66,19 +64,9 @@ func kubeletMinor(ctx context.Context) (minor int) {
 
 // kubeletsSocket returns where the running kubelet looks for containerd, or where one would by default.
 func kubeletsSocket() string {
-	processes, _ := procfs.AllProcs()
-	for _, p := range processes {
-		if name, _ := p.Comm(); name != "kubelet" {
-			continue
-		}
-		args, _ := p.CmdLine()
-		if at := slices.Index(args, "--containerd"); at >= 0 && at+1 < len(args) {
-			return strings.TrimPrefix(args[at+1], "unix://")
-		}
-		for _, arg := range args {
-			if socket, ok := strings.CutPrefix(arg, "--containerd="); ok {
-				return strings.TrimPrefix(socket, "unix://")
-			}
+	for _, pid := range proc.Named("kubelet") {
+		if socket := proc.ArgsOf(pid).Flag("containerd"); socket != "" {
+			return strings.TrimPrefix(socket, "unix://")
 		}
 	}
 	return cadvisor.UsualSocket

@@ -13,6 +13,8 @@ import (
 
 	"github.com/containernetworking/plugins/pkg/ns"
 	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 const (
@@ -49,7 +51,7 @@ func mountNamespace(path string, pid int) error {
 	if isHosts(source) {
 		return errors.New("it is the host's own")
 	}
-	if sameFile(source, path) {
+	if proc.SameFile(source, path) {
 		return nil
 	}
 	if err := shareNamespaceDir(); err != nil {
@@ -64,13 +66,7 @@ func mountNamespace(path string, pid int) error {
 }
 
 func isHosts(namespace string) bool {
-	return sameFile(namespace, "/proc/self/ns/net") || sameFile(namespace, "/proc/thread-self/ns/net")
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+	return proc.SameFile(namespace, "/proc/self/ns/net") || proc.SameFile(namespace, "/proc/thread-self/ns/net")
 }
 
 // shareNamespaceDir makes the folder a shared mount, as `ip netns` would. Were that done after a

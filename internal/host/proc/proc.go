@@ -1,0 +1,75 @@
+// Package proc reads what /proc tells of other programs. A process that has ended gives empty answers.
+package proc
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+)
+
+// Path is that of a file in a process's folder.
+func Path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// Read returns the text of such a file.
+func Read(pid int, name string) string {
+	data, _ := os.ReadFile(Path(pid, name))
+	return string(data)
+}
+
+// Named lists the processes whose name has this part. Any process can take any name.
+func Named(part string) (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && strings.Contains(Read(pid, "comm"), part) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// Program is the name of the file that a process runs: for a script, its interpreter.
+func Program(pid int) string {
+	exe, _ := os.Readlink(Path(pid, "exe"))
+	return filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
+}
+
+// Resolve turns a path as a process sees it into one that we can open.
+func Resolve(pid int, path string) string {
+	if !filepath.IsAbs(path) {
+		cwd, _ := os.Readlink(Path(pid, "cwd"))
+		path = filepath.Join(cwd, path)
+	}
+	resolved, _ := securejoin.SecureJoin(Path(pid, "root"), path) // Empty, so no file, on failure.
+	return resolved
+}
+
+// SameFile reports whether two paths lead to one file, or to one namespace.
+func SameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// Args are a command line.
+type Args []string
+
+// ArgsOf returns a process's command line.
+func ArgsOf(pid int) Args { return strings.Split(Read(pid, "cmdline"), "\x00") }
+
+// Flag finds a flag's last value, in any of the spellings that Go programs take.
+func (args Args) Flag(name string) (value string) {
+	for i, arg := range args {
+		key, inline, hasInline := strings.Cut(arg, "=")
+		switch {
+		case key != "-"+name && key != "--"+name:
+		case hasInline:
+			value = inline
+		case i+1 < len(args):
+			value = args[i+1]
+		}
+	}
+	return value
+}
