@@ -105,12 +105,12 @@ func linkSocket(socket string) error {
 	return cmp.Or(os.MkdirAll(filepath.Dir(socketLink), 0o755), os.Symlink(path, socketLink))
 }
 
-// daemonEndpoints are the places to look for a daemon. After a migration it is on cri-dockerd's socket.
+// daemonEndpoints are the places to look for a daemon. cri-dockerd's socket is none: a call there may start it.
 func (o *options) daemonEndpoints(command *cobra.Command) []string {
 	if command.Flags().Changed("container-runtime-endpoint") {
 		return []string{o.endpoint}
 	}
-	return []string{o.endpoint, socketLink, "/run/cri-dockerd.sock"}
+	return []string{o.endpoint, socketLink}
 }
 
 // ask makes one call to the admin API at the first endpoint that has it. An error is about the first endpoint.

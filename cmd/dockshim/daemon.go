@@ -4,6 +4,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/dockshim/dockshim/cri"
 	"github.com/dockshim/dockshim/internal/admin/doctor"
+	"github.com/dockshim/dockshim/internal/admin/takeover"
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
@@ -22,6 +25,14 @@ import (
 // startTimeout is how long callers are kept waiting for a Docker that has accepted our connection but is
 // still starting, or for the first trial of its runtimes. After that they are told that it is not ready.
 const startTimeout = 4 * time.Second
+
+// claimNode keeps every other dockshim off the node until the file is closed. It fails beside another runtime.
+func claimNode(dockerEndpoint string) (*os.File, error) {
+	if err := takeover.CheckStopped(dockerEndpoint); err != nil {
+		return nil, fmt.Errorf("%w: %s", err, takeover.StopAdvice)
+	}
+	return records.LockNode()
+}
 
 // serve runs the daemon until ctx ends.
 func serve(ctx context.Context, o *options) error {
@@ -37,7 +48,7 @@ func serve(ctx context.Context, o *options) error {
 		return err
 	}
 	// Nothing on the node is changed before this.
-	lock, err := records.LockNode()
+	lock, err := claimNode(o.shim.DockerEndpoint)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/dockshim/dockshim/internal/admin/reset"
 	"github.com/dockshim/dockshim/internal/docker"
-	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/shim"
 )
@@ -53,7 +52,7 @@ func newResetCommand(o *options, daemon *cobra.Command) *cobra.Command {
 		} else if running := found.Running(); len(running) > 0 && !*force {
 			return fmt.Errorf("these pods still run: %q. Drain the node, or add --force to kill them", running)
 		}
-		lock, err := records.LockNode()
+		lock, err := claimNode(o.shim.DockerEndpoint)
 		if err != nil {
 			return err
 		}

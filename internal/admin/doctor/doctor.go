@@ -11,6 +11,7 @@ import (
 	"github.com/moby/sys/capability"
 	"github.com/opencontainers/selinux/go-selinux"
 
+	"github.com/dockshim/dockshim/internal/admin/takeover"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/feature/nri"
@@ -39,7 +40,7 @@ type Config struct {
 
 // Check looks at all that pods need under a config. It makes connections of its own, so it needs no daemon.
 func Check(ctx context.Context, config Config) []*pb.Finding {
-	return slices.Concat(checkDocker(ctx, config), []*pb.Finding{
+	return slices.Concat(checkDocker(ctx, config), checkCRIDockerd(config), []*pb.Finding{
 		checkCgroups(), checkCNI(ctx, config), checkNRI(config), checkForwarding(config), checkSwap(), checkCapabilities(),
 	})
 }
@@ -83,6 +84,14 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 		checkCAdvisor(ctx, daemon, config),
 		checkHostPorts(ctx, engine, config.StateDir),
 	}, checkHolder(daemon, config, proof), []*pb.Finding{checkPauseImage(ctx, engine, config, proof.GetDockerRuntime() == "")})
+}
+
+// checkCRIDockerd only warns, as a node is checked before the swap.
+func checkCRIDockerd(config Config) []*pb.Finding {
+	if err := takeover.CheckStopped(config.DockerEndpoint); err != nil {
+		return []*pb.Finding{check("cri-dockerd").warn(err.Error()+": dockshim will not start beside it", takeover.StopAdvice)}
+	}
+	return nil
 }
 
 // proof is nil where there is no daemon, or it doesn't know yet.
