@@ -77,6 +77,9 @@ func serve(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
+	if err := storeFlags(o.shim); err != nil {
+		klog.ErrorS(err, "Cannot store the flags, so dockshim reset must be given them")
+	}
 	server := cri.NewServer(observer)
 	runtime.Register(server)
 	checked := o.adminConfig()

@@ -24,7 +24,7 @@ func newResetCommand(o *options, daemon *cobra.Command) *cobra.Command {
 		Short: "Remove all that dockshim has made on this node",
 		Long: "Remove all that dockshim has made on this node: pods, their containers, network namespaces and addresses,\n" +
 			"its firewall rules and its own records. Images and log files stay. Drain the node and stop dockshim first.\n\n" +
-			"It takes all the daemon's flags. Give it those that the daemon had.",
+			"It uses the Docker and the folders of the daemon that started last. Any of the daemon's flags can be given to name others.",
 		Args: cobra.NoArgs,
 	}
 	force := command.Flags().Bool("force", false, "Kill the pods that still run")
@@ -36,11 +36,14 @@ func newResetCommand(o *options, daemon *cobra.Command) *cobra.Command {
 	})
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx, out := command.Context(), command.OutOrStdout()
+		if err := recallFlags(&o.shim, command.Flags()); err != nil {
+			return err
+		}
 		engine, err := docker.New(o.shim.DockerEndpoint, o.shim.DockerTimeout, nil)
 		if err != nil {
 			return err
 		}
-		node := reset.Node{Engine: engine, StateDir: o.shim.StateDir}
+		node := reset.NewNode(engine, absolute(o.shim.StateDir))
 		found, err := node.Survey(ctx)
 		if err != nil {
 			return err

@@ -45,9 +45,9 @@ func stateFiles(stateDir string) (paths []string) {
 
 // RemoveRest removes what is left once the pods are gone. It refuses while there is a pod, whose teardown needs the rest.
 func (n Node) RemoveRest(ctx context.Context) error {
-	lock, err := records.Lock(n.StateDir)
+	lock, err := records.Lock(n.stateDir)
 	if err != nil {
-		return fmt.Errorf("state folder %s: %w", n.StateDir, err)
+		return fmt.Errorf("state folder %s: %w", n.stateDir, err)
 	}
 	defer lock.Close()
 	left, err := n.Survey(ctx)
@@ -57,17 +57,23 @@ func (n Node) RemoveRest(ctx context.Context) error {
 		return fmt.Errorf("pod %q, %s, could not be removed", left.Pods[0].Name, left.Pods[0].ID)
 	}
 	for _, id := range left.Containers {
-		err = errors.Join(err, n.Engine.RemoveContainer(ctx, id))
+		err = errors.Join(err, n.engine.RemoveContainer(ctx, id))
 	}
 	for _, id := range left.Namespaces {
 		err = errors.Join(err, network.Unpin(id))
 	}
 	err = errors.Join(err, firewall.Remove())
 	// containerd runs a program in runDir for each record that it removes.
-	if err = errors.Join(err, cadvisor.RemoveRecords(ctx, left.containerdSocket)); err != nil {
-		return err
+	err = errors.Join(err, cadvisor.RemoveRecords(ctx, left.containerdSocket))
+	if err == nil {
+		err = errors.Join(removeRunDir(), removeState(n.stateDir))
 	}
-	return errors.Join(removeRunDir(), removeState(n.StateDir))
+	// The flags go last, as another try would need them.
+	if err == nil && n.hasStoredFlags() {
+		err = os.Remove(filepath.Join(flagsDir, flagsID))
+		_, _ = unix.Rmdir(flagsDir), unix.Rmdir(filepath.Dir(flagsDir))
+	}
+	return err
 }
 
 // removeRunDir deletes nothing while a mount is there, as that could show a volume or an image.

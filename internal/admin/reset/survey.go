@@ -31,9 +31,12 @@ import (
 
 // Node is where to look.
 type Node struct {
-	Engine   *docker.Client
-	StateDir string
+	engine   *docker.Client
+	stateDir string
 }
+
+// NewNode takes the absolute path of the state folder.
+func NewNode(engine *docker.Client, stateDir string) Node { return Node{engine, stateDir} }
 
 // Inventory is all that dockshim has on a node.
 type Inventory struct {
@@ -58,27 +61,27 @@ type Pod struct {
 
 // Survey fails if Docker is away, since it could then not tell whether pods run.
 func (n Node) Survey(ctx context.Context) (*Inventory, error) {
-	daemon, err := n.Engine.Connect(ctx)
+	daemon, err := n.engine.Connect(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("ask Docker for the pods' containers: %w", err)
 	}
 	found := &Inventory{Namespaces: network.Pinned(), Files: n.files(), containerdSocket: cadvisor.DockersSocket(daemon.ContainerdAddress)}
 	pods := podsByID{}
-	pods.addRecorded(n.StateDir)
+	pods.addRecorded(n.stateDir)
 	transients, transientsErr := n.ownContainers(ctx, translate.TransientLabel, translate.TransientPrefix)
 	holds, holdsErr := n.ownContainers(ctx, translate.HoldLabel, translate.HoldPrefix)
 	found.Containers = slices.Concat(transients, holds)
 	found.Records, err = cadvisor.ListRecords(ctx, found.containerdSocket)
 	chains, chainsErr := firewall.Installed()
 	found.Chains = chains
-	err = errors.Join(err, transientsErr, holdsErr, chainsErr, pods.addFromDocker(ctx, n.Engine))
+	err = errors.Join(err, transientsErr, holdsErr, chainsErr, pods.addFromDocker(ctx, n.engine))
 	found.Pods = slices.SortedFunc(maps.Values(pods), func(a, b *Pod) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return found, err
 }
 
 // ownContainers goes by the name too, since an image can supply any label.
 func (n Node) ownContainers(ctx context.Context, label, namePrefix string) (ids []string, _ error) {
-	summaries, err := n.Engine.ListContainers(ctx, label)
+	summaries, err := n.engine.ListContainers(ctx, label)
 	for _, summary := range summaries {
 		if strings.HasPrefix(docker.NameOf(summary), namePrefix) {
 			ids = append(ids, summary.ID)
@@ -160,11 +163,20 @@ func (i *Inventory) Lines() (lines []string) {
 }
 
 func (n Node) files() (folders []string) {
-	if len(stateFiles(n.StateDir)) > 0 {
-		folders = append(folders, n.StateDir)
+	if len(stateFiles(n.stateDir)) > 0 {
+		folders = append(folders, n.stateDir)
+	}
+	if n.hasStoredFlags() {
+		folders = append(folders, flagsDir)
 	}
 	if _, err := os.Lstat(runDir); err == nil {
 		folders = append(folders, runDir)
 	}
 	return folders
+}
+
+// hasStoredFlags is false for those that name another state folder, whose reset will need them.
+func (n Node) hasStoredFlags() bool {
+	flags, _ := StoredFlags()
+	return flags.GetStateDir() == n.stateDir
 }
