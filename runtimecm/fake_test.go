@@ -137,7 +137,7 @@ func (s stage) manager() (*Manager, *fakePlacement) {
 	m, err := New(Config{DockerEndpoint: "unix://" + s.path("docker.sock")})
 	must(s.TB, err)
 	target := &fakePlacement{held: map[int]bool{}}
-	m.target = target
+	m.target, m.limits.dir = target, s.path("limits")
 	return m, target
 }
 
@@ -149,7 +149,8 @@ type fakePlacement struct {
 
 func (*fakePlacement) Path() string                       { return "/no-such-cgroup" }
 func (*fakePlacement) Prepare(context.Context, int) error { return nil }
-func (*fakePlacement) Enforce(context.Context) error      { return nil }
+func (*fakePlacement) Unit() string                       { return "" }
+func (*fakePlacement) CountMemory(context.Context) error  { return nil }
 func (f *fakePlacement) Contains(pid int) bool            { f.asked++; return f.held[pid] }
 
 func (f *fakePlacement) Add(pid int) error {

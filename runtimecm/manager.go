@@ -16,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -45,13 +46,14 @@ type Config struct {
 	MemoryLimit string
 }
 
-// daemonCgroup is a *cgroup.Placement.
+// daemonCgroup is a *cgroup.DaemonCgroup.
 type daemonCgroup interface {
 	Path() string
+	Unit() string
 	Contains(pid int) bool
 	Prepare(ctx context.Context, pid int) error
 	Add(pid int) error
-	Enforce(ctx context.Context) error
+	CountMemory(ctx context.Context) error
 }
 
 // Manager looks after the processes of one Docker daemon.
@@ -59,6 +61,8 @@ type Manager struct {
 	endpoint string
 	cgroups  *cgroup.Host
 	target   daemonCgroup // nil if nothing is to be moved
+	limit    int64        // of the target's memory, or 0
+	limits   limits
 	notes    notes
 	found    atomic.Pointer[daemons] // never nil
 
@@ -76,13 +80,15 @@ func New(config Config) (*Manager, error) {
 	if limit > 0 && config.Cgroup == "" {
 		return nil, fmt.Errorf("a memory limit needs a cgroup to apply to: %w", errdefs.ErrInvalidArgument)
 	}
-	m := &Manager{endpoint: config.DockerEndpoint}
+	// The kernel counts whole pages, and the limit is compared with what it reports.
+	m := &Manager{endpoint: config.DockerEndpoint, limit: limit &^ int64(os.Getpagesize()-1)}
 	m.found.Store(&daemons{})
 	if m.cgroups, err = cgroup.Detect(); err != nil {
 		return nil, err
 	}
+	m.limits = limits{m.cgroups, limitsDir}
 	if config.Cgroup != "" {
-		if m.target, err = m.cgroups.NewDaemonCgroup(config.Cgroup, limit); err != nil {
+		if m.target, err = m.cgroups.NewDaemonCgroup(config.Cgroup); err != nil {
 			return nil, err
 		}
 	}
@@ -112,6 +118,11 @@ func (m *Manager) pass(ctx context.Context) {
 	if m.target != nil && len(d.running()) > 0 {
 		m.place(ctx, d)
 	}
+	var limited string
+	if m.limit > 0 {
+		limited = m.target.Path()
+	}
+	m.notes.set("dropped limit", m.limits.restore(ctx, limited))
 }
 
 // find looks again for each daemon that has ended.
@@ -167,7 +178,13 @@ func (m *Manager) place(ctx context.Context, d daemons) {
 		m.nextSweep = time.Now().Add(sweepInterval)
 		m.sweep(d)
 	}
-	m.notes.set("memory", m.target.Enforce(ctx))
+	err := m.target.CountMemory(ctx)
+	if err != nil {
+		err = fmt.Errorf("count the memory of cgroup %s: %w", m.target.Path(), err)
+	} else if m.limit > 0 {
+		err = m.limits.set(ctx, m.target.Path(), m.target.Unit(), m.limit)
+	}
+	m.notes.set("memory", err)
 }
 
 func (m *Manager) sweep(d daemons) {

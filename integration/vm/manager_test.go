@@ -69,6 +69,25 @@ func testManagerJoinsUnit(t *testing.T) {
 	awaitPlaced(t, cgroup, limit)
 	wantLoggedOnce(t, "containerd is taken out of containerd.service")
 	wantReloadChangesNothing(t, cgroup, limit)
+
+	// Docker keeps its log, and its restart spares the others in its unit.
+	containerd := mainPID(t, "containerd")
+	sh(t, "systemctl restart docker")
+	testnode.Contains(t, "the unit's log", sh(t, "journalctl --sync; journalctl -u docker -o cat _PID="+mainPID(t, "docker")), "API listen on")
+	want(t, "containerd", mainPID(t, "containerd"), containerd)
+	awaitPlaced(t, cgroup, limit)
+
+	// A dropped limit gives way to what the unit had before: none, and then the operator's.
+	useFlags(t, "--runtime-cgroups="+cgroup)
+	awaitPlaced(t, cgroup, "max")
+	wantReloadChangesNothing(t, cgroup, "max")
+	sh(t, "systemctl set-property --runtime docker MemoryMax=3G")
+	defer sh(t, "systemctl set-property --runtime docker MemoryMax=infinity")
+	useFlags(t, "--runtime-cgroups="+cgroup+" --runtime-cgroups-memory-limit=2Gi")
+	awaitPlaced(t, cgroup, limit)
+	useFlags(t, "")
+	awaitPlaced(t, cgroup, "3221225472")
+	wantReloadChangesNothing(t, cgroup, "3221225472")
 }
 
 func testManagerMakesCgroup(t *testing.T) {
@@ -77,6 +96,8 @@ func testManagerMakesCgroup(t *testing.T) {
 	awaitPlaced(t, cgroup, limit)
 	wantLoggedOnce(t, "behind systemd's back")
 	wantReloadChangesNothing(t, cgroup, limit)
+	useFlags(t, "--runtime-cgroups="+cgroup)
+	awaitPlaced(t, cgroup, "max")
 }
 
 func testManagerMakesScope(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"github.com/dockshim/dockshim/internal/host/firewall"
 	"github.com/dockshim/dockshim/internal/host/network"
 	"github.com/dockshim/dockshim/internal/host/records"
+	"github.com/dockshim/dockshim/runtimecm"
 )
 
 const runDir = "/run/dockshim"
@@ -62,7 +63,7 @@ func (n Node) RemoveRest(ctx context.Context) error {
 	for _, id := range left.Namespaces {
 		err = errors.Join(err, network.Unpin(id))
 	}
-	err = errors.Join(err, firewall.Remove())
+	err = errors.Join(err, firewall.Remove(), runtimecm.RestoreMemoryLimits(ctx))
 	// containerd runs a program in runDir for each record that it removes.
 	err = errors.Join(err, cadvisor.RemoveRecords(ctx, left.containerdSocket))
 	if err == nil {

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,6 @@ func InPodTree(path string) bool { return podTree.MatchString(path) }
 type DaemonCgroup struct {
 	host    *Host
 	path    string
-	limit   int64  // bytes of memory, or 0 for no limit
 	systemd bool   // systemd runs this machine
 	scope   bool   // path is a scope of our own
 	unit    string // the unit that owns path, if any, as of the last Prepare
@@ -39,16 +39,15 @@ type DaemonCgroup struct {
 
 // NewDaemonCgroup checks a target and changes nothing. Under systemd a slice,
 // which may hold no process, stands for a scope beneath it.
-func (h *Host) NewDaemonCgroup(target string, memoryLimit int64) (*DaemonCgroup, error) {
-	return h.newDaemonCgroup(target, memoryLimit, SystemdRuns())
+func (h *Host) NewDaemonCgroup(target string) (*DaemonCgroup, error) {
+	return h.newDaemonCgroup(target, SystemdRuns())
 }
 
-func (h *Host) newDaemonCgroup(target string, memoryLimit int64, systemd bool) (*DaemonCgroup, error) {
+func (h *Host) newDaemonCgroup(target string, systemd bool) (*DaemonCgroup, error) {
 	refuse := func(why string) (*DaemonCgroup, error) {
 		return nil, fmt.Errorf("cgroup %q %s: %w", target, why, errdefs.ErrInvalidArgument)
 	}
-	// The kernel counts whole pages, and Enforce compares with what it reads back.
-	p := &DaemonCgroup{host: h, path: path.Clean(target), limit: memoryLimit &^ int64(os.Getpagesize()-1), systemd: systemd}
+	p := &DaemonCgroup{host: h, path: path.Clean(target), systemd: systemd}
 	switch {
 	case !path.IsAbs(target):
 		return refuse("is not an absolute path")
@@ -77,6 +76,9 @@ func (h *Host) newDaemonCgroup(target string, memoryLimit int64, systemd bool) (
 
 // Path returns the cgroup that the processes end up in.
 func (p *DaemonCgroup) Path() string { return p.path }
+
+// Unit returns the systemd unit that owns the prepared cgroup, if one does.
+func (p *DaemonCgroup) Unit() string { return p.unit }
 
 // Contains reports whether a process is in the cgroup; on v1, under every controller that has it.
 func (p *DaemonCgroup) Contains(pid int) bool {
@@ -137,35 +139,38 @@ func (p *DaemonCgroup) Add(pid int) error {
 	return errors.Join(legacyErr, unifiedErr)
 }
 
-// Enforce sees that the prepared cgroup has its memory counted and limited.
-// Where all is well, that costs one read.
-func (p *DaemonCgroup) Enforce(ctx context.Context) error {
-	// Only on a scope of ours can a limit that we were not asked for be a stale one.
-	if have, err := p.host.memoryLimit(p.path); err == nil && (have == p.limit || p.limit == 0 && !p.scope) {
+// CountMemory sees that the prepared cgroup has its memory counted.
+func (p *DaemonCgroup) CountMemory(ctx context.Context) error {
+	if exists(p.host.memoryLimitFile(p.path)) {
 		return nil
+	} else if p.unit != "" {
+		return setUnitProperties(ctx, p.unit, memoryAccounting)
 	}
-	var err error
-	if p.unit != "" {
-		err = p.setUnitMemory(ctx)
-	} else if p.host.V2() {
-		err = p.enableControllers()
-	}
-	if err == nil && p.limit > 0 {
-		err = writeFile(p.host.memoryLimitFile(p.path), strconv.FormatInt(p.limit, 10))
-	}
-	if err != nil {
-		return fmt.Errorf("count and limit the memory of cgroup %s: %w", p.path, err)
-	}
-	return nil
-}
-
-func (p *DaemonCgroup) enableControllers() error {
 	group, err := cgroup2.Load(p.path, cgroup2.WithMountpoint(p.host.root))
 	if err != nil {
 		return err
 	}
 	// Not cpu: cpu.stat counts without it, and it would change how the parents' time is shared.
 	return group.ToggleControllers([]string{"memory", "pids"}, cgroup2.Enable)
+}
+
+// SetMemoryLimit takes 0 for none. It tells the cgroup's unit, if there is one, as systemd's next reload would undo a plain write.
+func (h *Host) SetMemoryLimit(ctx context.Context, cgroup, unit string, bytes int64) (err error) {
+	bytes = cmp.Or(bytes, -1)
+	if unit != "" {
+		err = setUnitProperties(ctx, unit, memoryAccounting, property("MemoryMax", uint64(bytes)))
+	}
+	text := strconv.FormatInt(bytes, 10)
+	if bytes < 0 && h.V2() {
+		text = "max"
+	}
+	if err == nil {
+		err = writeFile(h.memoryLimitFile(cgroup), text)
+	}
+	if err != nil {
+		return fmt.Errorf("set the memory limit of cgroup %s: %w", cgroup, err)
+	}
+	return nil
 }
 
 func (h *Host) memoryLimitFile(cgroup string) string {
@@ -175,8 +180,8 @@ func (h *Host) memoryLimitFile(cgroup string) string {
 	return path.Join(h.dir("memory", cgroup), "memory.limit_in_bytes")
 }
 
-// memoryLimit returns a cgroup's own limit in bytes, or 0 if it has none.
-func (h *Host) memoryLimit(cgroup string) (int64, error) {
+// MemoryLimit returns a cgroup's own limit in bytes, or 0 if it has none.
+func (h *Host) MemoryLimit(cgroup string) (int64, error) {
 	data, err := os.ReadFile(h.memoryLimitFile(cgroup))
 	return int64(OrZero(limit(data))), err
 }

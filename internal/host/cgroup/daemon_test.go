@@ -33,7 +33,7 @@ func TestPlacementPath(t *testing.T) {
 		{"/kubepods.slice/kubepods-x.slice", true, "pods' tree"},
 		{"/kubelet.slice/kubelet-kubepods.slice/x", true, "pods' tree"},
 	} {
-		p, err := new(Host).newDaemonCgroup(c.target, 0, c.systemd)
+		p, err := new(Host).newDaemonCgroup(c.target, c.systemd)
 		if strings.HasPrefix(c.want, "/") {
 			if err != nil || p.Path() != c.want {
 				t.Errorf("%+v: got %+v, %v", c, p, err)
@@ -55,15 +55,19 @@ func TestPlacementLimitsMemoryOnV2(t *testing.T) {
 		}
 	}
 	h := &Host{root: root, unified: root}
-	// The second, which has no limit, must leave the first's alone.
-	for _, limit := range []int64{1<<30 + 1, 0} {
-		p, err := h.newDaemonCgroup("/a/b", limit, false)
-		if err == nil {
-			err = p.Enforce(t.Context())
+	for bytes, want := range map[int64]string{1 << 30: "1073741824", 0: "max"} {
+		err := h.SetMemoryLimit(t.Context(), "/a/b", "", bytes)
+		text, _ := os.ReadFile(filepath.Join(root, "a/b/memory.max"))
+		if got, _ := h.MemoryLimit("/a/b"); err != nil || got != bytes || string(text) != want {
+			t.Errorf("asked for %d, got %d from %q, %v", bytes, got, text, err)
 		}
-		if got, _ := h.memoryLimit("/a/b"); err != nil || got != 1<<30 {
-			t.Errorf("asked for %d, got %d, %v", limit, got, err)
-		}
+	}
+	p, err := h.newDaemonCgroup("/a/uncounted", false)
+	if err == nil {
+		err = p.CountMemory(t.Context())
+	}
+	if err != nil {
+		t.Error(err)
 	}
 	if got, _ := os.ReadFile(filepath.Join(root, "a/cgroup.subtree_control")); !strings.Contains(string(got), "+memory") {
 		t.Errorf("the parent enables %q", got)

@@ -52,18 +52,19 @@ func (p *DaemonCgroup) prepareUnit(ctx context.Context, pid int) (string, error)
 func (p *DaemonCgroup) startScope(ctx context.Context, conn *systemd.Conn, pid int) error {
 	unit := path.Base(p.path)
 	done := make(chan string, 1)
-	_, err := conn.StartTransientUnitContext(ctx, unit, "fail", append(p.memoryProperties(),
+	_, err := conn.StartTransientUnitContext(ctx, unit, "fail", []systemd.Property{
+		memoryAccounting,
 		systemd.PropDescription("Docker's daemons and shims, placed by dockshim"),
 		systemd.PropSlice(path.Base(path.Dir(p.path))),
 		systemd.PropPids(uint32(pid)),
 		// Stopping a scope kills its members, so at shutdown Docker must stop first.
 		systemd.PropBefore("docker.service", "containerd.service"),
-		systemd.Property{Name: "Delegate", Value: dbus.MakeVariant(true)},
+		property("Delegate", true),
 		// The default is a few thousand threads, which the shims of a full node pass.
-		systemd.Property{Name: "TasksMax", Value: dbus.MakeVariant(uint64(math.MaxUint64))},
+		property("TasksMax", uint64(math.MaxUint64)),
 		// A failed scope would keep its name from the next one.
-		systemd.Property{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
-	), done)
+		property("CollectMode", "inactive-or-failed"),
+	}, done)
 	if err != nil {
 		return fmt.Errorf("start %s: %w", unit, err)
 	}
@@ -78,23 +79,18 @@ func (p *DaemonCgroup) startScope(ctx context.Context, conn *systemd.Conn, pid i
 	}
 }
 
-// setUnitMemory goes through systemd, whose next reload would undo a plain write.
-func (p *DaemonCgroup) setUnitMemory(ctx context.Context) error {
+var memoryAccounting = property("MemoryAccounting", true)
+
+func property[T bool | string | uint64](name string, value T) systemd.Property {
+	return systemd.Property{Name: name, Value: dbus.MakeVariant(value)}
+}
+
+// setUnitProperties sets them until the next boot.
+func setUnitProperties(ctx context.Context, unit string, properties ...systemd.Property) error {
 	conn, err := systemd.NewWithContext(ctx)
 	if err != nil {
 		return fmt.Errorf("connect to systemd: %w", err)
 	}
 	defer conn.Close()
-	return conn.SetUnitPropertiesContext(ctx, p.unit, true, p.memoryProperties()...)
-}
-
-func (p *DaemonCgroup) memoryProperties() []systemd.Property {
-	properties := []systemd.Property{{Name: "MemoryAccounting", Value: dbus.MakeVariant(true)}}
-	limit := uint64(math.MaxUint64)
-	if p.limit > 0 {
-		limit = uint64(p.limit)
-	} else if !p.scope {
-		return properties
-	}
-	return append(properties, systemd.Property{Name: "MemoryMax", Value: dbus.MakeVariant(limit)})
+	return conn.SetUnitPropertiesContext(ctx, unit, true, properties...)
 }
