@@ -61,7 +61,7 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.Var((*byteSize)(&o.shim.DockerLogSize), "docker-log-size",
 		"The bound on Docker's own copy of each container's log; no line is lost while dockshim is down for less than it takes to fill four fifths of this")
 
-	flags.StringVar(&o.manager.Cgroup, "runtime-cgroups", "", "Keep dockerd, its containerd and their helpers in this cgroup")
+	flags.StringVar(&o.manager.Cgroup, "runtime-cgroups", "", "Keep dockerd, its containerd and their helpers in this cgroup, such as /system.slice/docker.service")
 	flags.StringVar(&o.manager.MemoryLimit, "runtime-cgroups-memory-limit", "", "The memory limit of that cgroup: a size such as 2GiB, or a share of RAM such as 70%")
 	flags.BoolVar(&o.failSwapOn, "fail-swap-on", false, "Refuse to start on a host with swap")
 

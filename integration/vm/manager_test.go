@@ -71,6 +71,7 @@ func testManagerJoinsUnit(t *testing.T) {
 	wantReloadChangesNothing(t, cgroup, limit)
 
 	// Docker keeps its log, and its restart spares the others in its unit.
+	sh(t, "dockshim doctor | grep '^OK *runtime cgroup'")
 	containerd := mainPID(t, "containerd")
 	sh(t, "systemctl restart docker")
 	testnode.Contains(t, "the unit's log", sh(t, "journalctl --sync; journalctl -u docker -o cat _PID="+mainPID(t, "docker")), "API listen on")
@@ -116,6 +117,7 @@ func testManagerMakesScope(t *testing.T) {
 	want(t, "the holder's cgroup", cgroupOf(holder), home)
 	want(t, "the scope", sh(t, "systemctl show --value -p Delegate -p TasksMax dockshim-podruntime.scope"), "yes\ninfinity")
 	t.Log(sh(t, "dockshim status"))
+	testnode.Contains(t, "the doctor's report", sh(t, "dockshim doctor"), "journalctl -u docker", "--runtime-cgroups=/system.slice/docker.service")
 	want(t, "the value for the kubelet", status(t).GetRuntime().GetCgroup(), cgroup)
 	pod.Remove(t)
 

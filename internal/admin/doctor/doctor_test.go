@@ -92,3 +92,15 @@ Note:             why
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
+
+func TestDockersOwnUnitIsRecommended(t *testing.T) {
+	for target, level := range map[string]pb.Finding_Level{
+		"/system.slice/docker.service":                pb.Finding_OK,
+		"/system.slice/snap.docker.dockerd.service":   pb.Finding_OK,
+		"/system.slice/containerd.service":            pb.Finding_WARN,
+		"/podruntime.slice/dockshim-podruntime.scope": pb.Finding_WARN,
+	} {
+		wantFinding(t, checkRuntimeCgroup(target, true), level, target)
+		wantFinding(t, checkRuntimeCgroup(target, false), pb.Finding_OK, target)
+	}
+}

@@ -7,6 +7,7 @@ package doctor
 
 import (
 	"context"
+	"path"
 	"time"
 
 	"github.com/dockshim/dockshim/internal/host/cgroup"
@@ -73,7 +74,20 @@ func (s *Service) Doctor(ctx context.Context, _ *pb.DoctorRequest) (*pb.DoctorRe
 	if report := s.report(); report.ImageDir != "" {
 		findings = append(findings, checkImages(report))
 	}
+	if target := s.manager.Status().Target; target != "" {
+		findings = append(findings, checkRuntimeCgroup(target, cgroup.SystemdRuns()))
+	}
 	return &pb.DoctorResponse{Findings: findings}, nil
+}
+
+// checkRuntimeCgroup recommends Docker's own unit, as journald files a line under the unit of its writer's cgroup.
+func checkRuntimeCgroup(target string, systemd bool) *pb.Finding {
+	const c check = "runtime cgroup"
+	if isDockers, _ := path.Match("*docker*.service", path.Base(target)); isDockers || !systemd {
+		return c.ok(target)
+	}
+	return c.warn(target+" is not Docker's unit, so journalctl -u docker lacks dockerd's log",
+		"set --runtime-cgroups=/system.slice/docker.service, and restart dockshim and Docker; or read journalctl -t dockerd")
 }
 
 func runtimeInfo(status runtimecm.Status, cgroups *cgroup.Host) *pb.RuntimeInfo {

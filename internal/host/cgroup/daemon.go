@@ -105,7 +105,7 @@ func (p *DaemonCgroup) Prepare(ctx context.Context, pid int) error {
 		}
 		if p.unit == "" && !p.warned {
 			p.warned = true
-			klog.Warningf("Making cgroup %s behind systemd's back, as it is neither a slice nor a unit's; prefer a slice such as /podruntime.slice", p.path)
+			klog.Warningf("Making cgroup %s behind systemd's back, as it is neither a slice nor a unit's; prefer /system.slice/docker.service", p.path)
 		}
 	}
 	var err error
