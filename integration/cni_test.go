@@ -115,14 +115,3 @@ func TestAPluginThatIsBeingWrittenIsWaitedFor(t *testing.T) {
 	time.AfterFunc(3*time.Second, func() { _ = installer.Close() })
 	node.NewPod(t)
 }
-
-func TestCNIGarbageCollectionSparesEveryPod(t *testing.T) {
-	const asked = "/run/cni-gc.json"
-	pod, stopped := node.NewPod(t), node.NewPod(t)
-	stopped.Stop(t)
-	installAddOn(t, "#!/bin/sh\n[ $CNI_COMMAND != GC ] || { cat >"+asked+".new; mv "+asked+".new "+asked+"; }\n")
-	testnode.WriteFile(t, addOnConfig, `{"cniVersion": "1.1.0", "name": "pods", "plugins": [{"type": "add-on"}]}`)
-	testnode.Eventually(t, func() error { return errorOf(os.Stat(asked)) })
-	testnode.Contains(t, "the GC's config", testnode.ReadFile(t, asked), `"cni.dev/valid-attachments"`, `{"containerID":"`+pod.ID+`","ifname":"eth0"}`)
-	testnode.Contains(t, "the pod's lease", testnode.ReadFile(t, testnode.CNILeaseDir+"/"+pod.IP(t)), pod.ID)
-}

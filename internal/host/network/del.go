@@ -37,7 +37,6 @@ func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment)
 		err = del(stored, old)
 		if old.forgiven != nil {
 			klog.ErrorS(old.forgiven, "CNI DEL failed on a network that is no longer installed; stopping the pod anyway", "id", id, "network", stored.Name)
-			n.collected.Store(nil)
 			if now != nil {
 				err = del(now, &pluginRunner{forgiving: true}) // It may share host ports or an IPAM with the old one.
 			}

@@ -51,7 +51,8 @@ func (l *lastGood) set(file string, list *libcni.NetworkConfigList) {
 	}
 	// Without a sync, as the kubelet's Status call is waiting.
 	err := l.store.SaveLazily(lastGoodID, &pb.CNIConfigRecord{File: file, Config: list.Bytes})
-	if failedBefore := l.unsaved.Swap(err != nil); err != nil && !failedBefore {
+	failedBefore := l.unsaved.Swap(err != nil)
+	if err != nil && !failedBefore {
 		klog.ErrorS(err, "Cannot store the last good CNI config")
 	}
 }

@@ -13,8 +13,6 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
@@ -58,10 +56,8 @@ type Network struct {
 	options  Options
 	lastGood lastGood
 	firewall *firewall.Keeper
-	// changing is held shared by each ADD and DEL, and alone by a GC.
-	changing sync.RWMutex
-	// collected is the config that the last GC ran on, or nil if a GC is due.
-	collected atomic.Pointer[libcni.NetworkConfigList]
+	// collected is the config under which garbage was last collected.
+	collected []byte
 }
 
 // New returns a Network that stores nothing, and is only good for a look at the config.
@@ -156,8 +152,6 @@ func (n *Network) invoke(ctx context.Context, operation, id string, list *libcni
 		defer unlockNamespace(plugins.namespace)
 		pod.NetNS = NamespacePath(id)
 	}
-	n.changing.RLock()
-	defer n.changing.RUnlock()
 	start := time.Now()
 	err := run(n.cni(plugins), pod)
 	if err != nil && ctx.Err() != nil {

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/containernetworking/cni/libcni"
+
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -21,19 +23,26 @@ var ErrNoAddress = errors.New(podInterface + " has no address")
 func (n *Network) Cached(id, ignored string) *pb.Attachment {
 	entries, _ := n.cni(&pluginRunner{}).GetCachedAttachments(id) // An unreadable cache is as good as an empty one.
 	for _, entry := range entries {
-		capabilities, err := json.Marshal(entry.CapabilityArgs)
-		if err != nil || entry.Network == ignored || entry.IfName != podInterface {
-			continue
+		if attachment := attachmentOf(entry); attachment != nil && entry.Network != ignored {
+			return attachment
 		}
-		attachment := &pb.Attachment{Config: entry.Config, Capabilities: capabilities}
-		for _, arg := range entry.CniArgs {
-			if arg[0] != sandboxIDArg {
-				attachment.Args = append(attachment.Args, &pb.CNIArg{Name: arg[0], Value: arg[1]})
-			}
-		}
-		return attachment
 	}
 	return nil
+}
+
+// attachmentOf returns nil for an entry that is not of a pod's own interface.
+func attachmentOf(entry *libcni.NetworkAttachment) *pb.Attachment {
+	capabilities, err := json.Marshal(entry.CapabilityArgs)
+	if err != nil || entry.IfName != podInterface {
+		return nil
+	}
+	attachment := &pb.Attachment{Config: entry.Config, Capabilities: capabilities}
+	for _, arg := range entry.CniArgs {
+		if arg[0] != sandboxIDArg {
+			attachment.Args = append(attachment.Args, &pb.CNIArg{Name: arg[0], Value: arg[1]})
+		}
+	}
+	return attachment
 }
 
 // Uncache drops an entry that no DEL will.
