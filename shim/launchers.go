@@ -37,7 +37,7 @@ func installWrapper(c Config) *pb.HookProof {
 	case c.PauseContainers != "":
 		return &pb.HookProof{Problem: c.PauseContainers}
 	case c.HookProgram == "":
-		return &pb.HookProof{Problem: stub.Program + " is missing", Remedy: "install it in the same folder as dockshim, and restart dockshim"}
+		return &pb.HookProof{Problem: stub.Program + " is missing", Remedy: "install it beside dockshim or on its PATH, and restart dockshim"}
 	case err != nil:
 		return &pb.HookProof{Problem: "the runc wrapper cannot be set up: " + err.Error(), Remedy: "run dockshim as root, with /run writable"}
 	}

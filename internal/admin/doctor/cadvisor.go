@@ -34,7 +34,7 @@ func checkCAdvisor(ctx context.Context, daemon *docker.Daemon, config Config) *p
 	}
 	if _, standsIn, err := cadvisor.FindProgram(); err != nil || standsIn {
 		return c.warn(stub.Program+" is missing: dockshim stands in for it, which costs each container more CPU",
-			"install it in the same folder as dockshim, and restart dockshim")
+			"install it beside dockshim or on its PATH, and restart dockshim")
 	}
 	return c.ok("they name containers, through " + socket)
 }

@@ -5,6 +5,8 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/dockshim/dockshim/internal/agent/stub"
 )
 
@@ -22,7 +24,7 @@ func DockersSocket(told string) string {
 	return UsualSocket
 }
 
-// FindProgram returns the shim binary that is installed beside this one. Without it, this one stands in,
+// FindProgram returns the shim binary that is installed beside this one, or else on PATH. Without it, this one stands in,
 // and so must call stub.Main first of all.
 func FindProgram() (path string, standsIn bool, err error) {
 	self, err := os.Executable()
@@ -32,7 +34,18 @@ func FindProgram() (path string, standsIn bool, err error) {
 	if small, err := exec.LookPath(filepath.Join(filepath.Dir(self), stub.Program)); err == nil {
 		return small, false, nil
 	}
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		if small, err := exec.LookPath(filepath.Join(dir, stub.Program)); err == nil && filepath.IsAbs(dir) && isRoots(dir) && isRoots(small) {
+			return small, false, nil
+		}
+	}
 	return self, true, nil
+}
+
+// isRoots reports whether root owns a file, and has not let everyone write it. The shim binary is run as root.
+func isRoots(path string) bool {
+	var stat unix.Stat_t
+	return unix.Stat(path, &stat) == nil && stat.Uid == 0 && stat.Mode&unix.S_IWOTH == 0
 }
 
 // linkStub replaces the link in one step, as containerd may be running it for an earlier daemon's tasks.
