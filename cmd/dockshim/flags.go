@@ -66,9 +66,9 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.BoolVar(&o.failSwapOn, "fail-swap-on", false, "Refuse to start on a host with swap")
 
 	flags.BoolVar(&o.cadvisorRecords, "cadvisor-records", true, "Keep the records in containerd by which the kubelet's metrics name pods and containers; false removes them")
-	flags.StringVar(&o.monitoring.metricsAddr, "metrics-bind-addr", "", "Serve Prometheus metrics, /healthz and /readyz at this host:port")
+	flags.StringVar(&o.monitoring.metricsAddr, "metrics-bind-addr", "", "Serve Prometheus metrics, /healthz and /readyz at this port of loopback, or this host:port")
 	flags.StringVar(&o.monitoring.webConfig, "metrics-web-config-file", "", "A Prometheus web config file that gives that endpoint TLS and authentication; without one it has neither")
-	flags.StringVar(&o.monitoring.pprofAddr, "pprof-bind-addr", "", "Serve Go's profiles at this host:port, without authentication")
+	flags.StringVar(&o.monitoring.pprofAddr, "pprof-bind-addr", "", "Serve Go's profiles at this port of loopback, or this host:port, without authentication")
 
 	o.nri.addFlags(command)
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strconv"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
@@ -39,11 +40,18 @@ func (m *monitoring) observe(config *shim.Config) cri.Observer {
 // start binds the addresses at once, and serves them among loops until ctx ends.
 func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *shim.Shim, manager *runtimecm.Manager) error {
 	serve := func(flag, address string, handler http.Handler, webConfig string) error {
+		// :PORT means every address, as it does in other programs.
+		if _, err := strconv.Atoi(address); err == nil {
+			address = "127.0.0.1:" + address
+		}
 		listener, err := net.Listen("tcp", address)
 		if err != nil {
 			return fmt.Errorf("--%s: %w", flag, err)
 		}
 		klog.InfoS("Serving HTTP", "flag", flag, "address", listener.Addr(), "tls", webConfig != "")
+		if webConfig == "" && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+			klog.Warningf("--%s=%s is open to the network, with no TLS or authentication; a bare port binds loopback", flag, address)
+		}
 		loops.Go(func() error { return metrics.Serve(ctx, listener, handler, webConfig) })
 		return nil
 	}
