@@ -27,7 +27,7 @@ var anyID = strings.Repeat("[0-9a-f]", 64)
 // --state-dir may name a folder that holds other things.
 var ownFiles = []string{
 	"sandboxes/" + anyID, "etc/" + anyID, "resources/" + anyID, "logs/" + anyID, "layers/" + anyID, "exits/" + anyID,
-	"containers/" + anyID, "adopted-logs/" + anyID,
+	"containers/" + anyID, "adopted-logs/" + anyID, "edits/" + anyID,
 	"cache/containers", "node/network", "cni/last-good", "images/record", "bin/" + stub.Program,
 }
 
