@@ -115,12 +115,12 @@ func TestFlagsChooseTheHolderAndBothKindsLiveSideBySide(t *testing.T) {
 	} {
 		node.Shim.Stop(t)
 		node.Shim.StartWithOnly(t, strings.Fields(c.flags)...)
+		pod := node.NewPod(t) // It waits for the trial. Until then the status has an earlier dockshim's result.
 		holder := adminStatus(t).GetHolder()
 		testnode.Equal(t, c.flags+": the holder", holder.GetKind(), c.kind)
 		testnode.Contains(t, c.flags+": the reason", holder.GetReason(), c.reason)
 		wantDoctor(t, "dockshim", "", "pod holder", proto.Finding_OK, c.reason)
 
-		pod := node.NewPod(t)
 		pods[pod] = pod.Run(t, "web", "exec httpd -f -h /var/www")
 		names := testnode.Docker(t, "ps", "--format", "{{.Names}}", "--filter", "name=_"+pod.Config.GetMetadata().GetUid()+"_")
 		testnode.Equal(t, c.flags+": Docker has a pause container", strings.Contains(names, "k8s_POD_"), c.kind == "pause")

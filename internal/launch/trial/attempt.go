@@ -98,8 +98,9 @@ func escalate(ways []string, attempt func(way string, users bool) (outcome, erro
 	return failure
 }
 
+// isUncertain goes by the text for a stopping dockerd, which still answers pings after it has let go of its containerd.
 func isUncertain(err error) bool {
-	return errors.Is(err, context.DeadlineExceeded) || errdefs.IsUnavailable(err)
+	return errors.Is(err, context.DeadlineExceeded) || errdefs.IsUnavailable(err) || strings.Contains(err.Error(), "client connection is closing")
 }
 
 // unreachedError is that of a start that failed before it came to the wrapper.

@@ -12,7 +12,7 @@ import (
 
 func TestEscalate(t *testing.T) {
 	broken, slow := errors.New("broken"), context.DeadlineExceeded
-	lost := unreachedError{broken}
+	lost, closing := unreachedError{broken}, errors.New("grpc: the client connection is closing: context canceled")
 	shim, both := []string{wrapper.ShimRuntime}, []string{wrapper.ShimRuntime, wrapper.NamedRuntime}
 	for name, c := range map[string]struct {
 		ways      []string
@@ -27,6 +27,7 @@ func TestEscalate(t *testing.T) {
 		"user namespaces hang":  {shim, []error{broken, nil, slow}, withoutUsers, true, "deadline"},
 		"only the entry works":  {both, []error{lost, lost, nil}, complete, false, wrapper.NamedRuntime + " "},
 		"the shim is not found": {shim, []error{lost, lost}, failed, false, "restart containerd"},
+		"dockerd is stopping":   {shim, []error{closing, closing}, failed, true, "closing"},
 		"the runtime hangs":     {shim, []error{slow, slow}, failed, true, "trial failed"},
 	} {
 		t.Run(name, func(t *testing.T) {
