@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -164,9 +165,6 @@ func TestKillsWhileAHolderIsTornDown(t *testing.T) {
 	for _, s := range []holderStep{
 		{"after its end", atOpen(1, joinsCgroup), "record shm"},
 		{"before its container's edits go", atRequest(dockertest.ContainerRemove, dockertest.HoldReply), "record"},
-		{"before its record goes", atOpen(1, `/holders/[0-9a-f]{64}$`), "record"},
-		// The first two reads of the sandbox's record precede the two writes of a stop.
-		{"after its record", atOpen(3, `/sandboxes/[0-9a-f]{64}$`), ""},
 	} {
 		step(s.name, func(t *testing.T) {
 			p := newPod(t, testnode.Idle).withOwnUsers()
@@ -179,6 +177,28 @@ func TestKillsWhileAHolderIsTornDown(t *testing.T) {
 			testnode.Must(t, sandboxIs(in.sandboxID, unready)())
 			testnode.Must(t, errors.Join(p.remove(t.Context()), isFree(in.ip)))
 			testnode.Equal(t, "the exit code of the other process in the holder's cgroup", stray.Wait(t), -1)
+		})
+	}
+	// No trap can hold an unlink, but a mount point refuses one. That leaves on the disk what a kill just before it would.
+	for _, s := range []struct{ name, folder, has string }{
+		{"before its record goes", testnode.HoldersDir, "record"},
+		{"after its record", r.stateDir + "/sandboxes", ""},
+	} {
+		step(s.name, func(t *testing.T) {
+			p := newPod(t, testnode.Idle).withOwnUsers()
+			in := p.run(t)
+			t.Cleanup(func() { retry(t, p.remove) })
+			testnode.Must(t, stopSandbox(t.Context(), in.sandboxID))
+			record := s.folder + "/" + in.sandboxID
+			testnode.Command(t, "mount", "--bind", record, record)
+			unmount := sync.OnceFunc(func() { testnode.Command(t, "umount", record) })
+			t.Cleanup(unmount)
+			t.Log("the removal:", removeSandbox(t.Context(), in.sandboxID))
+			has, _ := partsOfHolder(t, bystander.sandboxID)
+			testnode.Equal(t, "what the holder has", has, s.has)
+			r.crashIn(t, trap{lift: unmount})
+			testnode.Must(t, sandboxIs(in.sandboxID, unready)())
+			testnode.Must(t, errors.Join(p.remove(t.Context()), isFree(in.ip)))
 		})
 	}
 }
