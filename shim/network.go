@@ -33,7 +33,7 @@ func (s *Shim) keepNetwork(ctx context.Context) error {
 	return loops.Wait()
 }
 
-// collectAddresses has CNI's plugins free what belongs to no pod.
+// collectAddresses frees the addresses of our pods that are gone.
 func (s *Shim) collectAddresses(ctx context.Context) error {
 	ticks := time.NewTicker(upkeepInterval)
 	defer ticks.Stop()
@@ -47,7 +47,7 @@ func (s *Shim) collectAddresses(ctx context.Context) error {
 		if s.mirror.Outage() != nil { // Only a whole snapshot can tell that a pod is gone.
 			continue
 		}
-		s.network.Records.Flush()
+		s.network.Flush()
 		if err := s.network.CollectGarbage(ctx, podIDs); err != nil && ctx.Err() == nil {
 			klog.ErrorS(err, "The network's upkeep failed")
 		}

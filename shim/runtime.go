@@ -89,7 +89,7 @@ func condition(kind string, met bool, reason string, problem error) *runtimeapi.
 
 func (s *Shim) unreadableRecords() error {
 	var errs []error
-	for _, problems := range []map[string]error{s.pods.Damaged(), s.containers.Damaged(), s.network.Records.Problems()} {
+	for _, problems := range []map[string]error{s.pods.Damaged(), s.containers.Damaged(), s.network.Damaged()} {
 		errs = slices.AppendSeq(errs, maps.Values(problems))
 	}
 	return errors.Join(errs...)

@@ -74,7 +74,7 @@ func (o *options) adminConfig() doctor.Config {
 		StateDir: c.StateDir, PodForwarding: c.PodForwarding,
 	}
 	if o.nri.on {
-		config.NRISocket = cmp.Or(o.nri.Socket, nri.Defaults.Socket)
+		config.NRISocket = cmp.Or(o.nri.settings.Socket, nri.Defaults.Socket)
 	}
 	return config
 }

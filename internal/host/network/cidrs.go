@@ -16,19 +16,25 @@ const nodeRecordID = "network"
 func (n *Network) SetPodCIDR(text string) error {
 	cidrs, err := parseCIDRs(text)
 	if len(cidrs) > 0 {
-		n.Records.Keep(nodeRecordID, &pb.NodeRecord{PodCidrs: cidrs})
+		n.cidrs.Keep(nodeRecordID, &pb.NodeRecord{PodCidrs: cidrs})
 	}
 	return err
 }
 
 // PodCIDRs are the node's, for the plugins that ask for them.
 func (n *Network) PodCIDRs() []string {
-	if record := n.Records.Get(nodeRecordID); record != nil {
+	if record := n.cidrs.Get(nodeRecordID); record != nil {
 		return record.GetPodCidrs()
 	}
 	cidrs, _ := parseCIDRs(n.options.PodCIDR) // Open has checked it.
 	return cidrs
 }
+
+// Flush saves the pod CIDRs, if that failed before.
+func (n *Network) Flush() { n.cidrs.Flush() }
+
+// Damaged says what is wrong with their record, if anything.
+func (n *Network) Damaged() map[string]error { return n.cidrs.Problems() }
 
 // parseCIDRs takes one CIDR, or on a dual-stack node two with a comma between.
 func parseCIDRs(text string) ([]string, error) {

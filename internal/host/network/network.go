@@ -50,10 +50,8 @@ type Options struct {
 
 // Network is safe for concurrent use on different pods.
 type Network struct {
-	// Records hold the pod CIDRs. They may be read and flushed.
-	Records *records.Table[*pb.NodeRecord]
-
 	options  Options
+	cidrs    *records.Table[*pb.NodeRecord]
 	lastGood lastGood
 	firewall *firewall.Keeper
 	// collected is the config under which garbage was last collected.
@@ -70,7 +68,7 @@ func Open(options Options, stateDir string) (n *Network, err error) {
 	}
 	n = New(options)
 	n.firewall = firewall.New(firewall.Options{Off: !options.PodForwarding, PodBridges: n.bridges, Docker: options.Docker})
-	if n.Records, err = records.OpenTable[*pb.NodeRecord](filepath.Join(stateDir, "node")); err != nil {
+	if n.cidrs, err = records.OpenTable[*pb.NodeRecord](filepath.Join(stateDir, "node")); err != nil {
 		return nil, err
 	}
 	if n.lastGood.store, err = records.Open[*pb.CNIConfigRecord](filepath.Join(stateDir, "cni")); err != nil {
