@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
@@ -15,7 +16,7 @@ func TestTheShimBinaryIsFoundOnPATH(t *testing.T) {
 	dir, name := t.TempDir(), filepath.Base(testnode.SmallProgram)
 	testnode.Command(t, "cp", testnode.Binary, dir)
 	// Each of these folders comes first, and has a program that root must not run.
-	path := ""
+	var path []string
 	for folder, spoil := range map[string]string{
 		"relative":                "true",
 		dir + "/open-folder":      "chmod 777 .",
@@ -25,10 +26,10 @@ func TestTheShimBinaryIsFoundOnPATH(t *testing.T) {
 		dir + "/not-even-program": "chmod 644 " + name,
 	} {
 		testnode.Shell(t, "cd "+dir+"; install -D /bin/false "+folder+"/"+name+"; cd "+folder+"; "+spoil)
-		path += folder + ":"
+		path = append(path, folder)
 	}
 	daemon := exec.Command(dir + "/dockshim")
-	daemon.Dir, daemon.Env = dir, append(os.Environ(), "PATH="+path+os.Getenv("PATH"))
+	daemon.Dir, daemon.Env = dir, append(os.Environ(), "PATH="+strings.Join(append(path, os.Getenv("PATH")), ":"))
 	_, cri := insteadOfShim(t, daemon, testnode.Socket)
 
 	pod := cri.NewPod(t)
