@@ -12,9 +12,7 @@ import (
 
 // RemovePods removes every pod and container, running or not, as the kubelet would. Run must be under way.
 func (s *Shim) RemovePods(ctx context.Context) error {
-	select {
-	case <-s.Started():
-	case <-ctx.Done():
+	if !calls.Await(ctx, s.Started()) {
 		return context.Cause(ctx)
 	}
 	err := calls.ForEach(s.pods.All(), func(p *pod.Pod) error {

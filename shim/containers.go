@@ -30,19 +30,23 @@ func (s *Shim) CreateContainer(ctx context.Context, r *runtimeapi.CreateContaine
 	return &runtimeapi.CreateContainerResponse{ContainerId: id}, err
 }
 
+// StartContainer succeeds too for a container that already runs.
 func (s *Shim) StartContainer(ctx context.Context, r *runtimeapi.StartContainerRequest) (*runtimeapi.StartContainerResponse, error) {
 	return &runtimeapi.StartContainerResponse{}, s.containers.Start(ctx, r.GetContainerId())
 }
 
+// StopContainer succeeds too for a container that has ended, or is gone.
 func (s *Shim) StopContainer(ctx context.Context, r *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {
 	grace := time.Duration(min(max(r.GetTimeout(), 0), math.MaxInt32)) * time.Second
 	return &runtimeapi.StopContainerResponse{}, calls.IgnoreNotFound(s.containers.Stop(ctx, r.GetContainerId(), grace))
 }
 
+// RemoveContainer kills it if need be. One that is gone is no error.
 func (s *Shim) RemoveContainer(ctx context.Context, r *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
 	return &runtimeapi.RemoveContainerResponse{}, calls.IgnoreNotFound(s.containers.Remove(ctx, r.GetContainerId()))
 }
 
+// UpdateContainerResources changes the limits that it names, and keeps the rest.
 func (s *Shim) UpdateContainerResources(ctx context.Context, r *runtimeapi.UpdateContainerResourcesRequest) (*runtimeapi.UpdateContainerResourcesResponse, error) {
 	if r.GetWindows() != nil {
 		return nil, fmt.Errorf("windows: not supported: this is a Linux node: %w", errdefs.ErrFailedPrecondition)
@@ -50,6 +54,7 @@ func (s *Shim) UpdateContainerResources(ctx context.Context, r *runtimeapi.Updat
 	return &runtimeapi.UpdateContainerResourcesResponse{}, s.containers.Update(ctx, r.GetContainerId(), r.GetLinux())
 }
 
+// ReopenContainerLog follows the kubelet's renaming of a log file.
 func (s *Shim) ReopenContainerLog(ctx context.Context, r *runtimeapi.ReopenContainerLogRequest) (*runtimeapi.ReopenContainerLogResponse, error) {
 	c, err := s.containers.FindRunning(r.GetContainerId())
 	if err == nil {
@@ -76,11 +81,13 @@ func (s *Shim) ContainerStatus(_ context.Context, r *runtimeapi.ContainerStatusR
 	return reply, err
 }
 
+// ListContainers answers from memory.
 func (s *Shim) ListContainers(_ context.Context, r *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
 	containers, err := s.selectContainers(r.GetFilter())
 	return &runtimeapi.ListContainersResponse{Containers: mapped(containers, (*container.Container).Row)}, err
 }
 
+// StreamContainers is ListContainers, in batches.
 func (s *Shim) StreamContainers(r *runtimeapi.StreamContainersRequest, out grpc.ServerStreamingServer[runtimeapi.StreamContainersResponse]) error {
 	list, err := s.ListContainers(out.Context(), &runtimeapi.ListContainersRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetContainers(), err, func(batch []*runtimeapi.Container) error {

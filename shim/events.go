@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dockshim/dockshim/internal/calls"
+
 	"github.com/containerd/errdefs"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -25,10 +27,7 @@ const (
 type subscription = chan *runtimeapi.ContainerEventResponse
 
 // eventHub never waits for a subscriber: it closes the channel of one that falls behind.
-type eventHub struct {
-	mu          sync.Mutex
-	subscribers map[subscription]bool
-}
+type eventHub struct{ subscribers calls.Map[subscription, bool] }
 
 // GetContainerEvents sends the events from now on, in order for each container.
 func (s *Shim) GetContainerEvents(_ *runtimeapi.GetEventsRequest, out grpc.ServerStreamingServer[runtimeapi.ContainerEventResponse]) error {
@@ -37,7 +36,7 @@ func (s *Shim) GetContainerEvents(_ *runtimeapi.GetEventsRequest, out grpc.Serve
 	if err != nil {
 		return err
 	}
-	defer h.unsubscribe(events)
+	defer h.subscribers.Delete(events)
 	// The header tells a client that from here on it misses nothing.
 	for err = out.SendHeader(nil); err == nil; {
 		select {
@@ -107,38 +106,27 @@ func (s *Shim) announce(id string, p *pod.Pod, kinds steps) {
 
 // publish builds the event only if someone listens.
 func (h *eventHub) publish(build func() *runtimeapi.ContainerEventResponse) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.subscribers) == 0 {
-		return
-	}
-	event := build()
-	for events := range h.subscribers {
-		select {
-		case events <- event:
-		default:
-			close(events)
-			delete(h.subscribers, events)
+	event := sync.OnceValue(build)
+	h.subscribers.Change(func(subscribers map[subscription]bool) {
+		for events := range subscribers {
+			select {
+			case events <- event():
+			default:
+				close(events)
+				delete(subscribers, events)
+			}
 		}
-	}
+	})
 }
 
-func (h *eventHub) subscribe() (subscription, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.subscribers) >= maxSubscribers {
-		return nil, fmt.Errorf("there are already %d subscribers: %w", maxSubscribers, errdefs.ErrResourceExhausted)
-	}
-	if h.subscribers == nil {
-		h.subscribers = map[subscription]bool{}
-	}
-	events := make(subscription, eventBacklog)
-	h.subscribers[events] = true
-	return events, nil
-}
-
-func (h *eventHub) unsubscribe(events subscription) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	delete(h.subscribers, events)
+func (h *eventHub) subscribe() (events subscription, err error) {
+	h.subscribers.Change(func(subscribers map[subscription]bool) {
+		if len(subscribers) >= maxSubscribers {
+			err = fmt.Errorf("there are already %d subscribers: %w", maxSubscribers, errdefs.ErrResourceExhausted)
+			return
+		}
+		events = make(subscription, eventBacklog)
+		subscribers[events] = true
+	})
+	return events, err
 }

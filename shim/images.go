@@ -33,6 +33,7 @@ func (v podView) Containers() []*translate.Object {
 func (v podView) Ready(podID string) bool { return v.shim.pods.GetOrBare(podID).Ready() }
 func (v podView) Outage() error           { return v.shim.mirror.Outage() }
 
+// ListImages asks Docker only for a filter, or when our list is in doubt.
 func (s *Shim) ListImages(ctx context.Context, r *runtimeapi.ListImagesRequest) (*runtimeapi.ListImagesResponse, error) {
 	if wanted := r.GetFilter().GetImage(); wanted.GetImage() != "" {
 		image, err := s.findImage(ctx, "filter.image", wanted)
@@ -47,6 +48,7 @@ func (s *Shim) ListImages(ctx context.Context, r *runtimeapi.ListImagesRequest) 
 	return &runtimeapi.ListImagesResponse{Images: mapped(images, s.images.Entry)}, err
 }
 
+// StreamImages is ListImages, in batches.
 func (s *Shim) StreamImages(r *runtimeapi.StreamImagesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamImagesResponse]) error {
 	list, err := s.ListImages(out.Context(), &runtimeapi.ListImagesRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetImages(), err, func(batch []*runtimeapi.Image) error {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"path/filepath"
 
+	"github.com/dockshim/dockshim/internal/calls"
+
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/agent/oci"
@@ -55,12 +57,10 @@ func (s *Shim) Hook(context.Context) *pb.HookProof {
 // untried is set until the node's features are known. The kubelet reads them only from a runtime that is
 // ready, and starts no pod before. So after a boot it never refuses a pod a feature that is still on trial.
 func (s *Shim) untried() error {
-	select {
-	case <-s.trials.Known():
+	if calls.IsClosed(s.trials.Known()) {
 		return nil
-	default:
-		return errors.New("the first trial of Docker's runtimes has not ended")
 	}
+	return errors.New("the first trial of Docker's runtimes has not ended")
 }
 
 // handlers starts with the default one, which has no name.

@@ -49,6 +49,7 @@ func (s *Shim) RemovePodSandbox(ctx context.Context, r *runtimeapi.RemovePodSand
 	return &runtimeapi.RemovePodSandboxResponse{}, calls.IgnoreNotFound(err)
 }
 
+// UpdatePodSandboxResources only takes note: a pod's cgroup is the kubelet's.
 func (s *Shim) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.UpdatePodSandboxResourcesRequest) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
 	_, err := s.findPod(ctx, r.GetPodSandboxId())
 	if err == nil {
@@ -57,6 +58,7 @@ func (s *Shim) UpdatePodSandboxResources(ctx context.Context, r *runtimeapi.Upda
 	return &runtimeapi.UpdatePodSandboxResourcesResponse{}, err
 }
 
+// PodSandboxStatus has the pod's addresses while it is ready.
 func (s *Shim) PodSandboxStatus(ctx context.Context, r *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
 	p, err := s.findPod(ctx, r.GetPodSandboxId())
 	if err != nil {
@@ -69,11 +71,13 @@ func (s *Shim) PodSandboxStatus(ctx context.Context, r *runtimeapi.PodSandboxSta
 	return reply, err
 }
 
+// ListPodSandbox answers from memory.
 func (s *Shim) ListPodSandbox(_ context.Context, r *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
 	pods, err := s.selectPods(r.GetFilter())
 	return &runtimeapi.ListPodSandboxResponse{Items: mapped(pods, (*pod.Pod).Row)}, err
 }
 
+// StreamPodSandboxes is ListPodSandbox, in batches.
 func (s *Shim) StreamPodSandboxes(r *runtimeapi.StreamPodSandboxesRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxesResponse]) error {
 	list, err := s.ListPodSandbox(out.Context(), &runtimeapi.ListPodSandboxRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetItems(), err, func(batch []*runtimeapi.PodSandbox) error {

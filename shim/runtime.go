@@ -107,6 +107,7 @@ func (s *Shim) RuntimeConfig(context.Context, *runtimeapi.RuntimeConfigRequest) 
 	return &runtimeapi.RuntimeConfigResponse{Linux: &runtimeapi.LinuxRuntimeConfiguration{CgroupDriver: driver}}, nil
 }
 
+// UpdateRuntimeConfig takes the node's pod CIDRs.
 func (s *Shim) UpdateRuntimeConfig(_ context.Context, r *runtimeapi.UpdateRuntimeConfigRequest) (*runtimeapi.UpdateRuntimeConfigResponse, error) {
 	return &runtimeapi.UpdateRuntimeConfigResponse{}, s.network.SetPodCIDR(r.GetRuntimeConfig().GetNetworkConfig().GetPodCidr())
 }

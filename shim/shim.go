@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dockshim/dockshim/internal/calls"
+
 	"github.com/containerd/errdefs"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -196,15 +198,8 @@ func (s *Shim) Started() <-chan struct{} { return s.started }
 
 func (s *Shim) awaitStart(ctx context.Context) error {
 	defer close(s.started)
-	select {
-	case <-s.mirror.Tried():
-	case <-ctx.Done():
-	}
-	if s.mirror.Outage() == nil {
-		select {
-		case <-s.trials.Known():
-		case <-ctx.Done():
-		}
+	if calls.Await(ctx, s.mirror.Tried()) && s.mirror.Outage() == nil {
+		calls.Await(ctx, s.trials.Known())
 	}
 	return nil
 }

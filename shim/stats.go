@@ -29,6 +29,7 @@ func (s *Shim) ListContainerStats(_ context.Context, r *runtimeapi.ListContainer
 	return &runtimeapi.ListContainerStatsResponse{Stats: s.stats.ContainerStats(mapped(containers, (*container.Container).Attributes)...)}, err
 }
 
+// StreamContainerStats is ListContainerStats, in batches.
 func (s *Shim) StreamContainerStats(r *runtimeapi.StreamContainerStatsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamContainerStatsResponse]) error {
 	list, err := s.ListContainerStats(out.Context(), &runtimeapi.ListContainerStatsRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetStats(), err, func(batch []*runtimeapi.ContainerStats) error {
@@ -45,11 +46,13 @@ func (s *Shim) PodSandboxStats(_ context.Context, r *runtimeapi.PodSandboxStatsR
 	return &runtimeapi.PodSandboxStatsResponse{Stats: s.stats.PodStats(s.describePods(p)...)[0]}, nil
 }
 
+// ListPodSandboxStats lists sandboxes in any state.
 func (s *Shim) ListPodSandboxStats(_ context.Context, r *runtimeapi.ListPodSandboxStatsRequest) (*runtimeapi.ListPodSandboxStatsResponse, error) {
 	pods, err := s.selectPods(&runtimeapi.PodSandboxFilter{Id: r.GetFilter().GetId(), LabelSelector: r.GetFilter().GetLabelSelector()})
 	return &runtimeapi.ListPodSandboxStatsResponse{Stats: s.stats.PodStats(s.describePods(pods...)...)}, err
 }
 
+// StreamPodSandboxStats is ListPodSandboxStats, in batches.
 func (s *Shim) StreamPodSandboxStats(r *runtimeapi.StreamPodSandboxStatsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxStatsResponse]) error {
 	list, err := s.ListPodSandboxStats(out.Context(), &runtimeapi.ListPodSandboxStatsRequest{Filter: r.GetFilter()})
 	return sendBatches(list.GetStats(), err, func(batch []*runtimeapi.PodSandboxStats) error {
@@ -68,6 +71,7 @@ func (*Shim) ListMetricDescriptors(context.Context, *runtimeapi.ListMetricDescri
 	return &runtimeapi.ListMetricDescriptorsResponse{Descriptors: stats.Descriptors()}, nil
 }
 
+// ListPodSandboxMetrics gives cAdvisor's series.
 func (s *Shim) ListPodSandboxMetrics(ctx context.Context, _ *runtimeapi.ListPodSandboxMetricsRequest) (*runtimeapi.ListPodSandboxMetricsResponse, error) {
 	if err := s.mirror.Outage(); err != nil {
 		return nil, err
@@ -76,6 +80,7 @@ func (s *Shim) ListPodSandboxMetrics(ctx context.Context, _ *runtimeapi.ListPodS
 	return &runtimeapi.ListPodSandboxMetricsResponse{PodMetrics: pods}, err
 }
 
+// StreamPodSandboxMetrics is ListPodSandboxMetrics, in batches.
 func (s *Shim) StreamPodSandboxMetrics(_ *runtimeapi.StreamPodSandboxMetricsRequest, out grpc.ServerStreamingServer[runtimeapi.StreamPodSandboxMetricsResponse]) error {
 	list, err := s.ListPodSandboxMetrics(out.Context(), nil)
 	return sendBatches(list.GetPodMetrics(), err, func(batch []*runtimeapi.PodSandboxMetrics) error {

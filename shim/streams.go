@@ -11,10 +11,12 @@ import (
 	"github.com/dockshim/dockshim/internal/host/network"
 )
 
+// ExecSync runs the command of an exec probe.
 func (s *Shim) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
 	return s.streams.ExecSync(ctx, r)
 }
 
+// Exec returns a URL that works once.
 func (s *Shim) Exec(ctx context.Context, r *runtimeapi.ExecRequest) (*runtimeapi.ExecResponse, error) {
 	if err := s.mirror.Outage(); err != nil { // Unlike a probe, it goes through Docker.
 		return nil, err
@@ -22,6 +24,7 @@ func (s *Shim) Exec(ctx context.Context, r *runtimeapi.ExecRequest) (*runtimeapi
 	return s.streams.Exec(ctx, r)
 }
 
+// Attach returns a URL that works once.
 func (s *Shim) Attach(ctx context.Context, r *runtimeapi.AttachRequest) (*runtimeapi.AttachResponse, error) {
 	if err := s.mirror.Outage(); err != nil {
 		return nil, err
@@ -29,6 +32,7 @@ func (s *Shim) Attach(ctx context.Context, r *runtimeapi.AttachRequest) (*runtim
 	return s.streams.Attach(ctx, r)
 }
 
+// PortForward returns a URL that works once.
 func (s *Shim) PortForward(ctx context.Context, r *runtimeapi.PortForwardRequest) (*runtimeapi.PortForwardResponse, error) {
 	return s.streams.PortForward(ctx, r)
 }

@@ -69,9 +69,32 @@ func Signal(wake chan<- struct{}) {
 	}
 }
 
+// Sleep reports whether the time has passed before ctx ended.
+func Sleep(ctx context.Context, period time.Duration) bool { return Await(ctx, time.After(period)) }
+
+// Await reports whether a channel gave a value, or was closed, before ctx ended.
+func Await[T any](ctx context.Context, signal <-chan T) bool {
+	select {
+	case <-signal:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// IsClosed is for a channel that is never sent on.
+func IsClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}
+
 // Unfinished marks the pods or containers that calls are still making. Such a one may not have its id yet,
 // so it is known by its owner and its creation time.
-type Unfinished struct{ marks sync.Map }
+type Unfinished struct{ marks Map[mark, bool] }
 
 type mark struct {
 	owner     string
@@ -80,12 +103,11 @@ type mark struct {
 
 // Mark returns the function that takes the mark away.
 func (u *Unfinished) Mark(owner string, createdAt int64) (finish func()) {
-	u.marks.Store(mark{owner, createdAt}, nil)
+	u.marks.Set(mark{owner, createdAt}, true)
 	return func() { u.marks.Delete(mark{owner, createdAt}) }
 }
 
 // Has reports whether there is such a mark.
 func (u *Unfinished) Has(owner string, createdAt int64) bool {
-	_, marked := u.marks.Load(mark{owner, createdAt})
-	return marked
+	return u.marks.Get(mark{owner, createdAt})
 }

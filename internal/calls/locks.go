@@ -1,10 +1,10 @@
 package calls
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
-	"sync"
 
 	"golang.org/x/sync/semaphore"
 )
@@ -19,10 +19,7 @@ const (
 )
 
 // Locks are readers-writer locks, one for each key, that honour contexts. Each exists only while it is wanted.
-type Locks struct {
-	mu    sync.Mutex
-	byKey map[string]*lock
-}
+type Locks struct{ byKey Map[string, *lock] }
 
 type lock struct {
 	weight *semaphore.Weighted
@@ -31,34 +28,27 @@ type lock struct {
 
 // Lock waits for a key's lock.
 func (l *Locks) Lock(ctx context.Context, key string, mode LockMode) (unlock func(), _ error) {
-	l.mu.Lock()
-	held := l.byKey[key]
-	if held == nil {
-		if l.byKey == nil {
-			l.byKey = map[string]*lock{}
-		}
-		held = &lock{weight: semaphore.NewWeighted(int64(Exclusive))}
-		l.byKey[key] = held
-	}
-	held.users++
-	l.mu.Unlock()
+	held := l.addUsers(key, 1)
 	if err := held.weight.Acquire(ctx, int64(mode)); err != nil {
-		l.leave(key, held)
+		l.addUsers(key, -1)
 		return nil, fmt.Errorf("wait for another call on %s: %w", key, err)
 	}
 	return func() {
 		held.weight.Release(int64(mode))
-		l.leave(key, held)
+		l.addUsers(key, -1)
 	}, nil
 }
 
-func (l *Locks) leave(key string, held *lock) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	held.users--
-	if held.users == 0 {
-		delete(l.byKey, key)
-	}
+func (l *Locks) addUsers(key string, count int) (held *lock) {
+	l.byKey.Change(func(locks map[string]*lock) {
+		held = cmp.Or(locks[key], &lock{weight: semaphore.NewWeighted(int64(Exclusive))})
+		held.users += count
+		locks[key] = held
+		if held.users == 0 {
+			delete(locks, key)
+		}
+	})
+	return held
 }
 
 // With runs act under a key's lock.
@@ -71,14 +61,11 @@ func (l *Locks) With(ctx context.Context, key string, mode LockMode, act func() 
 	return act()
 }
 
-// Alone runs act under a key's exclusive lock, however long that takes to get.
-func (l *Locks) Alone(key string, act func() error) error {
-	return l.With(context.Background(), key, Exclusive, act)
+// Hold waits for a key's exclusive lock, however long that takes.
+func (l *Locks) Hold(key string) (unlock func()) {
+	unlock, _ = l.Lock(context.Background(), key, Exclusive)
+	return unlock
 }
 
 // Wanted reports whether anyone holds a lock or waits for it.
-func (l *Locks) Wanted(key string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.byKey[key] != nil
-}
+func (l *Locks) Wanted(key string) bool { return l.byKey.Get(key) != nil }

@@ -35,7 +35,7 @@ func TestLocksExcludeHonourContextsAndLeaveNothing(t *testing.T) {
 		sole := try("pod", Exclusive, nil)
 		try("pod", Shared, context.DeadlineExceeded)
 		sole()
-		if len(l.byKey) > 0 {
+		if len(l.byKey.Clone()) > 0 {
 			t.Errorf("left behind: %v", l.byKey)
 		}
 	})

@@ -28,10 +28,9 @@ func (s *Store) Observe(id string, o *translate.Object) {
 		klog.ErrorS(err, "Cannot keep up with a container", "id", id)
 	}
 	// 2. Show it.
-	_ = s.changing.Alone(id, func() error {
-		s.publish(id, o)
-		return nil
-	})
+	unlock := s.changing.Hold(id)
+	s.publish(id, o)
+	unlock()
 	// 3. Do what no call of ours may be there to do.
 	switch {
 	case before == nil:
@@ -66,7 +65,7 @@ func (s *Store) afterStart(c *Container, unattended bool) {
 
 // announceEnd tells the plugins of an exit or a removal.
 func (s *Store) announceEnd(c *Container, gone bool) {
-	_ = s.locks.Alone(c.ID, func() error { return nil }) // They must hear of its start first.
+	s.locks.Hold(c.ID)() // They must hear of its start first.
 	if gone {
 		s.plugins.Removed(context.Background(), c)
 	} else {
@@ -76,15 +75,13 @@ func (s *Store) announceEnd(c *Container, gone bool) {
 
 // amend changes a container's record of updates. The edit gets a copy, or a new record.
 func (s *Store) amend(id string, edit func(*pb.ResourcesRecord)) {
-	_ = s.changing.Alone(id, func() error {
-		if c := s.All().Get(id); c != nil {
-			record := proto.CloneOf(cmp.Or(s.updates.Get(id), &pb.ResourcesRecord{Resources: c.Resources}))
-			edit(record)
-			s.updates.Keep(id, record)
-			s.publish(id, c.object)
-		}
-		return nil
-	})
+	defer s.changing.Hold(id)()
+	if c := s.All().Get(id); c != nil {
+		record := proto.CloneOf(cmp.Or(s.updates.Get(id), &pb.ResourcesRecord{Resources: c.Resources}))
+		edit(record)
+		s.updates.Keep(id, record)
+		s.publish(id, c.object)
+	}
 }
 
 func (s *Store) publish(id string, o *translate.Object) {

@@ -98,7 +98,7 @@ func (s *Store) limitOrKill(ctx context.Context, c *Container) error {
 
 // afterFailedStart sees to a container that may be running all the same, as when only Docker's reply was lost.
 func (s *Store) afterFailedStart(id string) {
-	_ = s.locks.Alone(id, func() error { return nil })
+	s.locks.Hold(id)() // Its start is over once the lock is free.
 	if c := s.All().Get(id); c != nil && c.Running() {
 		s.afterStart(c, true)
 	}

@@ -45,7 +45,7 @@ type ProcessOptions struct {
 type Processes struct {
 	options ProcessOptions
 	records func() (*records.Store[*pb.HolderRecord], error)
-	all     sync.Map // Of *process, by id.
+	all     calls.Map[string, *process] // By id.
 }
 
 // NewProcesses makes its folder only at the first use, so that a node with pause containers alone needs nothing in /run.
@@ -60,12 +60,6 @@ type process struct {
 	spec   holder.Spec
 	handle *holder.Process // Nil unless it was seen running.
 	ended  chan struct{}   // Closed once its end has been observed.
-}
-
-func (h *Processes) get(id string) *process {
-	value, _ := h.all.Load(id)
-	known, _ := value.(*process)
-	return known
 }
 
 // Resume finds the holders that an earlier dockshim started. Call it once, when Docker has first answered.
@@ -137,7 +131,7 @@ func (h *Processes) save(id string, record *pb.HolderRecord) error {
 
 // start leaves a holder that is either confined, or dead.
 func (h *Processes) start(ctx context.Context, id string, attach func(pid int) error) (err error) {
-	created := h.get(id)
+	created := h.all.Get(id)
 	if created == nil {
 		return errRemovedMeanwhile(id)
 	}
@@ -193,9 +187,13 @@ func cgroupOf(id string, record *pb.HolderRecord) cgroup.HolderCgroup {
 // follow publishes a holder, and later its end.
 func (h *Processes) follow(id string, p *process) {
 	p.ended = make(chan struct{})
-	h.all.Store(id, p)
+	h.all.Set(id, p)
 	if p.handle == nil {
-		h.publish(id, p.record, stateWithoutProcess(p.record))
+		phase := runtimeapi.ContainerState_CONTAINER_EXITED
+		if p.record.GetPid() == 0 {
+			phase = runtimeapi.ContainerState_CONTAINER_CREATED
+		}
+		h.publish(id, p.record, phase)
 		close(p.ended)
 		return
 	}
@@ -206,13 +204,6 @@ func (h *Processes) follow(id string, p *process) {
 			close(p.ended)
 		}
 	}()
-}
-
-func stateWithoutProcess(record *pb.HolderRecord) runtimeapi.ContainerState {
-	if record.GetPid() == 0 {
-		return runtimeapi.ContainerState_CONTAINER_CREATED
-	}
-	return runtimeapi.ContainerState_CONTAINER_EXITED
 }
 
 func (h *Processes) publish(id string, record *pb.HolderRecord, phase runtimeapi.ContainerState) {
@@ -235,14 +226,12 @@ func (h *Processes) publish(id string, record *pb.HolderRecord, phase runtimeapi
 func (h *Processes) stop(ctx context.Context, p *Pod) error {
 	n := h.options.Node()
 	record := &pb.HolderRecord{Placement: p.Placement, CgroupDriver: string(n.Driver)}
-	if known := h.get(p.ID); known != nil {
+	if known := h.all.Get(p.ID); known != nil {
 		record = known.record
 		if known.handle != nil {
 			known.handle.Kill()
 		}
-		select {
-		case <-known.ended:
-		case <-ctx.Done():
+		if !calls.Await(ctx, known.ended) {
 			return fmt.Errorf("wait for the pod's holder to end: %w", context.Cause(ctx))
 		}
 	} else if p.Placement == nil {
@@ -269,11 +258,9 @@ func (h *Processes) remove(ctx context.Context, p *Pod) error {
 
 // Release lets go of the holders, which live on.
 func (h *Processes) Release() {
-	for id := range h.all.Range {
-		if id, ok := id.(string); ok {
-			if known := h.get(id); known != nil && known.handle != nil {
-				known.handle.Release()
-			}
+	for _, known := range h.all.Values() {
+		if known.handle != nil {
+			known.handle.Release()
 		}
 	}
 }
@@ -288,5 +275,5 @@ func (h *Processes) Borrow(ctx context.Context, spec holder.Spec, use func(id st
 	if err := h.start(ctx, id, func(int) error { return nil }); err != nil {
 		return err
 	}
-	return use(id, int(h.get(id).record.GetPid()), filepath.Dir(h.options.Kernel.ShmPath(id)))
+	return use(id, int(h.all.Get(id).record.GetPid()), filepath.Dir(h.options.Kernel.ShmPath(id)))
 }

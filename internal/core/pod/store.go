@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/containerd/errdefs"
 	"google.golang.org/protobuf/proto"
@@ -52,8 +50,7 @@ type Store struct {
 
 	unfinished calls.Unfinished // By uid.
 
-	mu   sync.RWMutex
-	pods map[string]*Pod
+	pods calls.Map[string, *Pod]
 }
 
 // Open lists the pods that have records. None is ready until Observe has been told of its holder.
@@ -64,30 +61,22 @@ func Open(options Options) (*Store, error) {
 	}
 	s := &Store{
 		stateDir: options.StateDir, holders: options.Holders, network: options.Network, plugins: cmp.Or[Plugins](options.Plugins, noPlugins{}),
-		changed: options.Changed, records: table, pods: map[string]*Pod{},
+		changed: options.Changed, records: table,
 	}
 	for id := range table.All() {
-		s.pods[id] = s.compose(id, nil, nil)
+		s.pods.Set(id, s.compose(id, nil, nil))
 	}
 	return s, nil
 }
 
 // Get takes a full id. It returns nil when there is no such pod.
-func (s *Store) Get(id string) *Pod {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.pods[id]
-}
+func (s *Store) Get(id string) *Pod { return s.pods.Get(id) }
 
 // GetOrBare is Get, but for a pod that is gone it returns one that has nothing but the id.
 func (s *Store) GetOrBare(id string) *Pod { return cmp.Or(s.Get(id), &Pod{ID: id}) }
 
 // All lists the pods, in no order.
-func (s *Store) All() []*Pod {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return slices.AppendSeq(make([]*Pod, 0, len(s.pods)), maps.Values(s.pods))
-}
+func (s *Store) All() []*Pod { return s.pods.Values() }
 
 // Unfinished reports whether Run is still making a pod. No caller may see it until then.
 func (s *Store) Unfinished(p *Pod) bool {
@@ -136,10 +125,8 @@ func (s *Store) Flush() { s.records.Flush() }
 
 // Observe takes note of a pod's holder, which is nil once it is gone.
 func (s *Store) Observe(id string, holder *Holder) {
-	_ = s.changing.Alone(id, func() error {
-		s.publish(id, holder)
-		return nil
-	})
+	defer s.changing.Hold(id)()
+	s.publish(id, holder)
 }
 
 // Amend changes a record to say what has already happened, and so needs no room on the disk. The edit gets a
@@ -181,22 +168,20 @@ func (s *Store) save(id string, record *pb.SandboxRecord) error {
 
 // change publishes what write does to a pod's record.
 func (s *Store) change(id string, write func() error) error {
-	return s.changing.Alone(id, func() error {
-		err := write()
-		s.publish(id, cmp.Or(s.Get(id), &Pod{}).Holder)
-		return err
-	})
+	defer s.changing.Hold(id)()
+	err := write()
+	s.publish(id, s.GetOrBare(id).Holder)
+	return err
 }
 
 func (s *Store) publish(id string, holder *Holder) {
 	before := s.Get(id)
 	after := s.compose(id, before, holder)
-	s.mu.Lock()
-	s.pods[id] = after
 	if after == nil {
-		delete(s.pods, id)
+		s.pods.Delete(id)
+	} else {
+		s.pods.Set(id, after)
 	}
-	s.mu.Unlock()
 	if before != after {
 		s.changed(before, after)
 	}

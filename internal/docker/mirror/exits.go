@@ -1,9 +1,11 @@
 package mirror
 
 import (
+	"cmp"
 	"errors"
-	"sync"
 	"time"
+
+	"github.com/dockshim/dockshim/internal/calls"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
@@ -14,7 +16,8 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// The kernel outranks Docker. Docker misses an exit that happens while its containerd is away: it says
+// A container whose process is gone has exited, even if Docker still lists it as running.
+// Docker misses an exit that happens while its containerd is away: it says
 // "running" for good, and after a stop it makes up the code 0. So we watch each container's process ourselves.
 
 const (
@@ -37,9 +40,7 @@ type absence struct {
 type exits struct {
 	engine *docker.Client
 	lost   *records.Table[*pb.LostExitRecord]
-
-	mu     sync.Mutex
-	absent map[string]absence // The containers whose processes are gone, until Docker agrees.
+	absent calls.Map[string, absence] // The containers whose processes are gone, until Docker agrees.
 }
 
 // exists sends signal 0, which only asks.
@@ -50,27 +51,24 @@ func (e *exits) processGone(o *translate.Object) bool {
 	if o.Pid <= 0 || !e.engine.Daemon().SharesPIDs || exists(o.Pid) {
 		return false
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.absent[o.ID].startedAt != o.StartedAt {
-		e.absent[o.ID] = absence{startedAt: o.StartedAt, seenAt: time.Now()}
-	}
+	e.absent.Change(func(absent map[string]absence) {
+		if absent[o.ID].startedAt != o.StartedAt {
+			absent[o.ID] = absence{startedAt: o.StartedAt, seenAt: time.Now()}
+		}
+	})
 	return true
 }
 
 // correctExit returns what Docker has just said of a container, unless the kernel has shown that to be wrong.
 func (e *exits) correctExit(o *translate.Object) *translate.Object {
 	gone := e.processGone(o)
-	e.mu.Lock()
-	seen := e.absent[o.ID]
-	delete(e.absent, o.ID)
+	seen := e.absent.Get(o.ID)
 	if gone {
-		if seen.deniedAt.IsZero() {
-			seen.deniedAt = time.Now()
-		}
-		e.absent[o.ID] = seen
+		seen.deniedAt = cmp.Or(seen.deniedAt, time.Now())
+		e.absent.Set(o.ID, seen)
+	} else {
+		e.absent.Delete(o.ID)
 	}
-	e.mu.Unlock()
 
 	madeUp := func(endedAt int64) bool {
 		return o.Exited() && o.ExitCode == 0 && o.FinishedAt > endedAt+int64(stampSlack)
@@ -91,9 +89,7 @@ func (e *exits) correctExit(o *translate.Object) *translate.Object {
 }
 
 func (e *exits) forget(id string) {
-	e.mu.Lock()
-	delete(e.absent, id)
-	e.mu.Unlock()
+	e.absent.Delete(id)
 	if e.lost.Get(id) != nil {
 		_ = e.lost.Remove(id) // The next connection tries again.
 	}

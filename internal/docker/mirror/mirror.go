@@ -82,8 +82,8 @@ func Open(options Options) (m *Mirror, err error) {
 		tried: make(chan struct{}), restored: make(chan struct{}),
 		inspectSlots: make(chan struct{}, inspectConcurrency), reloaded: make(chan struct{}, 1),
 	}
-	m.queue = queue{update: m.update, queued: map[string]*pass{}, hinted: map[string]*time.Timer{}, failed: map[string]bool{}}
-	m.exits = exits{engine: m.engine, absent: map[string]absence{}}
+	m.queue = queue{update: m.update, queued: map[string]*pass{}, hinted: map[string]*time.Timer{}}
+	m.exits = exits{engine: m.engine}
 	m.snapshot.Store(&Snapshot{})
 	m.cached.Store(m.snapshot.Load())
 	m.published.Store(new(make(chan struct{})))
@@ -125,7 +125,7 @@ func (m *Mirror) Run(ctx context.Context) error {
 	defer m.saveCache()
 	for err := m.follow(ctx); ctx.Err() == nil; err = m.follow(ctx) {
 		m.report(err)
-		sleep(ctx, reconnectDelay)
+		calls.Sleep(ctx, reconnectDelay)
 	}
 	return nil
 }
@@ -193,7 +193,7 @@ func (m *Mirror) hint(event events.Message) {
 	switch _, labelled := event.Actor.Attributes[translate.TypeLabel]; {
 	case event.Type == events.DaemonEventType:
 		calls.Signal(m.reloaded)
-	case m.stops.wasSignalled(event.Actor.ID): // A stop is waiting for this news.
+	case m.stops.signalled.Get(event.Actor.ID) != 0: // A stop is waiting for this news.
 		m.queue.mark(event.Actor.ID, nil)
 	case event.Type == events.ContainerEventType && (labelled || !m.Lacks(event.Actor.ID)):
 		m.queue.markSoon(event.Actor.ID)
@@ -202,7 +202,7 @@ func (m *Mirror) hint(event events.Message) {
 
 // report records whether Docker is in touch, and logs the start of each outage. Only Run calls it.
 func (m *Mirror) report(err error) {
-	first := !isClosed(m.tried)
+	first := !calls.IsClosed(m.tried)
 	if first {
 		defer close(m.tried)
 	}
@@ -217,24 +217,5 @@ func (m *Mirror) report(err error) {
 	earlier := m.outage.Swap(&outage)
 	if earlier == nil || first {
 		klog.ErrorS(err, "Waiting for Docker", "endpoint", m.engine.Endpoint())
-	}
-}
-
-func isClosed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
-}
-
-// sleep reports whether the time has passed before ctx ended.
-func sleep(ctx context.Context, period time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(period):
-		return true
 	}
 }

@@ -3,10 +3,10 @@ package mirror
 import (
 	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
+
+	"github.com/dockshim/dockshim/internal/calls"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -26,8 +26,9 @@ type queue struct {
 	queued map[string]*pass
 	// hinted holds the ids that an event will mark in a moment.
 	hinted map[string]*time.Timer
+
 	// failed holds the ids whose last update failed.
-	failed map[string]bool
+	failed calls.Map[string, bool]
 }
 
 // pass is one update of one id, which any number of callers may wait for.
@@ -39,12 +40,10 @@ type pass struct {
 }
 
 func (p *pass) wait(ctx context.Context) error {
-	select {
-	case <-p.done:
-		return p.err
-	case <-ctx.Done():
+	if !calls.Await(ctx, p.done) {
 		return context.Cause(ctx)
 	}
+	return p.err
 }
 
 // markSoon marks an id after hintDelay, unless something else does first. It never blocks.
@@ -79,15 +78,13 @@ func (q *queue) mark(id string, listed *container.Summary) *pass {
 func (q *queue) work(id string) {
 	for p := q.next(id); p != nil; p = q.next(id) {
 		p.err = q.update(id, p.listed)
-		q.mu.Lock()
-		failedBefore := q.failed[id]
-		delete(q.failed, id)
-		if p.err != nil {
-			q.failed[id] = true
-		}
-		q.mu.Unlock()
-		if p.err != nil && !failedBefore && !errdefs.IsUnavailable(p.err) {
+		if p.err != nil && !q.failed.Get(id) && !errdefs.IsUnavailable(p.err) {
 			klog.ErrorS(p.err, "Keeping a container's last known state", "id", id)
+		}
+		if p.err != nil {
+			q.failed.Set(id, true)
+		} else {
+			q.failed.Delete(id)
 		}
 		close(p.done)
 	}
@@ -106,10 +103,7 @@ func (q *queue) next(id string) *pass {
 }
 
 func (q *queue) retryFailed() {
-	q.mu.Lock()
-	ids := slices.Collect(maps.Keys(q.failed))
-	q.mu.Unlock()
-	for _, id := range ids {
+	for id := range q.failed.Clone() {
 		q.mark(id, nil)
 	}
 }

@@ -3,7 +3,6 @@ package mirror
 import (
 	"cmp"
 	"context"
-	"sync"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -22,8 +21,8 @@ import (
 // recordTable is safe for concurrent use.
 type recordTable struct {
 	table    *records.Table[*pb.ContainerRecord]
-	saving   calls.Locks // By id, so that the note of a start never replaces its result.
-	unwanted sync.Map    // The ids that we were asked to remove, until their records are gone.
+	saving   calls.Locks             // By id, so that the note of a start never replaces its result.
+	unwanted calls.Map[string, bool] // The ids that we were asked to remove, until their records are gone.
 }
 
 // object returns a container as its record has it, or nil if it has none.
@@ -36,16 +35,14 @@ func (r *recordTable) save(o *translate.Object) {
 	if o.Container == nil || o.Unconfirmed {
 		return
 	}
-	_ = r.saving.Alone(o.ID, func() error {
-		switch record, old := o.Record(), r.table.Get(o.ID); {
-		case o.NeverStarted() && old != nil, proto.Equal(record, old):
-		case o.Exited():
-			r.table.Keep(o.ID, record)
-		default: // A power cut ends the container too, so its start need not wait for the disk.
-			r.table.KeepLazily(o.ID, record)
-		}
-		return nil
-	})
+	defer r.saving.Hold(o.ID)()
+	switch record, old := o.Record(), r.table.Get(o.ID); {
+	case o.NeverStarted() && old != nil, proto.Equal(record, old):
+	case o.Exited():
+		r.table.Keep(o.ID, record)
+	default: // A power cut ends the container too, so its start need not wait for the disk.
+		r.table.KeepLazily(o.ID, record)
+	}
 }
 
 func (r *recordTable) forget(id string) {
@@ -59,9 +56,8 @@ func (m *Mirror) afterLoss(id string, known *translate.Object, timeout time.Dura
 	if known == nil || !known.HasStatus() {
 		known = cmp.Or(m.records.object(id), known)
 	}
-	_, unwanted := m.records.unwanted.Load(id)
 	switch {
-	case unwanted || known == nil || known.Container == nil || known.NeverStarted() && m.records.table.Get(id) == nil:
+	case m.records.unwanted.Get(id) || known == nil || known.Container == nil || known.NeverStarted() && m.records.table.Get(id) == nil:
 		return nil, nil
 	case known.Lost:
 		return known, nil

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dockshim/dockshim/internal/calls"
+
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"golang.org/x/sync/errgroup"
@@ -33,10 +35,7 @@ func (m *Mirror) list(ctx context.Context) (map[string]*container.Summary, error
 	for _, o := range m.LastKnown() {
 		byID[o.ID] = &container.Summary{}
 	}
-	for id := range m.records.table.All() {
-		byID[id] = &container.Summary{}
-	}
-	for id := range m.records.table.Problems() {
+	for _, id := range m.records.table.IDs() {
 		byID[id] = &container.Summary{}
 	}
 	for i, summary := range summaries {
@@ -50,7 +49,7 @@ func (m *Mirror) list(ctx context.Context) (map[string]*container.Summary, error
 func (m *Mirror) resync(ctx context.Context) (restored Snapshot, err error) {
 	var cached map[string]translate.State
 	var loading sync.WaitGroup
-	first := !isClosed(m.restored)
+	first := !calls.IsClosed(m.restored)
 	if first {
 		loading.Go(func() { cached = m.loadCache() })
 	}
@@ -80,7 +79,7 @@ func (m *Mirror) resync(ctx context.Context) (restored Snapshot, err error) {
 // confirm inspects what came from the cache: a list doesn't show that someone ran a container again.
 func (m *Mirror) confirm(ctx context.Context, restored Snapshot) {
 	for _, o := range restored {
-		if !sleep(ctx, confirmPause) {
+		if !calls.Sleep(ctx, confirmPause) {
 			return
 		}
 		m.queue.mark(o.ID, nil)
@@ -88,7 +87,7 @@ func (m *Mirror) confirm(ctx context.Context, restored Snapshot) {
 }
 
 func (m *Mirror) relistLoop(ctx context.Context) {
-	for sleep(ctx, relistFloor+relistPerContainer*time.Duration(min(len(m.LastKnown()), 1000))) {
+	for calls.Sleep(ctx, relistFloor+relistPerContainer*time.Duration(min(len(m.LastKnown()), 1000))) {
 		summaries, err := m.list(ctx)
 		if err != nil {
 			klog.V(2).InfoS("Cannot relist containers", "err", err)

@@ -3,7 +3,6 @@ package mirror
 import (
 	"cmp"
 	"context"
-	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -21,13 +20,8 @@ const resendDelay = 2 * time.Second
 
 // stops is safe for concurrent use.
 type stops struct {
-	signalling calls.Locks // By id.
-	signalled  sync.Map    // From an id to the start time of the run that has had its stop signal.
-}
-
-func (s *stops) wasSignalled(id string) bool {
-	_, was := s.signalled.Load(id)
-	return was
+	signalling calls.Locks              // By id.
+	signalled  calls.Map[string, int64] // From an id to the start time of the run that has had its stop signal.
 }
 
 // Stop ends a container, at once or after a grace period. One that has exited or is gone is no error.
@@ -46,7 +40,7 @@ func (m *Mirror) Stop(ctx context.Context, id string, grace time.Duration) error
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
 	go func() {
-		for sleep(watching, exitPoll) && !m.exits.processGone(o) {
+		for calls.Sleep(watching, exitPoll) && !m.exits.processGone(o) {
 		}
 	}()
 	return m.after(ctx, id, m.engine.SignalContainer(ctx, id, "KILL"))
@@ -57,7 +51,7 @@ func (m *Mirror) Stop(ctx context.Context, id string, grace time.Duration) error
 func (m *Mirror) settled(ctx context.Context, id string) (o *translate.Object, err error) {
 	o = m.LastKnown().Get(id)
 	for delay := time.Duration(0); err == nil && o != nil && m.exits.processGone(o); delay = exitPoll {
-		sleep(ctx, delay)
+		calls.Sleep(ctx, delay)
 		o, err = m.Refresh(ctx, id)
 	}
 	return o, err
@@ -96,24 +90,22 @@ func (m *Mirror) askToStop(ctx context.Context, id string, grace time.Duration) 
 	}
 }
 
-func (m *Mirror) signalOnce(ctx context.Context, id string) error {
-	stops := &m.stops
-	return stops.signalling.Alone(id, func() (err error) {
-		o := m.LastKnown().Get(id)
-		if o != nil && (o.Unconfirmed || o.NeverStarted()) { // Its signal is unknown, or it may be starting.
-			o, err = m.Refresh(ctx, id)
-		}
-		if run, _ := stops.signalled.Load(id); err != nil || o == nil || !o.Running() || run == o.StartedAt {
-			return err
-		}
-		stops.signalled.Store(id, o.StartedAt)
-		err = m.engine.SignalContainer(ctx, id, cmp.Or(o.StopSignal, "TERM"))
-		if errdefs.IsInvalidArgument(err) { // Its image names a signal that doesn't exist.
-			err = m.engine.SignalContainer(ctx, id, "TERM")
-		}
-		if err != nil {
-			stops.signalled.Delete(id)
-		}
+func (m *Mirror) signalOnce(ctx context.Context, id string) (err error) {
+	defer m.stops.signalling.Hold(id)()
+	o := m.LastKnown().Get(id)
+	if o != nil && (o.Unconfirmed || o.NeverStarted()) { // Its signal is unknown, or it may be starting.
+		o, err = m.Refresh(ctx, id)
+	}
+	if err != nil || o == nil || !o.Running() || m.stops.signalled.Get(id) == o.StartedAt {
 		return err
-	})
+	}
+	m.stops.signalled.Set(id, o.StartedAt)
+	err = m.engine.SignalContainer(ctx, id, cmp.Or(o.StopSignal, "TERM"))
+	if errdefs.IsInvalidArgument(err) { // Its image names a signal that doesn't exist.
+		err = m.engine.SignalContainer(ctx, id, "TERM")
+	}
+	if err != nil {
+		m.stops.signalled.Delete(id)
+	}
+	return err
 }

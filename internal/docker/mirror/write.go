@@ -68,7 +68,7 @@ func (m *Mirror) Start(ctx context.Context, id string) error {
 
 // Remove kills and removes a container. One that is gone is no error.
 func (m *Mirror) Remove(ctx context.Context, id string) error {
-	m.records.unwanted.Store(id, true)
+	m.records.unwanted.Set(id, true)
 	return m.after(ctx, id, m.engine.RemoveContainer(ctx, id))
 }
 
@@ -77,7 +77,7 @@ func (m *Mirror) RemoveStopped(ctx context.Context, id string) error {
 	if err := m.engine.RemoveStoppedContainer(ctx, id); err != nil {
 		return err
 	}
-	m.records.unwanted.Store(id, true)
+	m.records.unwanted.Set(id, true)
 	return m.after(ctx, id, nil)
 }
 

@@ -41,18 +41,21 @@ func carrying[Row proto.Message](encoded []byte, row Row) Row {
 	return row
 }
 
-// ContainerRow is ContainerEntry, fit only to be sent.
+// ContainerRow is a container's row in a list, fit only to be sent.
 func (o *Object) ContainerRow() *runtimeapi.Container {
-	row := ContainerEntry(o)
-	row.Labels, row.Annotations = nil, nil
-	return carrying(o.maps.forList, row)
+	c := o.Container
+	return carrying(o.maps.forList, &runtimeapi.Container{
+		Id: o.ID, PodSandboxId: c.GetSandboxId(), Metadata: c.GetMetadata(), State: o.Phase, CreatedAt: c.GetCreatedAt(),
+		Image: c.GetImage(), ImageId: c.GetImageId(),
+		ImageRef: c.GetImageId(), // Kubelets before 1.30 match it with image ids, to tell which are in use.
+	})
 }
 
-// SandboxRow is SandboxEntry, fit only to be sent.
+// SandboxRow is the same for a sandbox.
 func (m *EncodedMaps) SandboxRow(id string, sandbox *pb.Sandbox, state runtimeapi.PodSandboxState) *runtimeapi.PodSandbox {
-	row := SandboxEntry(id, sandbox, state)
-	row.Labels, row.Annotations = nil, nil
-	return carrying(m.forList, row)
+	return carrying(m.forList, &runtimeapi.PodSandbox{
+		Id: id, Metadata: sandbox.GetMetadata(), State: state, CreatedAt: sandbox.GetCreatedAt(), RuntimeHandler: sandbox.GetRuntimeHandler(),
+	})
 }
 
 // ContainerAttributes head a container's stats. Its maps are fit only to be sent.

@@ -54,7 +54,7 @@ func TestSandboxesComeBackExactly(t *testing.T) {
 			t.Fatalf("%v gave the name %q, %v", config, spec.Name, err)
 		}
 		o := FromInspect(withImageLabels(inspected(t, spec), awkwardMap(r)), nil, nil)
-		got := SandboxEntry("", o.Sandbox, 0)
+		got := sandboxEntry("", o.Sandbox, 0)
 		want := &runtimeapi.PodSandbox{Metadata: config.GetMetadata(), Labels: config.GetLabels(), Annotations: config.GetAnnotations(), CreatedAt: 1}
 		if !proto.Equal(got, want) || o.Adopted {
 			t.Fatalf("got %v (adopted: %v), want %v", got, o.Adopted, want)

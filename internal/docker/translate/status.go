@@ -11,19 +11,6 @@ func HostNetwork(sandbox *pb.Sandbox) bool {
 	return sandbox.GetNamespaces().GetNetwork() == runtimeapi.NamespaceMode_NODE
 }
 
-// SandboxEntry is a sandbox's row in a list.
-func SandboxEntry(id string, sandbox *pb.Sandbox, state runtimeapi.PodSandboxState) *runtimeapi.PodSandbox {
-	return &runtimeapi.PodSandbox{
-		Id:             id,
-		Metadata:       sandbox.GetMetadata(),
-		State:          state,
-		CreatedAt:      sandbox.GetCreatedAt(),
-		Labels:         sandbox.GetLabels(),
-		Annotations:    sandbox.GetAnnotations(),
-		RuntimeHandler: sandbox.GetRuntimeHandler(),
-	}
-}
-
 // SandboxStatus takes the pod's addresses with the primary one first.
 func SandboxStatus(id string, sandbox *pb.Sandbox, state runtimeapi.PodSandboxState, ips []string) *runtimeapi.PodSandboxStatus {
 	network := &runtimeapi.PodSandboxNetworkStatus{}
@@ -44,23 +31,6 @@ func SandboxStatus(id string, sandbox *pb.Sandbox, state runtimeapi.PodSandboxSt
 		Labels:         sandbox.GetLabels(),
 		Annotations:    sandbox.GetAnnotations(),
 		RuntimeHandler: sandbox.GetRuntimeHandler(),
-	}
-}
-
-// ContainerEntry is a container's row in a list.
-func ContainerEntry(o *Object) *runtimeapi.Container {
-	c := o.Container
-	return &runtimeapi.Container{
-		Id:           o.ID,
-		PodSandboxId: c.GetSandboxId(),
-		Metadata:     c.GetMetadata(),
-		Image:        c.GetImage(),
-		ImageRef:     c.GetImageId(), // Kubelets before 1.30 match it with image ids, to tell which are in use.
-		ImageId:      c.GetImageId(),
-		State:        o.Phase,
-		CreatedAt:    c.GetCreatedAt(),
-		Labels:       c.GetLabels(),
-		Annotations:  c.GetAnnotations(),
 	}
 }
 

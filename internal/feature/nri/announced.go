@@ -22,15 +22,9 @@ type announced struct {
 	details atomic.Pointer[translate.ProcessDetails]
 }
 
-func (h *Host) lookUp(id string) *announced {
-	value, _ := h.announced.Load(id)
-	known, _ := value.(*announced)
-	return known
-}
-
 // markStopped reports whether plugins have yet to hear that it has stopped.
 func (h *Host) markStopped(id string) bool {
-	known := h.lookUp(id)
+	known := h.announced.Get(id)
 	return known != nil && known.stopped.CompareAndSwap(false, true)
 }
 
@@ -40,14 +34,14 @@ func (h *Host) announceExisting() {
 		if !h.pods.Unfinished(p) {
 			known := &announced{ips: p.Record.GetSetUp().GetIps()}
 			known.stopped.Store(!p.Holder.Running() && p.Record.GetAttachment() == nil)
-			h.announced.Store(p.ID, known)
+			h.announced.Set(p.ID, known)
 		}
 	}
 	containers, _ := h.containers.List("") // Docker may be away again already.
 	for _, c := range containers {
 		known := &announced{}
 		known.stopped.Store(c.Exited())
-		h.announced.Store(c.ID, known)
+		h.announced.Set(c.ID, known)
 	}
 }
 
@@ -55,13 +49,13 @@ func (h *Host) announceExisting() {
 func (h *Host) synchronize(ctx context.Context, show adaptation.SyncCB) error {
 	var pods []*api.PodSandbox
 	for _, p := range h.pods.All() {
-		if h.lookUp(p.ID) != nil {
+		if h.announced.Get(p.ID) != nil {
 			pods = append(pods, h.describePod(p))
 		}
 	}
 	// Like containerd, we leave out containers that have ended.
 	live := h.containers.All().Where(func(c *container.Container) bool {
-		known := h.lookUp(c.ID)
+		known := h.announced.Get(c.ID)
 		return known != nil && !known.stopped.Load()
 	})
 	if h.mayHavePlugins() {

@@ -23,7 +23,7 @@ func (h *Host) Creating(ctx context.Context, c *container.Container, draft conta
 	var updateOthers batch
 	var wait turn
 	err = h.tell(ctx, func() (err error) {
-		h.announced.Store(c.ID, known)
+		h.announced.Set(c.ID, known)
 		if h.Connected() {
 			if err := known.fetch(ctx, draft.Inspect); err != nil {
 				return fmt.Errorf("describe the container to NRI plugins: %w", err)
@@ -171,7 +171,7 @@ func (h *Host) Removed(ctx context.Context, c *container.Container) {
 	h.Stopped(ctx, c)
 	h.notify(ctx, c.ID, func(ctx context.Context) error {
 		defer h.announced.Delete(c.ID)
-		if h.lookUp(c.ID) == nil || !h.Connected() {
+		if h.announced.Get(c.ID) == nil || !h.Connected() {
 			return nil
 		}
 		return h.plugins.RemoveContainer(ctx, &api.RemoveContainerRequest{Pod: h.describePodOf(c), Container: h.describe(c)})

@@ -24,7 +24,7 @@ import (
 const inspectTimeout = 5 * time.Second
 
 func (h *Host) fetchDetails(ctx context.Context, c *container.Container) error {
-	return h.lookUp(c.ID).fetch(ctx, func(ctx context.Context) (*translate.ProcessDetails, error) {
+	return h.announced.Get(c.ID).fetch(ctx, func(ctx context.Context) (*translate.ProcessDetails, error) {
 		return c.Inspect(ctx, h.pods.GetOrBare(c.PodID))
 	})
 }
@@ -69,7 +69,7 @@ func (h *Host) describePod(p *pod.Pod) *api.PodSandbox {
 			Namespaces: api.FromOCILinuxNamespaces(namespaces),
 		},
 	}
-	if known := h.lookUp(p.ID); known != nil {
+	if known := h.announced.Get(p.ID); known != nil {
 		described.Ips = known.ips
 	}
 	return described
@@ -77,7 +77,7 @@ func (h *Host) describePod(p *pod.Pod) *api.PodSandbox {
 
 // describe builds what containerd takes from a container's OCI spec. Docker writes its own only at the start.
 func (h *Host) describe(c *container.Container) *api.Container {
-	known := cmp.Or(h.lookUp(c.ID), &announced{})
+	known := cmp.Or(h.announced.Get(c.ID), &announced{})
 	d, record := cmp.Or(known.details.Load(), &translate.ProcessDetails{}), c.Record
 	latest := h.containers.Latest(c) // Its limits may have changed while the event waited for its turn.
 	spec := latest.RuntimeSpec(h.node(), h.pods.GetOrBare(c.PodID))

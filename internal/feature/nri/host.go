@@ -16,7 +16,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/containerd/errdefs"
@@ -48,8 +47,8 @@ type Host struct {
 
 	connected, firstSyncIsOver atomic.Bool
 
-	telling   calls.Locks // It has one key.
-	announced sync.Map    // Of *announced, by id.
+	telling   calls.Locks                   // It has one key.
+	announced calls.Map[string, *announced] // By id.
 	turns     turns
 }
 
@@ -72,9 +71,7 @@ func (h *Host) DockerConnected() { calls.Signal(h.dockerConnected) }
 
 // Run serves plugins until ctx ends.
 func (h *Host) Run(ctx context.Context, pods *pod.Store, containers *container.Store, node func() *node.Node) error {
-	select {
-	case <-h.dockerConnected:
-	case <-ctx.Done():
+	if !calls.Await(ctx, h.dockerConnected) {
 		return nil
 	}
 	h.pods, h.containers, h.node = pods, containers, node
@@ -117,12 +114,10 @@ func (h *Host) start() (err error) {
 
 // Health is all well until Docker has first answered.
 func (h *Host) Health() Health {
-	select {
-	case <-h.started:
-		return Health{Socket: h.socket.problem(), Failure: h.failure}
-	default:
+	if !calls.IsClosed(h.started) {
 		return Health{}
 	}
+	return Health{Socket: h.socket.problem(), Failure: h.failure}
 }
 
 // Connected implements container.Plugins. It stays true of a plugin that has left until the next event.
@@ -130,9 +125,7 @@ func (h *Host) Connected() bool { return h.connected.Load() }
 
 // tell runs event alone, and while no plugin is joining.
 func (h *Host) tell(ctx context.Context, event func() error) error {
-	select {
-	case <-h.started:
-	case <-ctx.Done():
+	if !calls.Await(ctx, h.started) {
 		return fmt.Errorf("wait for NRI plugins to start: %w", context.Cause(ctx))
 	}
 	if h.failure != nil {

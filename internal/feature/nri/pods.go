@@ -12,7 +12,7 @@ import (
 // PodRunning implements pod.Plugins. If one plugin refuses the pod, the others hear of its stop and its removal.
 func (h *Host) PodRunning(ctx context.Context, p *pod.Pod, ips []string) error {
 	return h.tell(ctx, func() error {
-		h.announced.Store(p.ID, &announced{ips: ips})
+		h.announced.Set(p.ID, &announced{ips: ips})
 		if !h.Connected() {
 			return nil
 		}
@@ -52,7 +52,7 @@ func (h *Host) PodStopping(ctx context.Context, p *pod.Pod) {
 func (h *Host) PodRemoved(ctx context.Context, p *pod.Pod) {
 	h.notify(ctx, p.ID, func(ctx context.Context) error {
 		defer h.announced.Delete(p.ID)
-		if h.lookUp(p.ID) == nil || !h.Connected() {
+		if h.announced.Get(p.ID) == nil || !h.Connected() {
 			return nil
 		}
 		return h.plugins.RemovePodSandbox(ctx, &api.RemovePodSandboxRequest{Pod: h.describePod(p)})

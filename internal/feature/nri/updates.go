@@ -14,8 +14,7 @@ import (
 // turns order the changes to each container. A plugin that shares out CPUs may resize one container in two answers in a
 // row, and the second must win. Yet a change can't be made while plugins wait, as Docker may be slow over it.
 type turns struct {
-	mu   sync.Mutex
-	last map[string]chan struct{} // By id. Each is closed when its turn is over.
+	last calls.Map[string, chan struct{}] // By id. Each is closed when its turn is over.
 }
 
 // A turn must be waited for, once. That returns after all earlier turns for the same container, and
@@ -23,34 +22,26 @@ type turns struct {
 type turn func(ctx context.Context) (release func(), err error)
 
 func (t *turns) take(id string) turn {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.last == nil {
-		t.last = map[string]chan struct{}{}
-	}
-	previous, over := t.last[id], make(chan struct{})
-	t.last[id] = over
-	if previous == nil {
-		previous = make(chan struct{})
-		close(previous)
-	}
+	var previous chan struct{}
+	over := make(chan struct{})
+	t.last.Change(func(last map[string]chan struct{}) { previous, last[id] = last[id], over })
 	end := sync.OnceFunc(func() {
-		<-previous
-		t.mu.Lock()
-		defer t.mu.Unlock()
 		close(over)
-		if t.last[id] == over {
-			delete(t.last, id)
-		}
+		t.last.Change(func(last map[string]chan struct{}) {
+			if last[id] == over {
+				delete(last, id)
+			}
+		})
 	})
 	return func(ctx context.Context) (func(), error) {
-		select {
-		case <-previous:
+		if previous == nil || calls.Await(ctx, previous) {
 			return end, nil
-		case <-ctx.Done():
-			go end()
-			return nil, fmt.Errorf("wait for an earlier update of container %s: %w", id, context.Cause(ctx))
 		}
+		go func() {
+			<-previous
+			end()
+		}()
+		return nil, fmt.Errorf("wait for an earlier update of container %s: %w", id, context.Cause(ctx))
 	}
 }
 

@@ -40,7 +40,7 @@ func TestTurnsRunInTheOrderThatTheyWereTaken(t *testing.T) {
 		}
 	}
 	users.Wait()
-	if len(order) != 19 || !slices.IsSorted(order) || len(all.last) > 0 {
-		t.Errorf("the order was %v, and %d containers are remembered", order, len(all.last))
+	if len(order) != 19 || !slices.IsSorted(order) || len(all.last.Values()) > 0 {
+		t.Errorf("the order was %v, and %d containers are remembered", order, len(all.last.Values()))
 	}
 }

@@ -12,7 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
+
+	"github.com/dockshim/dockshim/internal/calls"
 
 	"github.com/containerd/errdefs"
 	"google.golang.org/protobuf/proto"
@@ -24,10 +25,8 @@ const tempPrefix = "."
 // Store is a folder of records of one type.
 type Store[T proto.Message] struct {
 	dir string
-
-	mu sync.Mutex
 	// unwanted holds the paths that could not be removed, whose owners may be gone and never ask again.
-	unwanted map[string]bool
+	unwanted calls.Map[string, bool]
 }
 
 // Open makes the folder if need be, and clears away the writes that a crash cut short.
@@ -35,16 +34,13 @@ func Open[T proto.Message](dir string) (*Store[T], error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("state folder: %w", err)
 	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, fmt.Errorf("state folder: %w", err)
-	}
+	entries, _ := os.ReadDir(dir) // The first use reports a failure.
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), tempPrefix) {
 			_ = os.Remove(filepath.Join(dir, entry.Name())) // A read-only folder can still be read.
 		}
 	}
-	return &Store[T]{dir: dir, unwanted: map[string]bool{}}, nil
+	return &Store[T]{dir: dir}, nil
 }
 
 // Peek reads a folder's records, and changes nothing. One that can't be read is there as nil.
@@ -118,9 +114,7 @@ func (s *Store[T]) Remove(id string) error {
 // discard removes a file now or, failing that, with a later change.
 func (s *Store[T]) discard(path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.unwanted[path] = true
+		s.unwanted.Set(path, true)
 		return fmt.Errorf("remove record: %w", err)
 	}
 	return nil
@@ -128,15 +122,14 @@ func (s *Store[T]) discard(path string) error {
 
 // removeUnwanted spares one path, which is wanted again.
 func (s *Store[T]) removeUnwanted(spared string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.unwanted, spared)
-	for path := range s.unwanted {
-		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return
+	s.unwanted.Change(func(paths map[string]bool) {
+		delete(paths, spared)
+		for path := range paths {
+			if err := os.Remove(path); err == nil || errors.Is(err, fs.ErrNotExist) {
+				delete(paths, path)
+			}
 		}
-		delete(s.unwanted, path)
-	}
+	})
 }
 
 func (s *Store[T]) save(id string, record T, flush func(*os.File) error) error {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/containerd/errdefs"
 	"google.golang.org/protobuf/proto"
@@ -19,10 +18,10 @@ type Table[T proto.Message] struct {
 	// writing orders each id's writes, so that Flush never saves an old record over a new one.
 	writing calls.Locks
 
-	mu         sync.RWMutex
-	byID       map[string]T
-	unreadable map[string]error
-	unsaved    map[string]bool
+	// These are by id.
+	readable   calls.Map[string, T]
+	unreadable calls.Map[string, error]
+	unsaved    calls.Map[string, bool]
 }
 
 // OpenTable reads every record in a folder. It fails if a newer release wrote one, since only that can undo what it did.
@@ -31,55 +30,37 @@ func OpenTable[T proto.Message](dir string) (*Table[T], error) {
 	if err != nil {
 		return nil, err
 	}
+	t := &Table[T]{store: store}
 	ids, err := store.IDs()
-	if err != nil {
-		return nil, err
-	}
-	t := &Table[T]{store: store, byID: map[string]T{}, unreadable: map[string]error{}, unsaved: map[string]bool{}}
 	for _, id := range ids {
 		switch record, err := store.Load(id); {
 		case err == nil:
-			t.byID[id] = record
+			t.readable.Set(id, record)
 		case errdefs.IsFailedPrecondition(err):
 			return nil, err
 		default:
 			klog.ErrorS(err, "Cannot read a record", "id", id)
-			t.unreadable[id] = err
+			t.unreadable.Set(id, err)
 		}
 	}
-	return t, nil
+	return t, err
 }
 
 // Get returns nil when there is no readable record.
-func (t *Table[T]) Get(id string) T {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.byID[id]
-}
+func (t *Table[T]) Get(id string) T { return t.readable.Get(id) }
 
 // All returns the readable records by id.
-func (t *Table[T]) All() map[string]T {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return maps.Clone(t.byID)
-}
+func (t *Table[T]) All() map[string]T { return t.readable.Clone() }
 
 // Problems says why each unreadable record is so.
-func (t *Table[T]) Problems() map[string]error {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return maps.Clone(t.unreadable)
-}
+func (t *Table[T]) Problems() map[string]error { return t.unreadable.Clone() }
 
 // Put makes a record durable, and then visible.
 func (t *Table[T]) Put(id string, record T) error {
-	return t.writing.Alone(id, func() error { return t.put(id, record) })
-}
-
-func (t *Table[T]) put(id string, record T) error {
+	defer t.writing.Hold(id)()
 	err := t.store.Save(id, record)
 	if err == nil {
-		t.show(id, record, true)
+		t.show(id, record)
 	}
 	return err
 }
@@ -92,64 +73,57 @@ func (t *Table[T]) Keep(id string, record T) { t.keep(id, record, t.store.Save) 
 func (t *Table[T]) KeepLazily(id string, record T) { t.keep(id, record, t.store.SaveLazily) }
 
 func (t *Table[T]) keep(id string, record T, save func(string, T) error) {
-	_ = t.writing.Alone(id, func() error {
-		err := save(id, record)
-		if err != nil {
-			klog.ErrorS(err, "Cannot save a record; keeping it in memory until the disk takes it")
-		}
-		t.show(id, record, err == nil)
-		return nil
-	})
+	defer t.writing.Hold(id)()
+	err := save(id, record)
+	t.show(id, record)
+	if err != nil {
+		klog.ErrorS(err, "Cannot save a record; keeping it in memory until the disk takes it")
+		t.unsaved.Set(id, true)
+	}
+}
+
+func (t *Table[T]) show(id string, record T) {
+	t.readable.Set(id, record)
+	t.unreadable.Delete(id)
+	t.unsaved.Delete(id)
 }
 
 // Flush tries again to save what Keep could not.
 func (t *Table[T]) Flush() {
-	t.mu.RLock()
-	ids := slices.Collect(maps.Keys(t.unsaved))
-	t.mu.RUnlock()
-	for _, id := range ids {
-		_ = t.writing.Alone(id, func() error {
-			if record := t.Get(id); record.ProtoReflect().IsValid() {
-				return t.put(id, record)
+	for id := range t.unsaved.Clone() {
+		unlock := t.writing.Hold(id)
+		if t.unsaved.Get(id) {
+			if err := t.store.Save(id, t.Get(id)); err == nil {
+				t.unsaved.Delete(id)
 			}
-			return nil
-		})
-	}
-}
-
-func (t *Table[T]) show(id string, record T, saved bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.byID[id] = record
-	delete(t.unreadable, id)
-	delete(t.unsaved, id)
-	if !saved {
-		t.unsaved[id] = true
+		}
+		unlock()
 	}
 }
 
 // Remove deletes a record, if there is one.
 func (t *Table[T]) Remove(id string) error {
-	return t.writing.Alone(id, func() error {
-		if err := t.store.Remove(id); err != nil {
-			return err
-		}
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		delete(t.byID, id)
-		delete(t.unreadable, id)
-		delete(t.unsaved, id)
-		return nil
-	})
+	defer t.writing.Hold(id)()
+	err := t.store.Remove(id)
+	if err == nil {
+		t.readable.Delete(id)
+		t.unreadable.Delete(id)
+		t.unsaved.Delete(id)
+	}
+	return err
+}
+
+// IDs lists the records, readable or not.
+func (t *Table[T]) IDs() []string {
+	return slices.AppendSeq(slices.Collect(maps.Keys(t.All())), maps.Keys(t.Problems()))
 }
 
 // RemoveIf removes damaged records too.
-func (t *Table[T]) RemoveIf(unwanted func(id string) bool) error {
-	var errs []error
-	for _, id := range slices.AppendSeq(slices.Collect(maps.Keys(t.All())), maps.Keys(t.Problems())) {
+func (t *Table[T]) RemoveIf(unwanted func(id string) bool) (err error) {
+	for _, id := range t.IDs() {
 		if unwanted(id) {
-			errs = append(errs, t.Remove(id))
+			err = errors.Join(err, t.Remove(id))
 		}
 	}
-	return errors.Join(errs...)
+	return err
 }
