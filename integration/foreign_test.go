@@ -59,11 +59,13 @@ func TestTheWrapperAsDockersDefaultRuntime(t *testing.T) {
 			wantDoctor(t, "dockshim", "", "pod holder", proto.Finding_OK, "wrapper works")
 
 			unstarted := pod.Create(t, inPod(pod, "unstarted", "true"))
+			node.Shim.Stop(t) // It would put the edits back.
 			for id, args := range map[string][]string{c.ID: {"exec", c.ID, "true"}, unstarted.ID: {"start", unstarted.ID}} {
 				testnode.Must(t, os.Remove(filepath.Join(editsDir, id, "edits.json")))
 				output, err := testnode.Output(exec.Command("docker", args...))
 				testnode.Contains(t, "docker "+args[0]+" of a pod's container without its edits", fmt.Sprint(output, err), "no usable edits")
 			}
+			node.Shim.Start(t, "--pod-holder=process")
 			pod.Remove(t)
 
 			node.Shim.Use(t, "--pod-holder=pause")
