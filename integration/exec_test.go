@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -97,8 +98,11 @@ func TestExecHasTheVariablesOfCDIDevices(t *testing.T) {
 	node.Shim.Start(t, "-v=10")
 	check()
 
-	if found, _ := exec.Command("grep", "-rlE", "hush-hush|GADGET=", "/var/lib/dockshim", "/var/log/dockshim.log").CombinedOutput(); len(found) > 0 {
-		t.Errorf("a variable was logged or stored: %s", found)
+	// The backup of its edits has what a device adds, but never the kubelet's variables.
+	for _, search := range [][]string{{"hush-hush"}, {"--exclude=edits.json", "GADGET="}} {
+		if found, _ := exec.Command("grep", slices.Concat([]string{"-rl"}, search, []string{"/var/lib/dockshim", "/var/log/dockshim.log"})...).CombinedOutput(); len(found) > 0 {
+			t.Errorf("a variable was logged or stored: %s", found)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -138,7 +139,7 @@ func TestAContainerNeverStartsWithoutItsEdits(t *testing.T) {
 		wantNoStart(c, "no usable edits")
 	}
 	missing := create("missing")
-	testnode.Must(t, os.RemoveAll(filepath.Join(editsDir, missing.ID)))
+	testnode.Must(t, errors.Join(os.RemoveAll("/var/lib/dockshim/edits/"+missing.ID), os.RemoveAll(filepath.Join(editsDir, missing.ID))))
 	wantNoStart(missing, "no usable edits")
 
 	// Without the wrapper, or with plain runc in its place, the container would reach runc as Docker made it.
