@@ -36,7 +36,7 @@ func TestLocksExcludeHonourContextsAndLeaveNothing(t *testing.T) {
 		try("pod", Shared, context.DeadlineExceeded)
 		sole()
 		if len(l.byKey.Clone()) > 0 {
-			t.Errorf("left behind: %v", l.byKey)
+			t.Errorf("left behind: %v", l.byKey.Clone())
 		}
 	})
 }
