@@ -33,12 +33,12 @@ type Observer func(method string, took time.Duration, code codes.Code)
 type Server struct {
 	grpc    *grpc.Server
 	observe Observer
-	trim    *time.Timer
+	trims   []*time.Timer
 }
 
 // NewServer takes an observer, which may be nil.
 func NewServer(observe Observer) *Server {
-	s := &Server{observe: observe, trim: newTrimTimer()}
+	s := &Server{observe: observe, trims: newTrimTimers()}
 	s.grpc = grpc.NewServer(
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {

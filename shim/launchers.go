@@ -5,13 +5,12 @@ import (
 	"errors"
 	"path/filepath"
 
-	"github.com/dockshim/dockshim/internal/calls"
-
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/host/node"
 	"github.com/dockshim/dockshim/internal/launch/plain"

@@ -2,11 +2,10 @@ package shim
 
 import (
 	"context"
-	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/host/network"
 	pb "github.com/dockshim/dockshim/proto"
@@ -25,25 +24,10 @@ func (s *Shim) attachments() []*pb.Attachment {
 	return mapped(s.pods.All(), func(p *pod.Pod) *pb.Attachment { return p.Record.GetAttachment() })
 }
 
-// keepNetwork does the network's upkeep until ctx ends.
-func (s *Shim) keepNetwork(ctx context.Context) error {
-	var loops errgroup.Group
-	loops.Go(func() error { return s.network.KeepFirewall(ctx) })
-	loops.Go(func() error { return s.collectAddresses(ctx) })
-	return loops.Wait()
-}
-
 // collectAddresses frees the addresses of our pods that are gone.
 func (s *Shim) collectAddresses(ctx context.Context) error {
-	ticks := time.NewTicker(upkeepInterval)
-	defer ticks.Stop()
 	podIDs := func() []string { return mapped(s.pods.All(), func(p *pod.Pod) string { return p.ID }) }
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticks.C:
-		}
+	for calls.Sleep(ctx, upkeepInterval) {
 		if s.mirror.Outage() != nil { // Only a whole snapshot can tell that a pod is gone.
 			continue
 		}
@@ -52,4 +36,5 @@ func (s *Shim) collectAddresses(ctx context.Context) error {
 			klog.ErrorS(err, "The network's upkeep failed")
 		}
 	}
+	return nil
 }

@@ -85,16 +85,14 @@ func (s *Shim) connected() {
 
 // upkeep finishes what a crash or a failed call left undone. No call waits for it.
 func (s *Shim) upkeep(ctx context.Context) error {
-	ticks := time.NewTicker(upkeepInterval)
-	defer ticks.Stop()
-	for {
+	for ticks := time.Tick(upkeepInterval); ; {
 		var err error
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-s.reconnected:
 			err = s.images.Reader.Sweep(ctx)
-		case <-ticks.C:
+		case <-ticks:
 			if s.mirror.Outage() == nil { // Only a whole snapshot can tell that something is gone.
 				s.takeover.Retry(ctx)
 				s.pods.Flush()

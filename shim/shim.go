@@ -14,14 +14,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dockshim/dockshim/internal/calls"
-
 	"github.com/containerd/errdefs"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/admin/takeover"
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/core/pod"
@@ -209,7 +208,7 @@ func (s *Shim) Run(ctx context.Context) error {
 	defer s.stateLock.Close()
 	defer s.processes.Release()
 	loops, ctx := errgroup.WithContext(ctx)
-	for _, run := range []func(context.Context) error{s.awaitStart, s.mirror.Run, s.trials.Run, s.images.Run, s.logs.Run, s.streams.Run, s.stats.Run, s.cadvisor.Run, s.keepNetwork, s.upkeep} {
+	for _, run := range []func(context.Context) error{s.awaitStart, s.mirror.Run, s.trials.Run, s.images.Run, s.logs.Run, s.streams.Run, s.stats.Run, s.cadvisor.Run, s.network.KeepFirewall, s.collectAddresses, s.upkeep} {
 		loops.Go(func() error { return run(ctx) })
 	}
 	if s.nri != nil {

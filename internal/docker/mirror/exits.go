@@ -5,11 +5,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/dockshim/dockshim/internal/calls"
-
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/records"

@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dockshim/dockshim/internal/calls"
-
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // hintDelay lets the Refresh of one of our own writes overtake that write's event, which arrives

@@ -5,13 +5,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dockshim/dockshim/internal/calls"
-
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 

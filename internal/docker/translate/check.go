@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -52,7 +53,7 @@ func CheckSandbox(config *runtimeapi.PodSandboxConfig) error {
 	if config.GetWindows() != nil {
 		errs = append(errs, unsupported("windows", "this is a Linux node"))
 	}
-	return firstError(errs)
+	return cmp.Or(errs...)
 }
 
 // CheckContainer refuses a config that no node could run, before anything is done about it.
@@ -91,17 +92,7 @@ func CheckContainer(config *runtimeapi.ContainerConfig, pod *runtimeapi.PodSandb
 	if config.GetWindows() != nil {
 		errs = append(errs, unsupported("windows", "this is a Linux node"))
 	}
-	return firstError(errs)
-}
-
-// firstError keeps an error to one field, and so to one kind.
-func firstError(errs []error) error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return cmp.Or(errs...)
 }
 
 func required(field, value string) error {

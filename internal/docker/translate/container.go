@@ -71,13 +71,13 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 			Ambient: ambientCapabilities(linux.GetSecurityContext().GetCapabilities(), in.Features.Capabilities),
 		},
 	}
-	err = firstError([]error{
+	err = cmp.Or(
 		in.Features.check(),
 		joinNamespaces(spec, linux.GetSecurityContext().GetNamespaceOptions(), in),
 		setSecurity(host, in),
 		setResources(spec, linux.GetResources(), in.Features),
 		setMounts(spec, in),
-	})
+	)
 	setDevices(host, in.Config.GetDevices())
 	return spec, err
 }

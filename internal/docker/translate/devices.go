@@ -28,7 +28,7 @@ func checkDevices(config *runtimeapi.ContainerConfig) error {
 	for i, device := range config.GetCDIDevices() {
 		errs = append(errs, required(fmt.Sprintf("CDI_devices[%d].name", i), device.GetName()))
 	}
-	return firstError(errs)
+	return cmp.Or(errs...)
 }
 
 func setDevices(host *container.HostConfig, devices []*runtimeapi.Device) {

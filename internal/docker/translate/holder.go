@@ -39,7 +39,7 @@ func HolderSpec(in SandboxInput, launcher pb.Launcher, trial *pb.HookProof, node
 			err = unsupported(usernsField, "they failed their trial on this node: "+trial.GetUserNamespacesProblem())
 		}
 	}
-	return HeldSandbox{sandbox, placement, spec}, firstError([]error{in.Features.check(), err, setHolderSysctls(&spec, in.Config)})
+	return HeldSandbox{sandbox, placement, spec}, cmp.Or(in.Features.check(), err, setHolderSysctls(&spec, in.Config))
 }
 
 // podNamespaces are those that a pod doesn't share with the node.

@@ -25,11 +25,11 @@ func NeedsWrapper(what string) error { return unsupported(what, needsWrapper) }
 func WithoutEdits(spec Spec, node Features) (Spec, error) {
 	// Each step takes what it has dealt with out of rest.
 	rest := *spec.Edits
-	err := firstError([]error{
+	err := cmp.Or(
 		mountsWithoutEdits(spec, rest.Mounts, node),
 		refuseSmallMemory("linux.resources", rest.Limits),
 		requestCDIDevices(spec.Host, "CDI_devices", rest.CDIDevices, node),
-	})
+	)
 	rest.Mounts, rest.CDIDevices = nil, nil
 	if len(rest.Ambient) > 0 {
 		err = cmp.Or(err, NeedsWrapper(securityField+".capabilities.add_ambient_capabilities"))

@@ -69,7 +69,7 @@ func checkProfiles(security SecurityContext) error {
 	if path := SeccompProfile(security).GetLocalhostRef(); path != "" {
 		errs = append(errs, checkAbsolute(securityField+".seccomp.localhost_ref", path))
 	}
-	return firstError(errs)
+	return cmp.Or(errs...)
 }
 
 func setSecurity(host *container.HostConfig, in ContainerInput) (err error) {

@@ -3,7 +3,7 @@
 // It is pure: no I/O and no clock. What it needs to know of the node comes in as arguments.
 // What a kubelet can send and containerd runs is run with the same result. The rest fails with an
 // error that names the field: Check functions refuse what is wrong anywhere, and Spec functions
-// what this node can't do.
+// what this node can't do. Only the first fault is reported, so that an error has one kind.
 package translate
 
 import (

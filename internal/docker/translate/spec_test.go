@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dockshim/dockshim/internal/agent/oci"
-
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 func TestMalformedConfigsAreRefusedByName(t *testing.T) {

@@ -30,11 +30,11 @@ func checkIDs(uid, gid *runtimeapi.Int64Value, groups []int64) error {
 		}
 		return nil
 	}
-	return firstError([]error{
+	return cmp.Or(
 		check(".run_as_user", uid.GetValue()),
 		check(".run_as_group", gid.GetValue()),
 		check(".supplemental_groups", groups...),
-	})
+	)
 }
 
 // ResolveUser works out who a container runs as. Docker could, but it wouldn't tell us, and it

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -42,7 +43,7 @@ func checkUserNamespace(options *runtimeapi.NamespaceOption) error {
 		}
 		return nil
 	}
-	return firstError([]error{check(".uids", userns.GetUids()), check(".gids", userns.GetGids())})
+	return cmp.Or(check(".uids", userns.GetUids()), check(".gids", userns.GetGids()))
 }
 
 // PodUsers returns nil for a pod in the node's user namespace.

@@ -13,10 +13,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/dockshim/dockshim/internal/calls"
-
 	"github.com/containerd/errdefs"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // tempPrefix marks a write in progress. No id starts with it.
