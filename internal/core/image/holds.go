@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -37,32 +35,8 @@ type holds struct {
 	stale, pruned atomic.Bool
 	locks         calls.Locks // By image id.
 
-	mu      sync.Mutex
-	running map[string]string // Container ids, by image id.
-	local   map[use]bool      // The answers of isLocal for the uses that last were live.
-}
-
-// get returns "" for no container.
-func (h *holds) get(imageID string) (containerID string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.running[imageID]
-}
-
-func (h *holds) all() map[string]string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return maps.Clone(h.running)
-}
-
-// set takes "" for no container.
-func (h *holds) set(imageID, containerID string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.running[imageID] = containerID
-	if containerID == "" {
-		delete(h.running, imageID)
-	}
+	running calls.Map[string, string]    // Container ids, by image id.
+	local   atomic.Pointer[map[use]bool] // The answers of isLocal for the uses that last were live.
 }
 
 func (h *holds) invalidate() {
@@ -123,7 +97,7 @@ func (s *Store) updateHolds(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	held, wanted := s.holds.all(), s.wantedHolds(ctx)
+	held, wanted := s.holds.running.Clone(), s.wantedHolds(ctx)
 	for _, use := range wanted {
 		err = errors.Join(err, s.hold(ctx, use))
 	}
@@ -137,14 +111,14 @@ func (s *Store) updateHolds(ctx context.Context) (err error) {
 
 // findHolds learns which holds run, and removes those that don't.
 func (s *Store) findHolds(ctx context.Context) error {
-	known := s.holds.all()
+	known := s.holds.running.Clone()
 	summaries, err := s.engine.ListContainers(ctx, translate.HoldLabel)
 	if err != nil {
 		return err
 	}
 	for id, containerID := range known {
 		if !slices.ContainsFunc(summaries, func(summary container.Summary) bool { return summary.ID == containerID }) {
-			s.holds.set(id, "")
+			s.holds.running.Delete(id)
 		}
 	}
 	for _, summary := range summaries {
@@ -159,13 +133,13 @@ func (s *Store) findHolds(ctx context.Context) error {
 func (s *Store) checkHold(ctx context.Context, summary container.Summary) error {
 	details, err := s.engine.InspectContainer(ctx, summary.ID)
 	if err == nil && details.State != nil && details.State.Running {
-		s.holds.set(summary.ImageID, summary.ID)
+		s.holds.running.Set(summary.ImageID, summary.ID)
 		return nil
 	} else if calls.IgnoreNotFound(err) != nil {
 		return err
 	}
-	if s.holds.get(summary.ImageID) == summary.ID {
-		s.holds.set(summary.ImageID, "")
+	if s.holds.running.Get(summary.ImageID) == summary.ID {
+		s.holds.running.Delete(summary.ImageID)
 	}
 	return s.engine.RemoveContainer(ctx, summary.ID)
 }
@@ -177,9 +151,7 @@ func (s *Store) wantedHolds(ctx context.Context) map[string]use {
 	for _, c := range s.liveContainers() {
 		uses = append(uses, usesOf(c)...)
 	}
-	s.holds.mu.Lock()
-	known, local := s.holds.local, map[use]bool{}
-	s.holds.mu.Unlock()
+	known, local := *s.holds.local.Load(), map[use]bool{}
 	for _, u := range uses {
 		if s.isHiddenMount(u) && s.Known(u.id) != nil {
 			wanted[u.id] = u
@@ -196,9 +168,7 @@ func (s *Store) wantedHolds(ctx context.Context) map[string]use {
 			wanted[u.id] = u
 		}
 	}
-	s.holds.mu.Lock()
-	defer s.holds.mu.Unlock()
-	s.holds.local = local
+	s.holds.local.Store(&local)
 	return wanted
 }
 
@@ -238,14 +208,14 @@ func (s *Store) isLocal(ctx context.Context, u use) bool {
 // hold returns once an image's hold runs.
 func (s *Store) hold(ctx context.Context, u use) error {
 	return s.holds.locks.With(ctx, u.id, calls.Exclusive, func() error {
-		if s.holds.get(u.id) != "" {
+		if s.holds.running.Get(u.id) != "" {
 			return nil
 		}
 		containerID, err := s.startHold(ctx, u)
 		if err != nil {
 			return fmt.Errorf("hold image %s: %w", translate.ShortID(u.id), err)
 		}
-		s.holds.set(u.id, containerID)
+		s.holds.running.Set(u.id, containerID)
 		return nil
 	})
 }
@@ -282,7 +252,7 @@ func (s *Store) startHold(ctx context.Context, u use) (id string, err error) {
 // release removes an image's hold, if it has one, and no container that is being created has just come to need it.
 func (s *Store) release(ctx context.Context, imageID string) error {
 	return s.holds.locks.With(ctx, imageID, calls.Exclusive, func() error {
-		containerID := s.holds.get(imageID)
+		containerID := s.holds.running.Get(imageID)
 		if containerID == "" {
 			return nil
 		} else if _, needed := s.wantedHolds(ctx)[imageID]; needed {
@@ -291,7 +261,7 @@ func (s *Store) release(ctx context.Context, imageID string) error {
 		if err := s.engine.RemoveContainer(ctx, containerID); err != nil {
 			return err
 		}
-		s.holds.set(imageID, "")
+		s.holds.running.Delete(imageID)
 		return nil
 	})
 }
@@ -303,10 +273,7 @@ func (s *Store) restorePrunedNames(ctx context.Context) (err error) {
 	if !pruned {
 		return nil
 	}
-	s.holds.mu.Lock()
-	restarts := s.holds.local
-	s.holds.mu.Unlock()
-	for u := range restarts {
+	for u := range *s.holds.local.Load() {
 		if u.name != "" && !strings.Contains(u.name, "@") {
 			err = errors.Join(err, s.restoreTag(ctx, u.id, u.name))
 		}

@@ -182,13 +182,6 @@ func (l *list) relist(ctx context.Context, force bool) error {
 	})
 }
 
-// catchUp is tryRelist if Docker has told of a change that the list doesn't show yet.
-func (l *list) catchUp() {
-	if l.shown.Load() != l.heard.Load() {
-		l.tryRelist()
-	}
-}
-
 // tryRelist waits a little for a new list. Callers go on with the last one if Docker is slow or fails.
 func (l *list) tryRelist() {
 	listed := make(chan error, 1)

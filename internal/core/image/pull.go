@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -21,32 +20,6 @@ import (
 
 // abandonedPullTimeout is how long Docker may take to finish a pull whose caller has gone.
 const abandonedPullTimeout = 3 * time.Second
-
-// pulls knows which of the record's pulls Docker may still be working on.
-type pulls struct {
-	mu sync.Mutex
-	// endsAt is zero while a call waits for the pull. A pull of an earlier dockshim is absent at first.
-	endsAt map[string]time.Time
-}
-
-func (p *pulls) set(id string, endsAt time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.endsAt[id] = endsAt
-}
-
-func (p *pulls) get(id string) (endsAt time.Time, known bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	endsAt, known = p.endsAt[id]
-	return endsAt, known
-}
-
-func (p *pulls) remove(id string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.endsAt, id)
-}
 
 // Pull returns once the list shows the image.
 func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (*translate.Image, error) {
@@ -93,7 +66,9 @@ func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfi
 
 func (s *Store) beginPull(ctx context.Context, name string) (*pb.Pull, error) {
 	pull := &pb.Pull{Id: rand.Text(), Name: name}
-	s.list.catchUp()
+	if s.list.shown.Load() != s.list.heard.Load() { // Docker has told of a change that the list doesn't show yet.
+		s.list.tryRelist()
+	}
 	// Other errors don't stop it, since a pull may mend an image that Docker can't inspect.
 	if _, err := s.list.refresh(ctx, name); errdefs.IsUnavailable(err) || ctx.Err() != nil {
 		return nil, cmp.Or(err, ctx.Err())
@@ -104,20 +79,20 @@ func (s *Store) beginPull(ctx context.Context, name string) (*pb.Pull, error) {
 			pull.Namesakes = append(pull.Namesakes, image.ID)
 		}
 	}
-	s.pulls.set(pull.Id, time.Time{})
+	s.pullEnds.Set(pull.Id, time.Time{})
 	s.record.addPull(pull)
 	return pull, nil
 }
 
 func (s *Store) endPull(id string) {
 	s.record.removePull(id)
-	s.pulls.remove(id)
+	s.pullEnds.Delete(id)
 }
 
 // abandonPull leaves a pull that has not been ended to a later reconciliation.
 func (s *Store) abandonPull(id string) {
 	if slices.ContainsFunc(s.record.get().GetPulls(), func(pull *pb.Pull) bool { return pull.GetId() == id }) {
-		s.pulls.set(id, time.Now().Add(abandonedPullTimeout))
+		s.pullEnds.Set(id, time.Now().Add(abandonedPullTimeout))
 		time.AfterFunc(abandonedPullTimeout, func() { calls.Signal(s.list.dirty) })
 	}
 }
@@ -129,7 +104,7 @@ func (s *Store) reconcilePulls(ctx context.Context) error {
 		return err
 	}
 	for _, pull := range open {
-		switch endsAt, known := s.pulls.get(pull.GetId()); {
+		switch endsAt, known := s.pullEnds.Lookup(pull.GetId()); {
 		case !known:
 			s.abandonPull(pull.GetId())
 		case !endsAt.IsZero() && time.Now().After(endsAt):

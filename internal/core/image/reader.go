@@ -35,42 +35,37 @@ type Reader struct {
 	engine *docker.Client
 	store  *Store
 
-	mu       sync.Mutex
-	inUse    map[string]bool               // By container name.
-	accounts map[string]translate.Accounts // By image id, so that an image is read once.
+	inUse    calls.Map[string, bool]               // By container name.
+	accounts calls.Map[string, translate.Accounts] // By image id, so that an image is read once.
+
+	mu sync.Mutex
 	// Keep sweeping for leftover transient containers until this time. Zero means that none is expected.
 	leftoversUntil time.Time
 }
 
-func (r *Reader) locked(do func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	do()
-}
-
 // Accounts returns an image's /etc/passwd and /etc/group.
 func (r *Reader) Accounts(ctx context.Context, imageID string) (accounts translate.Accounts, err error) {
-	err = r.store.locks.With(ctx, imageID, calls.Exclusive, func() error {
-		var known bool
-		r.locked(func() { accounts, known = r.accounts[imageID] })
-		if known {
-			return nil
-		}
-		err := r.with(ctx, translate.TransientSpec(imageID, rand.Text()), func(id string) (err error) {
-			if accounts, err = r.readAccounts(ctx, id, "/etc"); err != nil || accounts.Passwd != nil || accounts.Group != nil {
-				return err
-			}
-			etc, err := r.etcLink(ctx, imageID)
-			if etc != "" {
-				accounts, err = r.readAccounts(ctx, id, etc)
-			}
+	unlock, err := r.store.locks.Lock(ctx, imageID, calls.Exclusive)
+	if err != nil {
+		return accounts, err
+	}
+	defer unlock()
+	if cached, known := r.accounts.Lookup(imageID); known {
+		return cached, nil
+	}
+	err = r.with(ctx, translate.TransientSpec(imageID, rand.Text()), func(id string) (err error) {
+		if accounts, err = r.readAccounts(ctx, id, "/etc"); err != nil || accounts.Passwd != nil || accounts.Group != nil {
 			return err
-		})
-		if err == nil && len(accounts.Passwd)+len(accounts.Group) < maxCachedAccounts {
-			r.locked(func() { r.accounts[imageID] = accounts })
+		}
+		etc, err := r.etcLink(ctx, imageID)
+		if etc != "" {
+			accounts, err = r.readAccounts(ctx, id, etc)
 		}
 		return err
 	})
+	if err == nil && len(accounts.Passwd)+len(accounts.Group) < maxCachedAccounts {
+		r.accounts.Set(imageID, accounts)
+	}
 	return accounts, err
 }
 
@@ -139,8 +134,8 @@ func (r *Reader) with(ctx context.Context, spec translate.Spec, look func(id str
 // With creates a transient container, lets use have it, and removes it, even after a crash.
 func (r *Reader) With(ctx context.Context, spec translate.Spec, use func(id string) error) (err error) {
 	var id string
-	r.locked(func() { r.inUse[spec.Name] = true })
-	defer r.locked(func() { delete(r.inUse, spec.Name) })
+	r.inUse.Set(spec.Name, true)
+	defer r.inUse.Delete(spec.Name)
 	defer calls.UndoUnless(ctx, new(false), spec.Name, func(ctx context.Context, name string) error {
 		err := r.engine.RemoveContainer(ctx, name)
 		if err != nil || id == "" { // Docker finishes a create that its caller gave up on.
@@ -155,29 +150,29 @@ func (r *Reader) With(ctx context.Context, spec translate.Spec, use func(id stri
 }
 
 func (r *Reader) expectLeftovers(period time.Duration) {
-	r.locked(func() {
-		if until := time.Now().Add(period); until.After(r.leftoversUntil) {
-			r.leftoversUntil = until
-		}
-	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if until := time.Now().Add(period); until.After(r.leftoversUntil) {
+		r.leftoversUntil = until
+	}
 }
 
 // Sweep removes the transient containers that a crash or a failed call left behind, and forgets the images that are gone.
 func (r *Reader) Sweep(ctx context.Context) error {
-	var until time.Time
-	r.locked(func() {
-		maps.DeleteFunc(r.accounts, func(id string, _ translate.Accounts) bool { return r.store.Known(id) == nil })
-		until, r.leftoversUntil = r.leftoversUntil, time.Time{}
+	r.accounts.Change(func(cached map[string]translate.Accounts) {
+		maps.DeleteFunc(cached, func(id string, _ translate.Accounts) bool { return r.store.Known(id) == nil })
 	})
+	r.mu.Lock()
+	until := r.leftoversUntil
+	r.leftoversUntil = time.Time{}
+	r.mu.Unlock()
 	if until.IsZero() {
 		return nil
 	}
 	remaining := time.Until(until)
 	summaries, err := r.engine.ListContainers(ctx, translate.TransientLabel)
 	for _, summary := range summaries {
-		name, busy := docker.NameOf(summary), false
-		r.locked(func() { busy = r.inUse[name] })
-		if !busy && strings.HasPrefix(name, translate.TransientPrefix) {
+		if name := docker.NameOf(summary); !r.inUse.Get(name) && strings.HasPrefix(name, translate.TransientPrefix) {
 			err = errors.Join(err, r.engine.RemoveContainer(ctx, summary.ID))
 		}
 	}

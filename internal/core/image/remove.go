@@ -25,7 +25,7 @@ func (s *Store) Remove(ctx context.Context, id, ref string) error {
 		if err := s.claims.beginRemoval(id); err != nil {
 			return err
 		}
-		defer s.claims.endRemoval(id)
+		defer s.claims.removing.Delete(id)
 
 		mustBeOurs := ref == id && !s.options.CollectAll
 		if mustBeOurs {

@@ -44,11 +44,13 @@ type Store struct {
 	list    list
 	pins    pins
 	record  *record
-	pulls   pulls
 	others  others
 	claims  claims
 	holds   holds
 	locks   calls.Locks // By image id, and by name for the pause image.
+	// pullEnds says until when Docker may work on each of the record's pulls. That is zero while a call waits for the pull.
+	// A pull of an earlier dockshim is absent at first.
+	pullEnds calls.Map[string, time.Time]
 	// irremovable holds the ids that a removal would fail for, as of the last reconciliation. Only CollectAll needs it.
 	irremovable atomic.Pointer[[]string]
 	// Reader looks inside images.
@@ -60,11 +62,10 @@ func New(engine *docker.Client, options Options) (s *Store, err error) {
 	s = &Store{options: options, engine: engine}
 	s.list.engine, s.list.dirty, s.list.reconcile = s.engine, make(chan struct{}, 1), s.reconcile
 	s.others = others{uses: map[string]string{}, deletions: map[string]time.Time{}, histories: map[string][]string{}, sourceless: map[string]bool{}}
-	s.claims = claims{uses: map[*Claim][]use{}, removing: map[string]bool{}}
-	s.holds = holds{running: map[string]string{}, due: make(chan struct{}, 1)}
-	s.pulls.endsAt = map[string]time.Time{}
+	s.holds.due = make(chan struct{}, 1)
+	s.holds.local.Store(new(map[use]bool))
 	s.irremovable.Store(new([]string))
-	s.Reader = &Reader{engine: engine, store: s, inUse: map[string]bool{}, accounts: map[string]translate.Accounts{}}
+	s.Reader = &Reader{engine: engine, store: s}
 	if s.pins, err = parsePins(append([]string{options.Pause}, options.Pinned...)); err != nil {
 		return nil, err
 	} else if s.record, err = openRecord(options.StateDir); err != nil {
@@ -160,7 +161,7 @@ func (s *Store) Pinned(image *translate.Image) bool {
 	case s.pins.match(image), isOtherPause && slices.Contains(image.Tags, s.Pause()):
 		return true
 	case s.options.CollectAll: // A removal that fails would fail the kubelet's whole collection.
-		return slices.Contains(*s.irremovable.Load(), image.ID) || s.holds.get(image.ID) != ""
+		return slices.Contains(*s.irremovable.Load(), image.ID) || s.holds.running.Get(image.ID) != ""
 	}
 	return s.whyNotOurs(image) != ""
 }
