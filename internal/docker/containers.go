@@ -123,9 +123,7 @@ func (c *Client) RemoveContainer(ctx context.Context, ref string) error {
 			if !errdefs.IsConflict(err) {
 				return calls.IgnoreNotFound(err)
 			}
-			select {
-			case <-time.After(removalPoll):
-			case <-ctx.Done():
+			if !calls.Sleep(ctx, removalPoll) {
 				return err
 			}
 		}

@@ -12,6 +12,8 @@ import (
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/client"
+
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 // The first API versions with what we use.
@@ -131,7 +133,7 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 			return name == "CAP_PERFMON" || name == "CAP_BPF" || name == "CAP_CHECKPOINT_RESTORE"
 		})
 	}
-	daemon.SharesPIDs = sharesPIDs(pid)
+	daemon.SharesPIDs = proc.SameFile("/proc/self/ns/pid", proc.Path(pid, "ns/pid"))
 	if daemon.Annotations {
 		daemon.ShimBuild = daemon.Version + " " + daemon.ContainerdCommit
 	}

@@ -13,6 +13,8 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
 	"github.com/docker/docker/pkg/stdcopy"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // detachKeys is a sequence that nobody types. Detaching can't be switched off, and Docker's
@@ -114,7 +116,7 @@ func (c *Client) InspectExec(ctx context.Context, execID string) (ExecState, err
 // AwaitExit returns the state of an exec whose output has ended. The first
 // answer is nearly always the last.
 func (c *Client) AwaitExit(ctx context.Context, id string) (ExecState, error) {
-	state, err := c.PollExec(ctx, id, func(state ExecState) bool { return !state.Running })
+	state, err := c.pollExec(ctx, id, func(state ExecState) bool { return !state.Running })
 	if err == nil && !state.Ended() {
 		err = fmt.Errorf("the command never started, as its container stopped or was paused: %w", errdefs.ErrFailedPrecondition)
 	}
@@ -125,20 +127,18 @@ func (c *Client) AwaitExit(ctx context.Context, id string) (ExecState, error) {
 func (c *Client) AwaitPid(ctx context.Context, id string) int {
 	ctx, cancel := context.WithTimeout(ctx, pidTimeout)
 	defer cancel()
-	state, _ := c.PollExec(ctx, id, func(state ExecState) bool { return state.Pid != 0 || state.Ended() })
+	state, _ := c.pollExec(ctx, id, func(state ExecState) bool { return state.Pid != 0 || state.Ended() })
 	return state.Pid
 }
 
-// PollExec inspects an exec, at growing intervals, until done says so.
-func (c *Client) PollExec(ctx context.Context, id string, done func(ExecState) bool) (ExecState, error) {
+// pollExec inspects an exec, at growing intervals, until done says so.
+func (c *Client) pollExec(ctx context.Context, id string, done func(ExecState) bool) (ExecState, error) {
 	for delay := execPoll; ; delay = min(2*delay, time.Second) {
 		state, err := c.InspectExec(ctx, id)
 		if err != nil || done(state) {
 			return state, err
 		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
+		if !calls.Sleep(ctx, delay) {
 			return state, context.Cause(ctx)
 		}
 	}

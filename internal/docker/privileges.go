@@ -2,7 +2,6 @@ package docker
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"os"
 	"strconv"
@@ -11,6 +10,8 @@ import (
 	"github.com/docker/docker/client"
 	"github.com/moby/sys/capability"
 	"golang.org/x/sys/unix"
+
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 const lowestOOMScore = -1000
@@ -30,16 +31,8 @@ func privileges(pid int) (capabilities []string, minOOMScore int64) {
 	if err != nil || held.Get(capability.EFFECTIVE, capability.CAP_SYS_RESOURCE) {
 		return capabilities, lowestOOMScore
 	}
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid))
-	minOOMScore, _ = strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	minOOMScore, _ = strconv.ParseInt(strings.TrimSpace(proc.Read(pid, "oom_score_adj")), 10, 64)
 	return capabilities, minOOMScore
-}
-
-// sharesPIDs reports whether a process is in our PID namespace.
-func sharesPIDs(pid int) bool {
-	ours, _ := os.Readlink("/proc/self/ns/pid")
-	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", pid))
-	return err == nil && theirs == ours
 }
 
 // listenerPID is dockerd, or the systemd that hands it its socket and its capabilities. It is 0 for one outside
