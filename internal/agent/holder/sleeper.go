@@ -34,8 +34,9 @@ func machine() (elf.Machine, uint32) {
 	return elf.EM_X86_64, unix.AUDIT_ARCH_X86_64
 }
 
-// sleeperFile is the smallest executable: one segment that holds the whole file, and a stack that can't be run.
-func sleeperFile() ([]byte, error) {
+// Sleeper returns a program that needs nothing beside it, and only waits to be ended.
+// It is the smallest executable: one segment that holds the whole file, and a stack that can't be run.
+func Sleeper() ([]byte, error) {
 	var file struct {
 		Header      elf.Header64
 		Text, Stack elf.Prog64
@@ -57,7 +58,7 @@ func sleeperFile() ([]byte, error) {
 
 // writeSleeper puts the sleeper on a read-only file system of its own, and returns that one's root.
 func writeSleeper() (dir int, err error) {
-	file, err := sleeperFile()
+	file, err := Sleeper()
 	if err != nil {
 		return 0, err
 	} else if err := unix.Mount("sleeper", mountPoint, "tmpfs", 0, "mode=111"); err != nil {

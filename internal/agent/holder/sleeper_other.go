@@ -1,10 +1,11 @@
-//go:build linux && !amd64 && !arm64
+//go:build !linux || (!amd64 && !arm64)
 
 package holder
 
 import "errors"
 
-// Other machines have no sleeper, so the wrapper's trial fails there, and pods get pause containers.
+// Sleeper fails on the other machines. So the wrapper's trial fails there, and pods get pause containers.
+func Sleeper() ([]byte, error) { return nil, errors.ErrUnsupported }
 
 func writeSleeper() (dir int, err error) { return 0, errors.ErrUnsupported }
 

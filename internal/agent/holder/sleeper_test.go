@@ -20,7 +20,7 @@ import (
 var emulator = flag.String("emulator", "", "the program that runs the sleeper, in a build for another machine")
 
 func TestTheSleeperWaitsForItsSignals(t *testing.T) {
-	file, err := sleeperFile()
+	file, err := Sleeper()
 	path := filepath.Join(t.TempDir(), sleeperName)
 	if err != nil || os.WriteFile(path, file, 0o700) != nil {
 		t.Fatal("cannot write the sleeper:", err)

@@ -43,8 +43,8 @@ var (
 
 // With returns a copy that also has what is set in a sparse spec.
 func (a Adjustment) With(sparse *specs.Spec) (Adjustment, error) {
-	var added, patch object
-	if err := errors.Join(convert(sparse, &added), convert(a.Patch, &patch)); err != nil {
+	var added object
+	if err := convert(sparse, &added); err != nil {
 		return a, err
 	}
 	// JSON has these fields even when they are not set.
@@ -57,10 +57,9 @@ func (a Adjustment) With(sparse *specs.Spec) (Adjustment, error) {
 			return nil
 		})
 	})
+	patch := object{}
+	maps.Copy(patch, a.Patch)
 	a.Patch = patch
-	if patch == nil {
-		a.Patch = object{}
-	}
 	return a, errors.Join(err, layOver(a.Patch, added, ""))
 }
 

@@ -61,7 +61,11 @@ func (c *call) run(folder oci.Folder, shim string) error {
 	if err != nil {
 		return err
 	}
-	return become(e, c.args)
+	command, err := e.RuntimeCommand(c.args)
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("run %s: %w", command[0], syscall.Exec(command[0], command, os.Environ()))
 }
 
 // flagsWithValues are those that may come before the verb, and those that we read.
@@ -169,12 +173,4 @@ func memoryFile(content []byte) (fd int, err error) {
 		_, err = unix.Pwrite(fd, content, 0)
 	}
 	return fd, err
-}
-
-func become(e *oci.Edits, args []string) error {
-	command, err := e.RuntimeCommand(args)
-	if err != nil {
-		return err
-	}
-	return fmt.Errorf("run %s: %w", command[0], syscall.Exec(command[0], command, os.Environ()))
 }
