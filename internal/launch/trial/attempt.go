@@ -55,13 +55,10 @@ type tester struct {
 	edits      oci.Store
 }
 
-// timeout is for one container. Two that hang still end well before the call of a pod that waits for them.
-func (t *tester) timeout() time.Duration { return t.engine.Timeout() / 4 }
-
 // try is a tryFunc.
 func (t *tester) try(ctx context.Context, n *node.Node, runtime string) (outcome, error) {
-	found := escalate(runtimeNames(n), func(way string, users bool) (outcome, error) {
-		a := attempt{tester: t, node: n, runtime: runtime, result: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}
+	found := escalate(runtimeNames(n), func(name string, users bool) (outcome, error) {
+		a := attempt{tester: t, node: n, runtime: runtime, result: &pb.HookProof{DockerRuntime: name, UserNamespaces: users}}
 		err := a.run(ctx)
 		return outcome{result: a.result, programs: a.programs}, err
 	})
@@ -72,23 +69,23 @@ func (t *tester) try(ctx context.Context, n *node.Node, runtime string) (outcome
 }
 
 // escalate makes the most demanding attempt first, since on most nodes that is the only one needed.
-func escalate(ways []string, attempt func(way string, users bool) (outcome, error)) (failure outcome) {
-	for _, way := range ways {
-		full, err := attempt(way, true)
+func escalate(names []string, attempt func(name string, users bool) (outcome, error)) (failure outcome) {
+	for _, name := range names {
+		full, err := attempt(name, true)
 		if err == nil {
 			return full
 		}
-		plain, err := attempt(way, false)
+		plain, err := attempt(name, false)
 		if err != nil {
 			failure.result = &pb.HookProof{Problem: "the runc wrapper's trial failed: " + text(err)}
 			failure.uncertain = failure.uncertain || isUncertain(err)
-			if errors.As(err, new(unreachedError)) && way == wrapper.ShimRuntime {
+			if errors.As(err, new(unreachedError)) && name == wrapper.ShimRuntime {
 				failure.result.Remedy = unreachedRemedy
 			}
 			continue
 		}
 		// One mishap must not cost the node its user namespaces.
-		full, err = attempt(way, true)
+		full, err = attempt(name, true)
 		if err == nil {
 			return full
 		}
@@ -111,9 +108,9 @@ func (e unreachedError) Unwrap() error { return e.error }
 // text is fit for protobuf.
 func text(err error) string { return strings.ToValidUTF8(err.Error(), "?") }
 
-// attempt starts one container. Its proof says what to try, and then what was found.
+// attempt starts one container. Its result says what to try, and then what was found.
 type attempt struct {
-	*tester
+	tester   *tester
 	node     *node.Node
 	runtime  string
 	result   *pb.HookProof
@@ -137,7 +134,7 @@ func (a *attempt) run(ctx context.Context) error {
 	}
 	spec.Namespaces, edits.Mounts = edits.Join, map[string]oci.Mount{translate.TrialMount: mount}
 
-	return a.holders.Borrow(ctx, spec, func(podID string, holderPID int, folder string) error {
+	return a.tester.holders.Borrow(ctx, spec, func(podID string, holderPID int, folder string) error {
 		edits.PodID = podID
 		if err := a.node.CompleteEdits(edits, a.runtime, holderPID); err != nil {
 			return err
@@ -153,17 +150,18 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 	defer func() {
 		watchdog.release()
 		if id != "" {
-			_ = a.edits.Folder(id).Remove() // Upkeep prunes what is left.
+			_ = a.tester.edits.Folder(id).Remove() // Upkeep prunes what is left.
 		}
 	}()
 	spec := translate.TrialSpec(rand.Text(), a.result.GetDockerRuntime(), folder, a.node.FeaturesFor(a.runtime))
-	return a.containers.With(ctx, spec, func(created string) error {
+	return a.tester.containers.With(ctx, spec, func(created string) error {
 		id = created
-		if err := a.edits.Folder(id).Save(edits); err != nil {
+		if err := a.tester.edits.Folder(id).Save(edits); err != nil {
 			return err
 		}
-		timeout := a.timeout()
-		go watchdog.watch(ctx, timeout, func() { a.abort(a.node, created) })
+		// Two containers that hang still end well before the call of a pod that waits for them.
+		timeout := a.tester.engine.Timeout() / 4
+		go watchdog.watch(ctx, timeout, func() { a.tester.abort(a.node, created) })
 		err := a.startAndLook(watchdog.ctx, id, edits)
 		if err != nil && watchdog.fired.Load() {
 			return fmt.Errorf("the runtime %q did not start a container within %v: %w", a.runtime, timeout.Round(time.Second), context.DeadlineExceeded)
@@ -173,16 +171,16 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 }
 
 func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits) error {
-	err := a.engine.StartContainer(ctx, id)
-	if err != nil && !wrapper.WasCalled(a.edits.Folder(id)) {
+	err := a.tester.engine.StartContainer(ctx, id)
+	if err != nil && !wrapper.WasCalled(a.tester.edits.Folder(id)) {
 		return unreachedError{err}
 	} else if err != nil {
 		return err
 	}
-	details, err := a.engine.InspectContainer(ctx, id)
+	details, err := a.tester.engine.InspectContainer(ctx, id)
 	if err != nil {
 		return err
-	} else if !wrapper.WasCalled(a.edits.Folder(id)) || details.State == nil || !details.State.Running {
+	} else if !wrapper.WasCalled(a.tester.edits.Folder(id)) || details.State == nil || !details.State.Running {
 		return errors.New("its container is not running with the runc wrapper's edits")
 	}
 	if details.HostConfig != nil {

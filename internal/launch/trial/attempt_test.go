@@ -15,7 +15,7 @@ func TestEscalate(t *testing.T) {
 	lost, closing := unreachedError{broken}, errors.New("grpc: the client connection is closing: context canceled")
 	shim, both := []string{wrapper.ShimRuntime}, []string{wrapper.ShimRuntime, wrapper.NamedRuntime}
 	for name, c := range map[string]struct {
-		ways      []string
+		runtimes  []string
 		attempts  []error
 		grade     grade
 		uncertain bool
@@ -32,9 +32,9 @@ func TestEscalate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			made := 0
-			got := escalate(c.ways, func(way string, users bool) (outcome, error) {
+			got := escalate(c.runtimes, func(runtime string, users bool) (outcome, error) {
 				made++
-				return outcome{result: &pb.HookProof{DockerRuntime: way, UserNamespaces: users}}, c.attempts[made-1]
+				return outcome{result: &pb.HookProof{DockerRuntime: runtime, UserNamespaces: users}}, c.attempts[made-1]
 			})
 			p := got.result
 			text := strings.Join([]string{p.GetDockerRuntime(), p.GetProblem(), p.GetRemedy(), p.GetUserNamespacesProblem()}, " ")

@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/host/node"
 	pb "github.com/dockshim/dockshim/proto"
 )
@@ -19,8 +20,7 @@ type series struct {
 	// concluded is closed at the first outcome, and retired when another series takes over.
 	concluded, retired chan struct{}
 
-	// The Trials's lock guards these.
-	tried    bool
+	// The lock of Trials guards these.
 	certain  bool     // An outcome has shown how things are.
 	programs programs // As they were when the wrapper last worked.
 }
@@ -33,7 +33,7 @@ type outcome struct {
 	uncertain bool
 }
 
-// grade orders proofs by what pods can have.
+// grade orders results by what pods can have.
 type grade int
 
 const (
@@ -42,11 +42,11 @@ const (
 	complete
 )
 
-func gradeOf(proof *pb.HookProof) grade {
+func gradeOf(result *pb.HookProof) grade {
 	switch {
-	case proof.GetDockerRuntime() == "":
+	case result.GetDockerRuntime() == "":
 		return failed
-	case !proof.GetUserNamespaces():
+	case !result.GetUserNamespaces():
 		return withoutUsers
 	}
 	return complete
@@ -58,9 +58,9 @@ func (t *Trials) pursue(s *series) {
 		found, err := t.try(t.ctx, s.node, s.runtime)
 		if err == nil {
 			t.conclude(s, found)
-		}
-		if err == nil && gradeOf(found.result) == complete {
-			return
+			if gradeOf(found.result) == complete {
+				return
+			}
 		}
 		select {
 		case <-time.After(delay):
@@ -79,28 +79,28 @@ func (t *Trials) conclude(s *series, found outcome) {
 		t.mu.Unlock()
 		return
 	}
-	earlier, first := t.results[s.key], !s.tried
+	earlier, first := t.results[s.key], !calls.IsClosed(s.concluded)
 	// A retry is there to win features back. It would otherwise be one more chance of a mishap.
 	kept := gradeOf(found.result) < gradeOf(earlier) && (found.uncertain || s.certain)
 	if !kept {
 		t.results[s.key], s.programs = found.result, found.programs
 	}
-	s.tried, s.certain = true, s.certain || !found.uncertain
+	s.certain = s.certain || !found.uncertain
 	if first {
 		close(s.concluded)
 	}
 	t.markIfKnown(t.node())
 	t.mu.Unlock()
 
-	switch proof := found.result; {
+	switch result := found.result; {
 	case kept:
-		klog.InfoS("The runc wrapper's trial went wrong, and its last result stands", "runtime", s.runtime, "problem", proof.GetProblem()+proof.GetUserNamespacesProblem())
+		klog.InfoS("The runc wrapper's trial went wrong, and its last result stands", "runtime", s.runtime, "problem", result.GetProblem()+result.GetUserNamespacesProblem())
 		return
-	case !first && gradeOf(proof) == gradeOf(earlier):
-	case gradeOf(proof) == failed:
-		klog.InfoS("Pods get pause containers", "runtime", s.runtime, "reason", proof.GetProblem())
+	case !first && gradeOf(result) == gradeOf(earlier):
+	case gradeOf(result) == failed:
+		klog.InfoS("Pods get pause containers", "runtime", s.runtime, "reason", result.GetProblem())
 	default:
-		klog.InfoS("Pods need no pause container", "runtime", s.runtime, "userNamespaces", proof.GetUserNamespaces(), "problem", proof.GetUserNamespacesProblem())
+		klog.InfoS("Pods need no pause container", "runtime", s.runtime, "userNamespaces", result.GetUserNamespaces(), "problem", result.GetUserNamespacesProblem())
 	}
 	if t.store != nil {
 		_ = t.store.SaveLazily(s.key, found.result)

@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -32,7 +33,7 @@ import (
 const (
 	// othersTimeout is how long the other runtimes' first trials may keep the node waiting, once the default's has ended.
 	othersTimeout = 3 * time.Second
-	// resultsDir keeps each runtime's last proof, to report while a restarted dockshim makes its own.
+	// resultsDir keeps each runtime's last result, to report while a restarted dockshim makes its own.
 	resultsDir = oci.Dir + "/proofs"
 )
 
@@ -57,14 +58,14 @@ type Trials struct {
 	described   <-chan struct{}
 	invalidated chan struct{}
 	allKnown    chan struct{}
-	markKnown   func() // Closes settled, once.
+	markKnown   func() // Closes allKnown, once.
 
 	ctx     context.Context // Ends with Run.
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	begun   atomic.Bool
 
 	mu       sync.Mutex
-	begun    bool
 	series   map[string]*series       // By keyOf.
 	results  map[string]*pb.HookProof // By keyOf.
 	reported map[string]*pb.HookProof // By handler.
@@ -101,13 +102,11 @@ func keyOf(n *node.Node, runtime string) string {
 
 // Begin starts the trials. Call it once the holders and edits that an earlier dockshim left have been tidied.
 func (t *Trials) Begin() {
-	t.mu.Lock()
-	t.begun = true
-	t.mu.Unlock()
+	t.begun.Store(true)
 	t.review()
 }
 
-// Run keeps the proofs current until ctx ends. It returns once no trial is under way.
+// Run keeps the results current until ctx ends. It returns once no trial is under way.
 func (t *Trials) Run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		select {
@@ -156,7 +155,7 @@ func (t *Trials) resultOf(s *series) *pb.HookProof {
 	return t.results[s.key]
 }
 
-// Latest is Prove for reports, and returns nil before a handler's first result. One that has just been given
+// Latest is Await for reports, and returns nil before a handler's first result. One that has just been given
 // another runtime keeps its last answer until that has been tried, so that no feature goes and comes back.
 func (t *Trials) Latest(n *node.Node, handler string) *pb.HookProof {
 	runtime, _ := n.Runtime("", handler)
@@ -186,7 +185,7 @@ func (t *Trials) review() (*node.Node, map[string]*series) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n := t.node()
-	if !t.begun || t.ctx.Err() != nil {
+	if !t.begun.Load() || t.ctx.Err() != nil {
 		return n, nil
 	}
 	for key, s := range t.series {

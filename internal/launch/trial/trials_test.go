@@ -26,7 +26,7 @@ var (
 	noUsers  = outcome{result: &pb.HookProof{DockerRuntime: wrapper.ShimRuntime}}
 	fails    = outcome{result: &pb.HookProof{Problem: "broken"}}
 	timesOut = outcome{result: &pb.HookProof{Problem: "slow"}, uncertain: true}
-	// These two have no proof.
+	// These two have no result.
 	hangs, dockerAway = outcome{}, outcome{uncertain: true}
 )
 
@@ -113,20 +113,20 @@ func (r *rig) wantTrials(runtime string, want int) {
 	}
 }
 
-func (r *rig) wantProof(runtime string, want grade, wait time.Duration) {
+func (r *rig) wantResult(runtime string, want grade, wait time.Duration) {
 	r.t.Helper()
 	began := time.Now()
-	proof, err := r.Await(r.t.Context(), runtime)
-	if waited := time.Since(began); err != nil || gradeOf(proof) != want || waited != wait {
-		r.t.Errorf("a pod on %s got {%v}, %v after %v; want grade %d after %v", runtime, proof, err, waited, want, wait)
+	result, err := r.Await(r.t.Context(), runtime)
+	if waited := time.Since(began); err != nil || gradeOf(result) != want || waited != wait {
+		r.t.Errorf("a pod on %s got {%v}, %v after %v; want grade %d after %v", runtime, result, err, waited, want, wait)
 	}
 }
 
 func (r *rig) wantReport(handler string, want grade) {
 	r.t.Helper()
 	synctest.Wait()
-	if proof := r.Latest(r.current.Load(), handler); proof == nil || gradeOf(proof) != want {
-		r.t.Errorf("the report of %q is {%v}, want grade %d", handler, proof, want)
+	if result := r.Latest(r.current.Load(), handler); result == nil || gradeOf(result) != want {
+		r.t.Errorf("the report of %q is {%v}, want grade %d", handler, result, want)
 	}
 }
 
@@ -142,10 +142,10 @@ func (r *rig) wantSettledAfter(want time.Duration) {
 func TestOnlyAChangeOfDockerRepeatsATrial(t *testing.T) {
 	test(t, func(r *rig) {
 		r.start()
-		r.wantProof("runc", complete, trialTime)
+		r.wantResult("runc", complete, trialTime)
 		r.Invalidate()
 		time.Sleep(time.Hour)
-		r.wantProof("alias", complete, 0)
+		r.wantResult("alias", complete, 0)
 		r.wantReport("", complete)
 		r.wantTrials("runc", 1)
 		r.wantTrials("alias", 0)
@@ -154,7 +154,7 @@ func TestOnlyAChangeOfDockerRepeatsATrial(t *testing.T) {
 		r.reload("runc", "other")
 		r.wantTrials("other", 2)
 		r.wantReport("", complete)
-		r.wantProof("runc", failed, trialTime)
+		r.wantResult("runc", failed, trialTime)
 		r.wantReport("", failed)
 	})
 }
@@ -176,7 +176,7 @@ func TestAChangeOfTheHooksProgramRepeatsTheTrial(t *testing.T) {
 				}
 				r.set("runc", outcome{result: passes.result, programs: statPrograms(first, second)})
 				r.start()
-				r.wantProof("runc", complete, trialTime)
+				r.wantResult("runc", complete, trialTime)
 				r.Invalidate()
 				r.wantTrials("runc", 1)
 				r.set("runc", fails)
@@ -185,7 +185,7 @@ func TestAChangeOfTheHooksProgramRepeatsTheTrial(t *testing.T) {
 				}
 				r.Invalidate()
 				r.wantTrials("runc", 2)
-				r.wantProof("runc", failed, trialTime)
+				r.wantResult("runc", failed, trialTime)
 			})
 		})
 	}
@@ -199,7 +199,7 @@ func TestEveryFailureIsRetriedWithBackoff(t *testing.T) {
 				r.start()
 				time.Sleep(trialTime + firstRetry + trialTime/2)
 				r.wantTrials("other", 2)
-				r.wantProof("other", gradeOf(o.result), 0)
+				r.wantResult("other", gradeOf(o.result), 0)
 				time.Sleep(2 * time.Hour)
 				began := r.trials("other")
 				for i, want := 1, firstRetry; i < len(began); i, want = i+1, min(2*want, lastRetry) {
@@ -221,7 +221,7 @@ func TestAFeatureIsNotLostOnWeakGrounds(t *testing.T) {
 		test(t, func(r *rig) {
 			r.set("runc", noUsers)
 			r.start()
-			r.wantProof("runc", withoutUsers, trialTime)
+			r.wantResult("runc", withoutUsers, trialTime)
 			r.set("runc", fails)
 			time.Sleep(time.Minute)
 			r.wantReport("", withoutUsers)
@@ -231,7 +231,7 @@ func TestAFeatureIsNotLostOnWeakGrounds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			test(t, func(r *rig) {
 				r.start()
-				r.wantProof("runc", complete, trialTime)
+				r.wantResult("runc", complete, trialTime)
 				r.set("runc", o)
 				r.reload("runc")
 				time.Sleep(time.Minute)
@@ -245,11 +245,11 @@ func TestAFeatureIsNotLostOnWeakGrounds(t *testing.T) {
 	t.Run("a new default runtime", func(t *testing.T) {
 		test(t, func(r *rig) {
 			r.start()
-			r.wantProof("runc", complete, trialTime)
+			r.wantResult("runc", complete, trialTime)
 			r.wantReport("", complete)
 			r.reload("gpu", "runc")
 			r.wantReport("", complete)
-			r.wantProof("gpu", complete, trialTime)
+			r.wantResult("gpu", complete, trialTime)
 		})
 	})
 }
@@ -271,8 +271,8 @@ func TestWhenTheNodeIsSettled(t *testing.T) {
 			r.set("other", hangs)
 			r.start()
 			r.wantSettledAfter(trialTime + othersTimeout)
-			if proof := r.Latest(r.current.Load(), "other"); proof != nil {
-				r.t.Errorf("its report is {%v}, want none", proof)
+			if result := r.Latest(r.current.Load(), "other"); result != nil {
+				r.t.Errorf("its report is {%v}, want none", result)
 			}
 			ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
 			defer cancel()
@@ -300,6 +300,6 @@ func TestAWaitingPodFollowsAReload(t *testing.T) {
 			r.set("runc", passes)
 			r.reload("runc")
 		})
-		r.wantProof("runc", complete, time.Minute+trialTime)
+		r.wantResult("runc", complete, time.Minute+trialTime)
 	})
 }
