@@ -19,12 +19,12 @@ import (
 	"errors"
 	"io/fs"
 	"strconv"
-	"sync"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
@@ -56,11 +56,9 @@ type Pod struct {
 
 // A Collector measures pods and containers. It is safe for concurrent use.
 type Collector struct {
-	host   *cgroup.Host
-	layers *layerWorker
-
-	mu      sync.RWMutex // never held during I/O
-	sources map[string]source
+	host    *cgroup.Host
+	layers  *layerWorker
+	sources calls.Map[string, source] // no change does I/O
 }
 
 // A source is what one pod or container is measured with. The zero value measures nothing.
@@ -81,7 +79,7 @@ func (s source) retire() {
 
 // NewCollector returns a Collector that measures nothing yet.
 func NewCollector(host *cgroup.Host, store LayerStore) *Collector {
-	return &Collector{host: host, layers: newLayerWorker(store), sources: map[string]source{}}
+	return &Collector{host: host, layers: &layerWorker{store: store, wake: make(chan struct{}, 1)}}
 }
 
 // Run measures writable layers until ctx ends.
@@ -92,63 +90,57 @@ func (c *Collector) Run(ctx context.Context) error {
 
 // SetContainer takes note of a container's run, which may be the same as before. It does not block.
 func (c *Collector) SetContainer(id string, run Run) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	old, known := c.sources[id]
-	if known && old.run == run {
-		return
-	}
-	old.retire()
-	next := source{run: run, layer: old.layer}
-	if !known {
-		next.layer = &layer{id: id}
-	}
-	if run.Running {
-		next.meter = &meter{host: c.host, id: id, pid: run.PID, path: run.Cgroup, older: cpuSample{at: run.StartedAt}}
-	}
-	if run.Running || !run.StartedAt.IsZero() { // else it has written nothing yet
-		c.layers.hurry(next.layer, run, false)
-	}
-	c.sources[id] = next
+	c.sources.Change(func(sources map[string]source) {
+		old, known := sources[id]
+		if known && old.run == run {
+			return
+		}
+		old.retire()
+		next := source{run: run, layer: old.layer}
+		if !known {
+			next.layer = &layer{id: id}
+		}
+		if run.Running {
+			next.meter = &meter{host: c.host, id: id, pid: run.PID, path: run.Cgroup, older: cpuSample{at: run.StartedAt}}
+		}
+		if run.Running || !run.StartedAt.IsZero() { // else it has written nothing yet
+			c.layers.hurry(next.layer, run, false)
+		}
+		sources[id] = next
+	})
 }
 
 // SetPod does the same for a pod, whose run is that of its sandbox.
 func (c *Collector) SetPod(id string, run Run) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	old := c.sources[id]
-	if old.run == run {
-		return
-	}
-	old.retire()
-	next := source{run: run}
-	// A pod on the host's network has no counters: the node's traffic is not its own.
-	if run.Running && !run.HostNetwork && run.PID > 0 {
-		next.netDev = c.host.File("/proc/" + strconv.Itoa(run.PID) + "/net/dev")
-	}
-	// Only the running sandbox reports the pod's cgroup, which earlier ones shared.
-	if run.Running && run.Cgroup != "" && run.Cgroup != "/" {
-		next.meter = &meter{host: c.host, id: id, path: run.Cgroup}
-	}
-	c.sources[id] = next
+	c.sources.Change(func(sources map[string]source) {
+		old := sources[id]
+		if old.run == run {
+			return
+		}
+		old.retire()
+		next := source{run: run}
+		// A pod on the host's network has no counters: the node's traffic is not its own.
+		if run.Running && !run.HostNetwork && run.PID > 0 {
+			next.netDev = c.host.File("/proc/" + strconv.Itoa(run.PID) + "/net/dev")
+		}
+		// Only the running sandbox reports the pod's cgroup, which earlier ones shared.
+		if run.Running && run.Cgroup != "" && run.Cgroup != "/" {
+			next.meter = &meter{host: c.host, id: id, path: run.Cgroup}
+		}
+		sources[id] = next
+	})
 }
 
 // Remove forgets a pod or a container. It does not block.
 func (c *Collector) Remove(id string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	old := c.sources[id]
-	old.retire()
-	if old.layer != nil {
-		c.layers.hurry(old.layer, Run{}, true)
-	}
-	delete(c.sources, id)
-}
-
-func (c *Collector) source(id string) source {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.sources[id]
+	c.sources.Change(func(sources map[string]source) {
+		old := sources[id]
+		old.retire()
+		if old.layer != nil {
+			c.layers.hurry(old.layer, Run{}, true)
+		}
+		delete(sources, id)
+	})
 }
 
 // logUnreadable reports a failed read, unless the container has merely exited.

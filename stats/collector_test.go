@@ -297,7 +297,7 @@ func TestRemovalLeavesNothing(t *testing.T) {
 		}
 		readers.Wait()
 		pass(time.Minute)
-		want(t, "entries", len(r.store.saved)+len(r.sources)+len(r.layers.queue), 0)
+		want(t, "entries", len(r.store.saved)+len(r.sources.Values())+len(r.layers.queue), 0)
 		want(t, "descriptors", openDescriptors(t) <= before, true)
 	})
 }

@@ -21,11 +21,9 @@ func (c *Collector) StoreUsage(imageBytes uint64) (*runtimeapi.FilesystemUsage, 
 		return nil, fmt.Errorf("read the image store's disk at %q: %w: %w", dir, err, errdefs.ErrUnavailable)
 	}
 	used := imageBytes
-	c.mu.RLock()
-	for _, s := range c.sources {
+	for _, s := range c.sources.Values() {
 		used += s.layer.usage().bytes
 	}
-	c.mu.RUnlock()
 	return &runtimeapi.FilesystemUsage{
 		Timestamp:  time.Now().UnixNano(),
 		FsId:       &runtimeapi.FilesystemIdentifier{Mountpoint: dir},

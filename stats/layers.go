@@ -16,6 +16,8 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/sys/mountinfo"
 	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // A LayerStore is the runtime's side of writable layers. Only Dir is called on
@@ -92,10 +94,6 @@ type layerWorker struct {
 	queue []*layer // the next is last
 }
 
-func newLayerWorker(store LayerStore) *layerWorker {
-	return &layerWorker{store: store, wake: make(chan struct{}, 1)}
-}
-
 // hurry puts a container that has started, exited or been removed ahead of all repeats.
 // It is the worker that deletes a layer's record, so that no save can come after that.
 func (w *layerWorker) hurry(l *layer, run Run, removed bool) {
@@ -107,10 +105,7 @@ func (w *layerWorker) hurry(l *layer, run Run, removed bool) {
 	}
 	l.run, l.removed = run, removed
 	w.enqueue(l, time.Time{})
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	calls.Signal(w.wake)
 }
 
 // enqueue orders layers by when they are due. Among starts and exits, which have no due time, the latest run
@@ -133,16 +128,13 @@ type layerJob struct {
 
 func (w *layerWorker) run(ctx context.Context) {
 	var urgentAfter, repeatAfter time.Time // the rest that past work has earned
-	timer := time.NewTimer(0)
-	defer timer.Stop()
 	for ctx.Err() == nil {
 		job, wait := w.next(urgentAfter, repeatAfter)
 		if job == nil {
-			timer.Reset(wait)
 			select {
 			case <-ctx.Done():
 			case <-w.wake:
-			case <-timer.C:
+			case <-time.After(wait):
 			}
 			continue
 		}

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
@@ -50,7 +50,7 @@ func (c *Collector) Samples(ctx context.Context, pods []Pod, yield func(Sample))
 // A scrape holds what the rows of one reply share. It is safe for concurrent use.
 type scrape struct {
 	disk    disk
-	devices sync.Map // names, by major and minor number
+	devices calls.Map[[2]uint64, string] // names, by major and minor number
 }
 
 // podRows are the rows of one pod.
@@ -81,7 +81,7 @@ func (c *Collector) scrape(ctx context.Context, pods []Pod) []podRows {
 	s.disk, _ = readDisk(c.layers.store.Dir()) // zeros until the store is known
 	all := make([]podRows, len(pods))
 	for i := range pods {
-		all[i] = podRows{pod: &pods[i], source: c.source(pods[i].Attributes.GetId())}
+		all[i] = podRows{pod: &pods[i], source: c.sources.Get(pods[i].Attributes.GetId())}
 	}
 	slices.SortFunc(all, func(a, b podRows) int {
 		return cmp.Or(b.run.StartedAt.Compare(a.run.StartedAt), strings.Compare(a.pod.Attributes.GetId(), b.pod.Attributes.GetId()))
@@ -117,7 +117,7 @@ func (c *Collector) readRows(s *scrape, rows *podRows, buf *[]byte) {
 	})
 	for _, ctr := range p.Containers {
 		id := ctr.Attributes.GetId()
-		from := c.source(id)
+		from := c.sources.Get(id)
 		row := subject{scrape: s, id: id, scopes: []scope{ofCgroups, ofContainers}, startedAt: from.run.StartedAt, layer: from.layer.usage(), resources: ctr.Resources}
 		if err := row.read(from.meter); err != nil {
 			continue
@@ -180,11 +180,10 @@ func (s *subject) visit(yield func(of *series, value float64, own []string)) {
 
 func (s *scrape) device(major, minor uint64) string {
 	key := [2]uint64{major, minor}
-	known, _ := s.devices.Load(key)
-	name, ok := known.(string)
-	if !ok {
+	name, known := s.devices.Lookup(key)
+	if !known {
 		name = deviceName(major, minor)
-		s.devices.Store(key, name)
+		s.devices.Set(key, name)
 	}
 	return name
 }

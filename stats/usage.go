@@ -20,7 +20,7 @@ func (c *Collector) ContainerStats(containers ...*runtimeapi.ContainerAttributes
 	all := make([]*runtimeapi.ContainerStats, len(containers))
 	c.list(len(all), func(l *listing, i int) {
 		var r reading
-		all[i] = l.container(containers[i], c.source(containers[i].GetId()), &r)
+		all[i] = l.container(containers[i], c.sources.Get(containers[i].GetId()), &r)
 	})
 	return all
 }
@@ -131,7 +131,7 @@ func (c *Collector) podStats(l *listing, p Pod) *runtimeapi.LinuxPodSandboxStats
 	var processes uint64
 	for i, ctr := range p.Containers {
 		var r reading
-		from := c.source(ctr.Attributes.GetId())
+		from := c.sources.Get(ctr.Attributes.GetId())
 		linux.Containers[i] = l.container(ctr.Attributes, from, &r)
 		if r.path != "" {
 			sum.add(&r)
@@ -140,7 +140,7 @@ func (c *Collector) podStats(l *listing, p Pod) *runtimeapi.LinuxPodSandboxStats
 	}
 	// The pod's cgroup already holds its containers, living and dead.
 	var total reading
-	from := c.source(p.Attributes.GetId())
+	from := c.sources.Get(p.Attributes.GetId())
 	err := from.meter.read(&total, withPressures)
 	if err != nil {
 		total = sum

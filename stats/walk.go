@@ -44,7 +44,7 @@ func diskUsage(ctx context.Context, dir string) (layerUsage, error) {
 	if err != nil {
 		return layerUsage{}, &fs.PathError{Op: "open", Path: dir, Err: err}
 	}
-	w := &walker{stack: []folder{{fd: fd}}}
+	w := &walker{stack: []folder{{fd: fd}}, linked: map[uint64]struct{}{}}
 	defer func() {
 		for len(w.stack) > 0 {
 			w.pop()
@@ -131,9 +131,6 @@ func (w *walker) count(stat *unix.Statx_t) {
 	if stat.Nlink > 1 && stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		if _, seen := w.linked[stat.Ino]; seen {
 			return
-		}
-		if w.linked == nil {
-			w.linked = map[uint64]struct{}{}
 		}
 		if len(w.linked) < maxHardLinks {
 			w.linked[stat.Ino] = struct{}{}

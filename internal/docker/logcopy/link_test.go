@@ -196,7 +196,7 @@ func TestDockersOwnRotationOfAnAdoptedLog(t *testing.T) {
 			a.stop()
 			a.docker.printLines(test.away * lines)
 			a.restart()
-			must(t, a.findTail(a.c.ID).drain(t.Context()))
+			must(t, a.tails.Get(a.c.ID).drain(t.Context()))
 			for range 4 {
 				a.docker.printLines(lines)
 				awaitCopied(t, a.log, a.docker)

@@ -30,13 +30,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
@@ -70,9 +70,8 @@ type Logs struct {
 
 	bytes, gaps, unreadable atomic.Uint64
 
-	mu      sync.Mutex
-	tails   map[string]*tail
-	stopped bool
+	tails   calls.Map[string, *tail]
+	stopped atomic.Bool
 }
 
 // New takes dockshim's state folder, and a function that tells Docker's root folder once Docker is connected.
@@ -85,18 +84,15 @@ func New(stateDir string, dockerRoot func() string) (*Logs, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Logs{dockerRoot: dockerRoot, copies: filepath.Join(stateDir, "adopted-logs"), cursors: cursors, watcher: w, tails: map[string]*tail{}}, nil
+	return &Logs{dockerRoot: dockerRoot, copies: filepath.Join(stateDir, "adopted-logs"), cursors: cursors, watcher: w}, nil
 }
 
 // Run copies output as it appears until ctx ends, then saves every cursor.
 func (l *Logs) Run(ctx context.Context) error {
 	err := l.watcher.run(ctx)
 
-	l.mu.Lock()
-	l.stopped = true
-	tails := slices.Collect(maps.Values(l.tails))
-	l.mu.Unlock()
-	for _, t := range tails {
+	l.stopped.Store(true) // first, so that a tail that the list lacks is made stopped
+	for _, t := range l.tails.Values() {
 		t.stop()
 	}
 	return err
@@ -207,7 +203,7 @@ func (l *Logs) finish(ctx context.Context, job Job) error {
 // restart asks this of every exited container, so it makes no tail. Marks need no
 // look: one that is newer than this cursor could only be at the same end.
 func (l *Logs) finishedEarlier(job Job) bool {
-	if l.findTail(job.ID) != nil {
+	if l.tails.Get(job.ID) != nil {
 		return false
 	}
 	r, err := l.cursors.Load(job.ID)
@@ -215,7 +211,7 @@ func (l *Logs) finishedEarlier(job Job) bool {
 }
 
 func (l *Logs) reopen(ctx context.Context, id string) error {
-	t := l.findTail(id)
+	t := l.tails.Get(id)
 	if t == nil {
 		return fmt.Errorf("container %s has no log file to reopen: %w", id, errdefs.ErrFailedPrecondition)
 	}
@@ -226,10 +222,11 @@ func (l *Logs) reopen(ctx context.Context, id string) error {
 // forget stops copying a container's log and drops its cursor. The CRI log file
 // is the kubelet's to delete.
 func (l *Logs) forget(id string) {
-	l.mu.Lock()
-	t := l.tails[id]
-	delete(l.tails, id)
-	l.mu.Unlock()
+	var t *tail
+	l.tails.Change(func(tails map[string]*tail) {
+		t = tails[id]
+		delete(tails, id)
+	})
 	if t != nil {
 		// After `docker rm -f` no exit is seen, but the last lines are in the file that we hold.
 		ctx, cancel := context.WithTimeout(context.Background(), retryDelay)
@@ -249,9 +246,7 @@ func (l *Logs) Prune(keep func(id string) bool) {
 	if err != nil {
 		klog.ErrorS(err, "Cannot list the log cursors")
 	}
-	l.mu.Lock()
-	ids = slices.AppendSeq(ids, maps.Keys(l.tails))
-	l.mu.Unlock()
+	ids = slices.AppendSeq(ids, maps.Keys(l.tails.Clone()))
 	for _, id := range slices.DeleteFunc(ids, keep) {
 		l.forget(id)
 	}
@@ -262,21 +257,14 @@ func (l *Logs) Counters() Counters {
 	return Counters{Bytes: l.bytes.Load(), Gaps: l.gaps.Load(), Unreadable: l.unreadable.Load()}
 }
 
-func (l *Logs) findTail(id string) *tail {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.tails[id]
-}
-
 // tail returns the job's tail, which is made on first use.
-func (l *Logs) tail(job Job) *tail {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t := l.tails[job.ID]
-	if t == nil {
-		t = &tail{Job: job, logs: l, lock: make(chan struct{}, 1), stopped: l.stopped}
-		l.tails[job.ID] = t
-	}
+func (l *Logs) tail(job Job) (t *tail) {
+	l.tails.Change(func(tails map[string]*tail) {
+		if tails[job.ID] == nil {
+			tails[job.ID] = &tail{Job: job, logs: l, lock: make(chan struct{}, 1), stopped: l.stopped.Load()}
+		}
+		t = tails[job.ID]
+	})
 	return t
 }
 

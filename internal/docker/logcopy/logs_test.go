@@ -212,7 +212,7 @@ func BenchmarkFinishedAtRestart(b *testing.B) {
 	must(b, c.follow(job))
 	must(b, c.finish(b.Context(), job))
 	for b.Loop() {
-		clear(c.tails)
+		c.tails.Delete(job.ID)
 		must(b, c.finish(b.Context(), job))
 	}
 }

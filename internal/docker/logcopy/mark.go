@@ -56,29 +56,23 @@ func setMark(job Job, o *output, serial uint64, c cursor) error {
 // findMarks returns the marks on a container's log files, oldest first.
 func findMarks(job Job) (marks []mark) {
 	for _, path := range append(rotatedFiles(job.Path), job.Path) {
-		if m, ok := readMark(job, path); ok {
-			marks = append(marks, m)
+		value := make([]byte, maxMarkSize)
+		size, err := unix.Lgetxattr(path, markAttribute, value)
+		if err != nil {
+			continue
 		}
+		value, ours := bytes.CutPrefix(value[:size], markPrefix(job))
+		serial, n := binary.Uvarint(value)
+		info, err := os.Lstat(path)
+		record := new(pb.LogCursor)
+		if !ours || n <= 0 || err != nil || proto.Unmarshal(value[n:], record) != nil {
+			continue
+		}
+		record.OutputInode = inodeOf(info)
+		marks = append(marks, mark{path: path, serial: serial, cursor: record})
 	}
 	slices.SortFunc(marks, func(a, b mark) int { return cmp.Compare(a.serial, b.serial) })
 	return marks
-}
-
-func readMark(job Job, path string) (m mark, ok bool) {
-	value := make([]byte, maxMarkSize)
-	size, err := unix.Lgetxattr(path, markAttribute, value)
-	if err != nil {
-		return m, false
-	}
-	value, ours := bytes.CutPrefix(value[:size], markPrefix(job))
-	serial, n := binary.Uvarint(value)
-	info, err := os.Lstat(path)
-	record := new(pb.LogCursor)
-	if !ours || n <= 0 || err != nil || proto.Unmarshal(value[n:], record) != nil {
-		return m, false
-	}
-	record.OutputInode = inodeOf(info)
-	return mark{path: path, serial: serial, cursor: record}, true
 }
 
 // removeMarks goes oldest first, so that a crash never leaves an outdated mark as the newest.

@@ -178,9 +178,7 @@ func (s sources) take(i int) *os.File {
 
 func (s sources) close() {
 	for _, f := range s {
-		if f != nil {
-			_ = f.Close() // read only
-		}
+		_ = f.Close() // read only, or nil
 	}
 }
 

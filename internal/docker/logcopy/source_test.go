@@ -88,9 +88,9 @@ func TestAFinishedLogCostsARestartNoTailUnlessItHasGrown(t *testing.T) {
 	r := newRig(t, 1000)
 	r.copyFiles(1)
 	r.finish()
-	clear(r.logs.tails)
+	r.logs.tails.Delete(r.ID)
 	must(t, r.logs.finish(t.Context(), r.Job))
-	if len(r.logs.tails) > 0 {
+	if len(r.logs.tails.Values()) > 0 {
 		t.Error("a finished log got a tail")
 	}
 	r.docker.printLines(1) // after `docker start`

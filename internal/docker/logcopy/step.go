@@ -268,10 +268,8 @@ func (t *tail) release() {
 }
 
 func (t *tail) closeSource() {
-	if t.source != nil {
-		_ = t.source.Close() // read only
-		t.source = nil
-	}
+	_ = t.source.Close() // read only, or nil
+	t.source = nil
 }
 
 func (t *tail) closeOutput() {

@@ -35,7 +35,7 @@ func newRig(t *testing.T, maxSize int64) *rig {
 // kill loses all that is in memory.
 func (r *rig) kill() {
 	r.release()
-	delete(r.logs.tails, r.ID)
+	r.logs.tails.Delete(r.ID)
 	r.tail = r.logs.tail(r.Job)
 	if r.unwritable { // to load the cursor
 		r.toggleStateFolder()

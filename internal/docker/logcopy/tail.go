@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -33,9 +32,8 @@ type tail struct {
 	following atomic.Bool // Follow has nothing left to do
 	exited    atomic.Bool
 
-	wakeMu  sync.Mutex
-	working bool // a goroutine is in work
-	dirty   bool // it must make another pass
+	// news counts the wake-ups that no finished pass has covered. While there are any, one goroutine is in work.
+	news atomic.Int64
 
 	// lock guards the rest. It is a channel so that waiting can be cancelled.
 	lock          chan struct{}
@@ -52,11 +50,8 @@ type tail struct {
 
 // wake has the tail make a pass soon.
 func (t *tail) wake() {
-	t.wakeMu.Lock()
-	defer t.wakeMu.Unlock()
-	t.dirty = true
-	if !t.working {
-		t.working = true
+	news := t.news.Add(1)
+	if news == 1 {
 		go t.work()
 	}
 }
@@ -64,7 +59,7 @@ func (t *tail) wake() {
 // work makes passes until one is followed by no news.
 func (t *tail) work() {
 	failing := false
-	for t.takeNews() {
+	for covered := t.news.Load(); covered > 0; covered = t.news.Add(-covered) {
 		// Watch first, so that what is written during the pass is news.
 		err := errors.Join(t.locked(context.Background(), t.watch), t.drain(context.Background()))
 		if err == nil || errors.Is(err, errStopped) {
@@ -79,13 +74,6 @@ func (t *tail) work() {
 		time.Sleep(retryDelay)
 		t.wake()
 	}
-}
-
-func (t *tail) takeNews() bool {
-	t.wakeMu.Lock()
-	defer t.wakeMu.Unlock()
-	t.working, t.dirty = t.dirty, false
-	return t.working
 }
 
 func (t *tail) watch() error {
