@@ -2,8 +2,9 @@ package cadvisor
 
 import (
 	"context"
-	"sync"
 	"time"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // Phase is how far an entry's process has come.
@@ -27,10 +28,7 @@ type Entry struct {
 }
 
 // entries are the sandboxes and containers that should have a record.
-type entries struct {
-	mu   sync.Mutex
-	byID map[string]*slot
-}
+type entries struct{ byID calls.Map[string, slot] }
 
 type slot struct {
 	Entry
@@ -52,73 +50,59 @@ func newLatch() latch {
 
 // wait reports whether the latch was set in time.
 func (l latch) wait(ctx context.Context, limit time.Duration) bool {
-	select {
-	case <-l.done:
-		return true
-	case <-ctx.Done():
-	case <-time.After(limit):
-	}
-	return false
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return calls.Await(ctx, l.done)
 }
 
 // put reports whether the entry is new, or has just ended. One that had ended before we knew it has no cgroup, and is left out.
 func (s *entries) put(e Entry) (added, ended bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	known := s.byID[e.ID]
-	added = known == nil
-	if added && e.Phase == Ended {
-		return false, false
-	} else if added {
-		known = &slot{recorded: newLatch(), started: newLatch()}
-		s.byID[e.ID] = known
-	}
-	ended = e.Phase == Ended && known.Phase != Ended
-	known.Entry = e
-	if e.Phase != Created || e.PID > 0 {
-		known.started.set()
-	}
+	s.byID.Change(func(slots map[string]slot) {
+		known, found := slots[e.ID]
+		if !found && e.Phase == Ended {
+			return
+		} else if !found {
+			known = slot{recorded: newLatch(), started: newLatch()}
+		}
+		added, ended = !found, e.Phase == Ended && known.Phase != Ended
+		known.Entry = e
+		slots[e.ID] = known
+		if e.Phase != Created || e.PID > 0 {
+			known.started.set()
+		}
+	})
 	return added, ended
 }
 
 // remove drops an entry that has reached the phase, and reports whether it did.
-func (s *entries) remove(id string, reached Phase) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	known := s.byID[id]
-	if known == nil || known.Phase < reached {
-		return false
-	}
-	known.recorded.set()
-	known.started.set()
-	delete(s.byID, id)
-	return true
+func (s *entries) remove(id string, reached Phase) (removed bool) {
+	s.byID.Change(func(slots map[string]slot) {
+		if known, found := slots[id]; found && known.Phase >= reached {
+			known.recorded.set()
+			known.started.set()
+			delete(slots, id)
+			removed = true
+		}
+	})
+	return removed
 }
 
-func (s *entries) get(id string) (slot, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if known := s.byID[id]; known != nil {
-		return *known, true
-	}
-	return slot{}, false
-}
+func (s *entries) get(id string) (slot, bool) { return s.byID.Lookup(id) }
 
 func (s *entries) setStarting(id string, starting bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if known := s.byID[id]; known != nil {
-		known.starting = starting
-	}
+	s.byID.Change(func(slots map[string]slot) {
+		if known, found := slots[id]; found {
+			known.starting = starting
+			slots[id] = known
+		}
+	})
 }
 
 // in lists the ids in one phase.
 func (s *entries) in(phase Phase) (ids []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for id, known := range s.byID {
+	for _, known := range s.byID.Values() {
 		if known.Phase == phase {
-			ids = append(ids, id)
+			ids = append(ids, known.ID)
 		}
 	}
 	return ids

@@ -30,8 +30,6 @@ const (
 	silenceTimeout, busyTimeout = time.Second, 5 * time.Second
 	// linger is how long a record outlasts its process. A busy cAdvisor may only then get to its cgroup.
 	linger = 30 * time.Second
-	// cleanupTime is enough for containerd to finish with a deleted task.
-	cleanupTime = 2 * time.Second
 )
 
 // Keeper keeps the records and tasks. It is safe for concurrent use.
@@ -64,15 +62,7 @@ type session struct {
 // With no program it makes no records, and removes those that it finds. The caretaker is started from the scratch folder.
 func New(program, scratch string) *Keeper {
 	k := &Keeper{program: program, scratch: scratch, connected: make(chan struct{}, 1), sweepWanted: make(chan struct{}, 1)}
-	k.entries.byID = map[string]*slot{}
-	k.tasks.entries = &k.entries
-	k.tasks.deleted = func(id string) {
-		if _, wanted := k.entries.get(id); wanted {
-			calls.Signal(k.sweepWanted)
-			// containerd cleans up after a task a moment later, and by id. That may take the new task too.
-			time.AfterFunc(cleanupTime, func() { calls.Signal(k.sweepWanted) })
-		}
-	}
+	k.tasks = taskServer{entries: &k.entries, sweepWanted: k.sweepWanted}
 	return k
 }
 
@@ -139,18 +129,12 @@ func (k *Keeper) Connected(socket string) {
 
 // Run does the work until ctx ends. It returns no error, since pods can do without it.
 func (k *Keeper) Run(ctx context.Context) error {
-	select {
-	case <-k.connected:
-	case <-ctx.Done():
-	}
+	calls.Await(ctx, k.connected)
 	for ctx.Err() == nil {
 		if err := k.serve(ctx); err != nil {
 			k.stalled.Store(true)
 			klog.ErrorS(err, "Cannot keep records for the kubelet's cAdvisor")
-			select {
-			case <-time.After(lastRetry):
-			case <-ctx.Done():
-			}
+			calls.Sleep(ctx, lastRetry)
 		}
 	}
 	return nil
@@ -179,7 +163,7 @@ func (k *Keeper) serve(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		defer k.tasks.served.Clear()
+		defer k.tasks.served.Change(func(served map[string]bool) { clear(served) })
 		defer k.leave(ctx, daemon, server, lock)
 	}
 	closeAll(inherited) // The server has its own copies.
@@ -191,13 +175,8 @@ func (k *Keeper) serve(ctx context.Context) error {
 	k.session.Store(s)
 	defer k.session.Store(nil)
 	go k.sweepLoop(s)
-	for *k.socket.Load() == daemon.socket {
-		select {
-		case <-k.connected:
-			calls.Signal(k.sweepWanted)
-		case <-ctx.Done():
-			return nil
-		}
+	for *k.socket.Load() == daemon.socket && calls.Await(ctx, k.connected) {
+		calls.Signal(k.sweepWanted)
 	}
 	return nil
 }

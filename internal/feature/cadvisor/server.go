@@ -14,6 +14,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // A ttrpc frame starts with its payload's length, its stream's id, its type and its flags.
@@ -47,9 +49,7 @@ type server struct {
 	ctx      context.Context
 	cancel   func()
 	readers  sync.WaitGroup
-
-	mu       sync.Mutex
-	released []*os.File
+	released calls.Map[*net.UnixConn, *os.File] // Copies that stay open.
 }
 
 // listen serves a socket, and copies of connections that were made to an earlier server, until release is called.
@@ -84,7 +84,7 @@ func (s *server) release() []*os.File {
 	s.cancel()
 	_ = s.listener.Close()
 	s.readers.Wait()
-	return s.released
+	return s.released.Values()
 }
 
 func (s *server) serve(conn *net.UnixConn) {
@@ -93,12 +93,15 @@ func (s *server) serve(conn *net.UnixConn) {
 		_ = conn.SetReadDeadline(time.Now())
 		_ = conn.SetWriteDeadline(time.Now().Add(silenceTimeout))
 	})()
-	var calls sync.WaitGroup
-	defer calls.Wait()
+	var answers sync.WaitGroup
+	defer answers.Wait()
 	for {
 		var header [headerSize]byte
 		if n, err := io.ReadFull(conn, header[:]); n == 0 && errors.Is(err, os.ErrDeadlineExceeded) {
-			s.keep(conn)
+			file, err := conn.File()
+			if err == nil {
+				s.released.Set(conn, file)
+			}
 			return
 		} else if err != nil || header[typeAt] != requestType || binary.BigEndian.Uint32(header[lengthAt:]) > maxPayload {
 			return
@@ -108,8 +111,9 @@ func (s *server) serve(conn *net.UnixConn) {
 			return
 		}
 		// A call needs a deep stack, which the reader would keep.
-		calls.Go(func() {
-			response := s.answer(request)
+		answers.Go(func() {
+			payload, err := s.call(request)
+			response, _ := proto.Marshal(&ttrpc.Response{Status: status.Convert(err).Proto(), Payload: payload})
 			binary.BigEndian.PutUint32(header[lengthAt:], uint32(len(response)))
 			header[typeAt], header[flagsAt] = responseType, 0
 			_, _ = conn.Write(append(header[:], response...)) // The reader notices a broken connection.
@@ -117,21 +121,7 @@ func (s *server) serve(conn *net.UnixConn) {
 	}
 }
 
-func (s *server) keep(conn *net.UnixConn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if file, err := conn.File(); err == nil {
-		s.released = append(s.released, file)
-	}
-}
-
-// answer returns the encoded response to an encoded request.
-func (s *server) answer(encoded []byte) []byte {
-	payload, err := s.call(encoded)
-	response, _ := proto.Marshal(&ttrpc.Response{Status: status.Convert(err).Proto(), Payload: payload})
-	return response
-}
-
+// call returns the encoded reply to an encoded request.
 func (s *server) call(encoded []byte) ([]byte, error) {
 	var request ttrpc.Request
 	if err := proto.Unmarshal(encoded, &request); err != nil {

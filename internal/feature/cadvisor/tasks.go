@@ -6,31 +6,32 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v2"
 	"github.com/containerd/containerd/api/types/task"
 	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
-// pidTimeout is less than the two seconds that containerd allows a shim for State.
-const pidTimeout = 1500 * time.Millisecond
+const (
+	// pidTimeout is less than the two seconds that containerd allows a shim for State.
+	pidTimeout = 1500 * time.Millisecond
+	// cleanupTime is enough for containerd to finish with a deleted task.
+	cleanupTime = 2 * time.Second
+)
 
 // taskServer is the shim of all our tasks. It controls no process: a kill or an exec is Unimplemented.
 // containerd drops a task when its connection closes.
 type taskServer struct {
-	entries *entries
-	// deleted is told of each task that is deleted, by us or by anyone.
-	deleted func(id string)
+	entries     *entries
+	sweepWanted chan<- struct{}
 	// served is true for the id of a task that is connected to this process, and false once that task is deleted.
-	served sync.Map
+	served calls.Map[string, bool]
 }
 
-func (s *taskServer) serves(id string) bool {
-	served, _ := s.served.Load(id)
-	return served == true
-}
+func (s *taskServer) serves(id string) bool { return s.served.Get(id) }
 
 // methods are those that containerd needs of a shim, by their names in ttrpc.
 func (s *taskServer) methods() map[string]method {
@@ -51,17 +52,21 @@ func (s *taskServer) create(_ context.Context, r *taskapi.CreateTaskRequest) (*t
 	if err := os.Remove(filepath.Join(r.GetBundle(), "bootstrap.json")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	s.served.Store(r.GetID(), true)
+	s.served.Set(r.GetID(), true)
 	return &taskapi.CreateTaskResponse{}, nil
 }
 
+// delete is called for each task that is deleted, by us or by anyone.
 func (s *taskServer) delete(_ context.Context, r *taskapi.DeleteRequest) (*taskapi.DeleteResponse, error) {
 	// containerd can still ask for its state for a moment, which must not pass for a sign of life.
-	s.served.Store(r.GetID(), false)
-	if _, known := s.entries.get(r.GetID()); !known {
+	s.served.Set(r.GetID(), false)
+	if _, wanted := s.entries.get(r.GetID()); wanted {
+		calls.Signal(s.sweepWanted)
+		// containerd cleans up after a task a moment later, and by id. That may take the new task too.
+		time.AfterFunc(cleanupTime, func() { calls.Signal(s.sweepWanted) })
+	} else {
 		s.served.Delete(r.GetID())
 	}
-	s.deleted(r.GetID())
 	return &taskapi.DeleteResponse{}, nil
 }
 
@@ -69,9 +74,11 @@ func (s *taskServer) delete(_ context.Context, r *taskapi.DeleteRequest) (*taska
 // sleeps and asks again, and no scrape is served meanwhile. So during a start, the answer waits for the pid.
 func (s *taskServer) state(ctx context.Context, r *taskapi.StateRequest) (*taskapi.StateResponse, error) {
 	e, known := s.entries.get(r.GetID())
-	if known {
-		s.served.LoadOrStore(r.GetID(), true) // An earlier daemon may have made the task, and handed it over.
-	}
+	s.served.Change(func(served map[string]bool) {
+		if _, seen := served[r.GetID()]; known && !seen {
+			served[r.GetID()] = true // An earlier daemon may have made the task, and handed it over.
+		}
+	})
 	if e.starting && e.started.wait(ctx, pidTimeout) {
 		e, known = s.entries.get(r.GetID())
 	}
