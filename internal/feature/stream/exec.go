@@ -15,10 +15,8 @@ import (
 	"github.com/dockshim/dockshim/internal/docker"
 )
 
-const (
-	// firstSizeWait lets a command start in a terminal of the right size.
-	firstSizeWait = 100 * time.Millisecond
-)
+// firstSizeWait lets a command start in a terminal of the right size.
+const firstSizeWait = 100 * time.Millisecond
 
 // Exec returns the URL of a stream to a command, which starts when the client connects.
 func (s *Server) Exec(_ context.Context, r *runtimeapi.ExecRequest) (*runtimeapi.ExecResponse, error) {

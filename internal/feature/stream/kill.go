@@ -23,16 +23,13 @@ const (
 // abort kills an exec and all that it started, for which Docker has no call.
 // One that is slow to start is killed when it appears.
 func (s *Server) abort(target Target, marker string, awaitPid func() int) {
-	done := make(chan struct{})
+	waiting, done := context.WithTimeout(context.Background(), abortWait)
 	go func() {
-		defer close(done)
+		defer done()
 		s.killFamily(target, marker, 0) // needs nothing of Docker, which may be what hangs
 		s.killFamily(target, marker, awaitPid())
 	}()
-	select {
-	case <-done:
-	case <-time.After(abortWait):
-	}
+	<-waiting.Done()
 }
 
 // killFamily kills those of a container's processes that carry the marker, are

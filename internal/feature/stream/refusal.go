@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // refusalWait is how long Docker gets to end the stream after it has said why a command can't start.
@@ -53,9 +55,7 @@ func (s *Server) notStarted(ctx context.Context, id string, tty bool, outputEnde
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	timer := time.AfterFunc(refusalWait, func() {
-		select {
-		case <-outputEnded:
-		default:
+		if !calls.IsClosed(outputEnded) {
 			cancel()
 		}
 	})

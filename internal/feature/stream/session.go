@@ -2,6 +2,7 @@ package stream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,12 +76,7 @@ func (e executor) execute(client stdio) error {
 	if !e.want.Stdin {
 		client.in = nil
 	}
-	if client.out == nil {
-		client.out = io.Discard
-	}
-	if client.err == nil {
-		client.err = io.Discard
-	}
+	client.out, client.err = cmp.Or(client.out, io.Discard), cmp.Or(client.err, io.Discard)
 	ctx, cancel := context.WithCancel(e.client.reading)
 	defer cancel()
 	err := e.run(ctx, client)
