@@ -102,15 +102,6 @@ type Sources struct {
 	Cgroups       *cgroup.Host
 }
 
-// own returns the collectors of dockshim's own series.
-func (s Sources) own() []prometheus.Collector {
-	all := []prometheus.Collector{prometheus.CollectorFunc(s.collectReport), prometheus.CollectorFunc(s.collectRuntime)}
-	for _, t := range []timings{s.Calls.rpc, s.Calls.docker, s.Calls.cni} {
-		all = append(all, t.seconds, t.errors)
-	}
-	return all
-}
-
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("dockshim_"+name, help, labels, nil)
 }
@@ -120,13 +111,13 @@ func (s Sources) collectReport(out chan<- prometheus.Metric) {
 	if !r.ConfirmedAt.IsZero() {
 		age = time.Since(r.ConfirmedAt).Seconds()
 	}
-	out <- metric(describe("mirror_age_seconds", "Time since Docker last answered the mirror; infinite if it never has."), prometheus.GaugeValue, age)
+	out <- metric(describe("mirror_age_seconds", "Time since Docker last confirmed dockshim's copy of Docker's state; infinite if it never has."), prometheus.GaugeValue, age)
 	out <- metric(describe("pinned_image_bytes", "Sum of the sizes of the images that the kubelet may not collect."),
 		prometheus.GaugeValue, float64(r.PinnedImages.Bytes))
 	count := func(name, help string, n uint64) {
 		out <- metric(describe(name, help), prometheus.CounterValue, float64(n))
 	}
-	count("mirror_resyncs_total", "Times that the mirror was rebuilt on a new connection to Docker.", r.Resyncs)
+	count("mirror_resyncs_total", "Times that dockshim's copy of Docker's state was rebuilt on a new connection to Docker.", r.Resyncs)
 	count("log_bytes_total", "Bytes written to CRI log files.", r.LogBytes)
 	count("log_gaps_total", "Times that Docker deleted output before it was known to be copied.", r.LogGaps)
 	count("log_unreadable_total", "Damaged stretches of Docker's log files that were skipped.", r.LogUnreadable)

@@ -23,7 +23,10 @@ const clientTimeout = time.Minute
 // Handler serves /metrics, /healthz and /readyz.
 func Handler(s Sources) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(s.own()...)
+	registry.MustRegister(prometheus.CollectorFunc(s.collectReport), prometheus.CollectorFunc(s.collectRuntime))
+	for _, t := range []timings{s.Calls.rpc, s.Calls.docker, s.Calls.cni} {
+		registry.MustRegister(t.seconds, t.errors)
+	}
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	mux := http.NewServeMux()
