@@ -83,8 +83,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 		return nil
 	}
 	defer k.kernel.close()
-	ticks := time.NewTicker(checkInterval)
-	defer ticks.Stop()
+	ticks := time.Tick(checkInterval)
 	var lastProblem string
 	for {
 		k.mu.Lock()
@@ -101,7 +100,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-ticks.C:
+		case <-ticks:
 		case <-k.wake:
 		}
 	}
@@ -128,7 +127,7 @@ func (k *Keeper) check(ctx context.Context) error {
 
 // sync goes on to the other tables when one fails.
 func (k *Keeper) sync(ctx context.Context, now observation) error {
-	tables, errs := openTables(now.fingerprints.tables())
+	tables, errs := openTables(now.fingerprints)
 	if !k.dockerManages {
 		found, err := managedByDocker(tables)
 		k.dockerManages, errs = found, errors.Join(errs, err)

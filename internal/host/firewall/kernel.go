@@ -18,10 +18,6 @@ import (
 // Taking them runs no program. It also makes no table, as a mere listing with iptables-legacy would.
 type fingerprints map[tableID]string
 
-func (f fingerprints) tables() []tableID {
-	return slices.DeleteFunc(slices.Clone(allTables), func(id tableID) bool { return f[id] == "" })
-}
-
 // kernel takes fingerprints. It keeps its socket, since closing one waits for other programs' changes.
 type kernel struct{ nftables *netlink.Conn }
 

@@ -7,7 +7,7 @@ func existingTables() ([]table, error) {
 	var k kernel
 	defer k.close()
 	fingerprints, readErr := k.fingerprints()
-	tables, err := openTables(fingerprints.tables())
+	tables, err := openTables(fingerprints)
 	return tables, errors.Join(readErr, err)
 }
 

@@ -56,9 +56,12 @@ type table struct {
 	iptables *iptables.IPTables
 }
 
-// openTables returns those that it can, even with an error.
-func openTables(ids []tableID) (tables []table, errs error) {
-	for _, id := range ids {
+// openTables opens those that exist. It returns those that it can, even with an error.
+func openTables(existing fingerprints) (tables []table, errs error) {
+	for _, id := range allTables {
+		if existing[id] == "" {
+			continue
+		}
 		t, err := openTable(id)
 		if err != nil {
 			errs = errors.Join(errs, fmt.Errorf("%s: %w", id, err))
@@ -74,11 +77,8 @@ func openTable(id tableID) (table, error) {
 	if err != nil {
 		return table{}, err
 	}
-	family := iptables.ProtocolIPv4
-	if id.ipv6 {
-		family = iptables.ProtocolIPv6
-	}
-	runner, err := iptables.New(iptables.Path(program), iptables.IPFamily(family), iptables.Timeout(lockTimeoutSeconds))
+	// The program decides the family.
+	runner, err := iptables.New(iptables.Path(program), iptables.Timeout(lockTimeoutSeconds))
 	return table{id, runner}, err
 }
 
