@@ -2,6 +2,7 @@ package network
 
 import (
 	"bytes"
+	"cmp"
 	"sync/atomic"
 
 	"github.com/containerd/errdefs"
@@ -37,12 +38,7 @@ func (l *lastGood) load() {
 }
 
 // get returns the zero Status when there is none.
-func (l *lastGood) get() Status {
-	if status := l.status.Load(); status != nil {
-		return *status
-	}
-	return Status{}
-}
+func (l *lastGood) get() Status { return *cmp.Or(l.status.Load(), &Status{}) }
 
 func (l *lastGood) set(file string, list *libcni.NetworkConfigList) {
 	old := l.status.Swap(&Status{File: file, Name: list.Name, list: list})

@@ -41,7 +41,7 @@ func pin(id string, pid int) error {
 }
 
 func mountNamespace(path string, pid int) error {
-	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
+	namespace, err := os.Open(proc.Path(pid, "ns/net"))
 	if err != nil {
 		return err
 	}

@@ -16,19 +16,12 @@ import (
 
 // capabilities are CNI's conventional arguments. A plugin gets only those that its config asks for.
 type capabilities struct {
-	Ports       []portMapping     `json:"portMappings,omitempty"`
-	Bandwidth   bandwidth         `json:"bandwidth,omitzero"`
-	IPRanges    [][]ipRange       `json:"ipRanges,omitempty"`
-	DNS         *dns              `json:"dns,omitempty"`
-	CgroupPath  string            `json:"cgroupPath,omitempty"`
-	Annotations map[string]string `json:"io.kubernetes.cri.pod-annotations,omitempty"`
-}
-
-type portMapping struct {
-	HostPort      int32  `json:"hostPort"`
-	ContainerPort int32  `json:"containerPort"`
-	Protocol      string `json:"protocol"`
-	HostIP        string `json:"hostIP,omitempty"`
+	Ports       []HostPort            `json:"portMappings,omitempty"`
+	Bandwidth   bandwidth             `json:"bandwidth,omitzero"`
+	IPRanges    [][]ipRange           `json:"ipRanges,omitempty"`
+	DNS         *runtimeapi.DNSConfig `json:"dns,omitempty"`
+	CgroupPath  string                `json:"cgroupPath,omitempty"`
+	Annotations map[string]string     `json:"io.kubernetes.cri.pod-annotations,omitempty"`
 }
 
 // bandwidth is in bits, and bits a second.
@@ -43,15 +36,9 @@ type ipRange struct {
 	Subnet string `json:"subnet"`
 }
 
-type dns struct {
-	Servers  []string `json:"servers,omitempty"`
-	Searches []string `json:"searches,omitempty"`
-	Options  []string `json:"options,omitempty"`
-}
-
 // Plan returns how a pod would be attached, with the config now in force.
 func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig) (*pb.Attachment, error) {
-	asked := capabilities{Ports: portMappings(pod), Annotations: pod.GetAnnotations(), CgroupPath: pod.GetLinux().GetCgroupParent()}
+	asked := capabilities{Ports: hostPorts(pod), DNS: pod.GetDnsConfig(), Annotations: pod.GetAnnotations(), CgroupPath: pod.GetLinux().GetCgroupParent()}
 	var err error
 	if asked.Bandwidth.IngressRate, asked.Bandwidth.IngressBurst, err = limit(pod, "kubernetes.io/ingress-bandwidth"); err != nil {
 		return nil, err
@@ -61,9 +48,6 @@ func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig) (*pb.Attachment, error)
 	}
 	for _, cidr := range n.PodCIDRs() {
 		asked.IPRanges = append(asked.IPRanges, []ipRange{{Subnet: cidr}})
-	}
-	if config := pod.GetDnsConfig(); config != nil {
-		asked.DNS = &dns{Servers: config.GetServers(), Searches: config.GetSearches(), Options: config.GetOptions()}
 	}
 	encoded, err := json.Marshal(asked)
 	if err != nil {

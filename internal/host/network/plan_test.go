@@ -30,6 +30,7 @@ func TestAPlanCarriesThePodToThePlugins(t *testing.T) {
 		Metadata:     &runtimeapi.PodSandboxMetadata{Name: "web-0.a;IP=10.0.0.1", Namespace: "shop", Uid: "u1"},
 		PortMappings: []*runtimeapi.PortMapping{{ContainerPort: 80}, {Protocol: runtimeapi.Protocol_UDP, ContainerPort: 53, HostPort: 5353, HostIp: "::1"}},
 		Annotations:  map[string]string{"kubernetes.io/egress-bandwidth": "1.5Mi"},
+		DnsConfig:    &runtimeapi.DNSConfig{Servers: []string{"10.96.0.10"}, Searches: []string{"a.test"}, Options: []string{"ndots:5"}},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -37,6 +38,7 @@ func TestAPlanCarriesThePodToThePlugins(t *testing.T) {
 	for _, want := range []string{
 		`"portMappings":[{"hostPort":5353,"containerPort":53,"protocol":"udp","hostIP":"::1"}]`,
 		`"bandwidth":{"egressRate":1572864,"egressBurst":1572864}`,
+		`"dns":{"servers":["10.96.0.10"],"searches":["a.test"],"options":["ndots:5"]}`,
 		`"ipRanges":[[{"subnet":"10.1.0.0/24"}],[{"subnet":"fd00::/64"}]]`,
 	} {
 		if !strings.Contains(string(attachment.GetCapabilities()), want) {

@@ -18,18 +18,19 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-// HostPort is a port of the node that leads to a pod.
+// HostPort is a port of the node that leads to a pod, as CNI's plugins are given it.
 type HostPort struct {
-	Protocol string // In lower case.
+	Port          int32  `json:"hostPort"`
+	ContainerPort int32  `json:"containerPort"`
+	Protocol      string `json:"protocol"` // In lower case.
 	// IP is empty for every address of the node. 0.0.0.0 and :: are every address of their family.
-	IP   string
-	Port int32
+	IP string `json:"hostIP,omitempty"`
 }
 
 // CheckHostPorts refuses a pod that asks for a port which a Docker container holds, since Docker's rule would take
 // the traffic. It asks Docker only if the pod has a host port.
 func (n *Network) CheckHostPorts(ctx context.Context, pod *runtimeapi.PodSandboxConfig) error {
-	ports := hostPorts(portMappings(pod))
+	ports := hostPorts(pod)
 	if len(ports) == 0 {
 		return nil
 	}
@@ -50,24 +51,17 @@ func (n *Network) CheckHostPorts(ctx context.Context, pod *runtimeapi.PodSandbox
 func AttachedHostPorts(attachment *pb.Attachment) []HostPort {
 	var asked capabilities
 	_ = json.Unmarshal(attachment.GetCapabilities(), &asked) // A pod that is not attached has none.
-	return hostPorts(asked.Ports)
+	return asked.Ports
 }
 
-func portMappings(pod *runtimeapi.PodSandboxConfig) (mappings []portMapping) {
+func hostPorts(pod *runtimeapi.PodSandboxConfig) (ports []HostPort) {
 	for _, port := range pod.GetPortMappings() {
 		if port.GetHostPort() != 0 { // 0 means none, not any.
-			mappings = append(mappings, portMapping{
-				HostPort: port.GetHostPort(), ContainerPort: port.GetContainerPort(),
-				Protocol: strings.ToLower(port.GetProtocol().String()), HostIP: port.GetHostIp(),
+			ports = append(ports, HostPort{
+				Port: port.GetHostPort(), ContainerPort: port.GetContainerPort(),
+				Protocol: strings.ToLower(port.GetProtocol().String()), IP: port.GetHostIp(),
 			})
 		}
-	}
-	return mappings
-}
-
-func hostPorts(mappings []portMapping) (ports []HostPort) {
-	for _, m := range mappings {
-		ports = append(ports, HostPort{Protocol: m.Protocol, IP: m.HostIP, Port: m.HostPort})
 	}
 	return ports
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 
+	"github.com/dockshim/dockshim/internal/host/proc"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -53,7 +53,7 @@ func (n *Network) Uncache(id, network string) {
 // Resume reads the addresses of a holder that is already attached, and pins its namespace. If only the
 // pin fails, it returns both the addresses and an error.
 func Resume(id string, holderPID int) ([]string, error) {
-	path := fmt.Sprintf("/proc/%d/ns/net", holderPID)
+	path := proc.Path(holderPID, "ns/net")
 	if isHosts(path) {
 		return nil, ErrNoAddress
 	}

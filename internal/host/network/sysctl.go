@@ -33,10 +33,5 @@ func setSysctl(name, value string) error {
 	if !strings.HasPrefix(path, "net/") || path != filepath.Clean(path) {
 		return errors.New("not a sysctl of the network namespace")
 	}
-	file, err := os.OpenFile("/proc/sys/"+path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(value)
-	return errors.Join(err, file.Close())
+	return os.WriteFile("/proc/sys/"+path, []byte(value), 0)
 }
