@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/host/proc"
 )
@@ -37,9 +35,7 @@ const StopAdvice = "stop it first, as with systemctl disable --now cri-docker.so
 
 // isCRIDockerd passes over dockshim under that name, a script that starts it, and what any user could run to keep it down.
 func isCRIDockerd(pid int) bool {
-	var stat unix.Stat_t
-	return strings.HasPrefix(proc.Program(pid), program) && !proc.SameFile(proc.Path(pid, "exe"), "/proc/self/exe") &&
-		unix.Stat(proc.Path(pid, ""), &stat) == nil && stat.Uid == 0
+	return strings.HasPrefix(proc.Program(pid), program) && !proc.SameFile(proc.Path(pid, "exe"), "/proc/self/exe") && proc.OwnedByRoot(pid)
 }
 
 // usesDocker goes by what the process's endpoint leads to, as a node in a container has another Docker at the same path.

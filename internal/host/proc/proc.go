@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 )
@@ -34,6 +35,12 @@ func Named(part string) (pids []int) {
 func Program(pid int) string {
 	exe, _ := os.Readlink(Path(pid, "exe"))
 	return filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
+}
+
+// OwnedByRoot reports whether a process runs as root.
+func OwnedByRoot(pid int) bool {
+	var stat syscall.Stat_t
+	return syscall.Stat(Path(pid, ""), &stat) == nil && stat.Uid == 0
 }
 
 // Resolve turns a path as a process sees it into one that we can open.

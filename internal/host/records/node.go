@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 // nodeLock is a file that only root can open, since whoever can open it can keep dockshim from starting.
@@ -66,7 +67,7 @@ func lockFile(path string) (*os.File, error) {
 			return nil, err
 		}
 		// The last holder may have removed the file since we opened it.
-		if sameFile(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), path) {
+		if proc.SameFile(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), path) {
 			return file, nil
 		}
 		_ = file.Close()
@@ -87,22 +88,9 @@ func findEarlierRelease() error {
 		if err != nil || pid == os.Getpid() {
 			continue
 		}
-		process := "/proc/" + fields[4]
-		name, _ := os.ReadFile(process + "/comm") // It may have ended.
-		if strings.HasPrefix(string(name), "dockshim") && ownedByRoot(process) && sameFile(process+"/root/run", "/run") {
+		if strings.HasPrefix(proc.Read(pid, "comm"), "dockshim") && proc.OwnedByRoot(pid) && proc.SameFile(proc.Path(pid, "root/run"), "/run") {
 			return rivalError(pid)
 		}
 	}
 	return nil
-}
-
-func ownedByRoot(path string) bool {
-	var stat unix.Stat_t
-	return unix.Stat(path, &stat) == nil && stat.Uid == 0
-}
-
-func sameFile(a, b string) bool {
-	first, firstErr := os.Stat(a)
-	second, secondErr := os.Stat(b)
-	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
