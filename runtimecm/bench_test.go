@@ -29,7 +29,7 @@ func BenchmarkIdle(b *testing.B) {
 		s.start(s.shim("moby", "containerd.sock"), "workload")
 	}
 	m, _ := s.manager()
-	target, err := m.cgroups.NewDaemonCgroup("/no-such-cgroup")
+	target, err := m.cgroups.NewDaemonCgroup("/no-such-cgroup", false)
 	must(b, err)
 	m.target = &settled{target: target}
 	cpu := func() float64 {

@@ -26,11 +26,16 @@ func (d daemons) running() []process {
 	return slices.DeleteFunc([]process{d.dockerd, d.containerd}, func(p process) bool { return p.pid == 0 })
 }
 
+// greetings make each daemon write something.
+var greetings = map[string]string{
+	roleDockerd:    "GET /_ping HTTP/1.0\r\n\r\n",
+	roleContainerd: "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+}
+
 // server says how to find a daemon.
 type server struct {
-	role     string // also part of its program's name
-	socket   string
-	greeting string // makes it write something
+	role   string // also part of its program's name
+	socket string
 }
 
 func findDockerd(ctx context.Context, endpoint string) (daemons, error) {
@@ -38,31 +43,16 @@ func findDockerd(ctx context.Context, endpoint string) (daemons, error) {
 	if !isLocal {
 		return daemons{}, fmt.Errorf("dockerd is left alone: behind %s it may be on any machine", endpoint)
 	}
-	dockerd, err := server{
-		role:     roleDockerd,
-		socket:   socket,
-		greeting: "GET /_ping HTTP/1.0\r\n\r\n",
-	}.find(ctx)
+	dockerd, err := server{roleDockerd, socket}.find(ctx)
 	if err != nil {
 		return daemons{}, err
 	}
 	return daemons{dockerd: dockerd, config: configOf(dockerd)}, nil
 }
 
-// findContainerd makes dockerd's own choice again: the address it was given,
-// else the containerd that it started, else the system's.
-func findContainerd(ctx context.Context, config dockerdConfig) (process, error) {
-	socket := config.containerdSocket()
-	return server{
-		role:     roleContainerd,
-		socket:   socket,
-		greeting: "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
-	}.find(ctx)
-}
-
 // find asks the socket who serves it. If it keeps silent, it is the process of that name which holds that very socket.
 func (s server) find(ctx context.Context) (process, error) {
-	pid, answered, err := whoAnswers(ctx, s.socket, s.greeting)
+	pid, answered, err := whoAnswers(ctx, s.socket, greetings[s.role])
 	// EAGAIN is a full backlog: someone listens.
 	if err != nil && !errors.Is(err, syscall.EAGAIN) {
 		return process{}, fmt.Errorf("%s is not found: %w", s.role, err)
@@ -113,6 +103,8 @@ func configOf(dockerd process) dockerdConfig {
 	}
 }
 
+// containerdSocket makes dockerd's own choice again: the address it was given,
+// else the containerd that it started, else the system's.
 func (c dockerdConfig) containerdSocket() string {
 	if c.Containerd != "" {
 		return c.Containerd

@@ -26,6 +26,7 @@ import (
 	"github.com/containerd/errdefs"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
@@ -88,7 +89,7 @@ func New(config Config) (*Manager, error) {
 	}
 	m.limits = limits{m.cgroups, limitsDir}
 	if config.Cgroup != "" {
-		if m.target, err = m.cgroups.NewDaemonCgroup(config.Cgroup); err != nil {
+		if m.target, err = m.cgroups.NewDaemonCgroup(config.Cgroup, cgroup.SystemdRuns()); err != nil {
 			return nil, err
 		}
 	}
@@ -97,13 +98,9 @@ func New(config Config) (*Manager, error) {
 
 // Run does the work until ctx ends. Failures are logged once, and tried again.
 func (m *Manager) Run(ctx context.Context) {
-	for {
+	m.pass(ctx)
+	for calls.Sleep(ctx, passInterval) {
 		m.pass(ctx)
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(passInterval):
-		}
 	}
 }
 
@@ -135,7 +132,7 @@ func (m *Manager) find(ctx context.Context) daemons {
 		m.notes.set(roleDockerd, err)
 	}
 	if d.dockerd.pid != 0 && !d.containerd.alive() {
-		d.containerd, err = findContainerd(ctx, d.config)
+		d.containerd, err = server{roleContainerd, d.config.containerdSocket()}.find(ctx)
 		m.notes.set(roleContainerd, err)
 	}
 	if d != before {
@@ -146,12 +143,7 @@ func (m *Manager) find(ctx context.Context) daemons {
 }
 
 func (m *Manager) place(ctx context.Context, d daemons) {
-	var strays []process
-	for _, daemon := range d.running() {
-		if !m.target.Contains(daemon.pid) {
-			strays = append(strays, daemon)
-		}
-	}
+	strays := slices.DeleteFunc(d.running(), func(daemon process) bool { return m.target.Contains(daemon.pid) })
 	// A scope ends with its last process, so each new daemon may need a new one.
 	if len(strays) > 0 || !m.prepared {
 		if !d.dockerd.alive() {

@@ -47,7 +47,7 @@ func TestOnlyTheRuntimeIsMoved(t *testing.T) {
 	wantHeld(t, target, dockerd[0], dockerd[1], containerd[0], shim[0], remapped[0])
 	wantNote(t, m, `namespace "k8s.io" are left alone`)
 	wantNote(t, m, "containerd with PID "+strconv.Itoa(other[0])+" is left alone")
-	if got := m.Status().Processes; len(got) != 5 || got[0].Role != "dockerd" || got[1].PID != containerd[0] {
+	if got := m.Status().Processes; len(got) != 5 || got[0].Role != "dockerd" || int(got[1].Pid) != containerd[0] {
 		t.Errorf("status lists %+v", got)
 	}
 }

@@ -1,21 +1,18 @@
 package runtimecm
 
 import (
-	"maps"
 	"slices"
-	"sync"
 
 	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // notes are the things that an operator should know now, by topic. Each is
 // logged when it appears, and not again while it lasts.
-type notes struct {
-	mu      sync.Mutex
-	byTopic map[string][]string
-}
+type notes struct{ byTopic calls.Map[string, []string] }
 
-// set replaces the notes on a topic. Nil errors count for nothing.
+// set replaces the notes on a topic. Nil errors count for nothing. One goroutine at a time may call it.
 func (n *notes) set(topic string, errs ...error) {
 	var texts []string
 	for _, err := range errs {
@@ -23,13 +20,8 @@ func (n *notes) set(topic string, errs ...error) {
 			texts = append(texts, err.Error())
 		}
 	}
-	n.mu.Lock()
-	if n.byTopic == nil {
-		n.byTopic = map[string][]string{}
-	}
-	known := n.byTopic[topic]
-	n.byTopic[topic] = texts
-	n.mu.Unlock()
+	known := n.byTopic.Get(topic)
+	n.byTopic.Set(topic, texts)
 	for _, text := range texts {
 		if !slices.Contains(known, text) {
 			klog.Warning("Container manager: ", text)
@@ -37,8 +29,4 @@ func (n *notes) set(topic string, errs ...error) {
 	}
 }
 
-func (n *notes) all() []string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return slices.Concat(slices.Collect(maps.Values(n.byTopic))...)
-}
+func (n *notes) all() []string { return slices.Concat(n.byTopic.Values()...) }

@@ -36,7 +36,10 @@ func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusRe
 	if err != nil {
 		return nil, err
 	}
-	status := &pb.StatusResponse{Version: s.config.Version, CgroupVersion: 1, Runtime: runtimeInfo(s.manager.Status(), cgroups)}
+	status := &pb.StatusResponse{Version: s.config.Version, CgroupVersion: 1, Runtime: s.manager.Status()}
+	if status.Runtime.GetCgroup() != "" {
+		addUsage(status.Runtime, cgroups)
+	}
 	if cgroups.V2() {
 		status.CgroupVersion = 2
 	}
@@ -90,25 +93,15 @@ func checkRuntimeCgroup(target string, systemd bool) *pb.Finding {
 		"set --runtime-cgroups=/system.slice/docker.service, and restart dockshim and Docker; or read journalctl -t dockerd")
 }
 
-func runtimeInfo(status runtimecm.Status, cgroups *cgroup.Host) *pb.RuntimeInfo {
-	info := &pb.RuntimeInfo{Target: status.Target, Cgroup: status.Cgroup, Notes: status.Notes}
-	for _, p := range status.Processes {
-		info.Processes = append(info.Processes,
-			&pb.RuntimeProcess{Role: p.Role, Name: p.Name, Pid: int32(p.PID), Cgroup: p.Cgroup, OomScoreAdj: int32(p.OOMScore)})
-	}
-	if status.Cgroup == "" {
-		return info
-	}
-	usage, err := cgroups.Usage(status.Cgroup)
+func addUsage(info *pb.RuntimeInfo, cgroups *cgroup.Host) {
+	usage, err := cgroups.Usage(info.GetCgroup())
 	if err != nil {
 		info.Notes = append(info.Notes, "the runtime's usage is unknown: "+err.Error())
-		return info
+		return
 	}
-	info.Usage = &pb.RuntimeUsage{CpuSeconds: time.Duration(usage.CPUNanos).Seconds(), WorkingSetBytes: usage.WorkingSet()}
-	if usage.MemoryLimit != cgroup.Unlimited {
-		info.Usage.MemoryLimitBytes = usage.MemoryLimit
+	info.Usage = &pb.RuntimeUsage{
+		CpuSeconds: time.Duration(usage.CPUNanos).Seconds(), WorkingSetBytes: usage.WorkingSet(), MemoryLimitBytes: cgroup.OrZero(usage.MemoryLimit),
 	}
-	return info
 }
 
 func imageStore(containerd bool, storageDriver string) string {

@@ -39,11 +39,7 @@ type DaemonCgroup struct {
 
 // NewDaemonCgroup checks a target and changes nothing. Under systemd a slice,
 // which may hold no process, stands for a scope beneath it.
-func (h *Host) NewDaemonCgroup(target string) (*DaemonCgroup, error) {
-	return h.newDaemonCgroup(target, SystemdRuns())
-}
-
-func (h *Host) newDaemonCgroup(target string, systemd bool) (*DaemonCgroup, error) {
+func (h *Host) NewDaemonCgroup(target string, systemd bool) (*DaemonCgroup, error) {
 	refuse := func(why string) (*DaemonCgroup, error) {
 		return nil, fmt.Errorf("cgroup %q %s: %w", target, why, errdefs.ErrInvalidArgument)
 	}

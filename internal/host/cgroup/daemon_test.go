@@ -33,7 +33,7 @@ func TestPlacementPath(t *testing.T) {
 		{"/kubepods.slice/kubepods-x.slice", true, "pods' tree"},
 		{"/kubelet.slice/kubelet-kubepods.slice/x", true, "pods' tree"},
 	} {
-		p, err := new(Host).newDaemonCgroup(c.target, c.systemd)
+		p, err := new(Host).NewDaemonCgroup(c.target, c.systemd)
 		if strings.HasPrefix(c.want, "/") {
 			if err != nil || p.Path() != c.want {
 				t.Errorf("%+v: got %+v, %v", c, p, err)
@@ -62,7 +62,7 @@ func TestPlacementLimitsMemoryOnV2(t *testing.T) {
 			t.Errorf("asked for %d, got %d from %q, %v", bytes, got, text, err)
 		}
 	}
-	p, err := h.newDaemonCgroup("/a/uncounted", false)
+	p, err := h.NewDaemonCgroup("/a/uncounted", false)
 	if err == nil {
 		err = p.CountMemory(t.Context())
 	}

@@ -25,14 +25,14 @@ type Limits struct {
 	Hugepages map[string]uint64 // page size, such as "2MB", to limit in bytes
 }
 
-// unasked holds what the kubelet sends for every container, whatever the pod
-// says. A node that can't apply these must still run pods.
-var unasked = map[string]string{
-	"memory.oom.group": "1",
-	"memory.swap.max":  "0",
-	"memory.min":       "0",
-	"memory.low":       "0",
-	"memory.high":      "max",
+// kubeletFiles are those that a kubelet sets. It sends the unasked value for every container, whatever the pod says,
+// so a node that can't apply that must still run pods. systemd writes the reset value if it knows no better.
+var kubeletFiles = map[string]struct{ unasked, reset string }{
+	"memory.oom.group": {unasked: "1", reset: "0"},
+	"memory.swap.max":  {unasked: "0", reset: "max"},
+	"memory.min":       {unasked: "0", reset: "0"},
+	"memory.low":       {unasked: "0", reset: "0"},
+	"memory.high":      {unasked: "max", reset: "max"},
 }
 
 var (
@@ -73,7 +73,7 @@ func (h *Host) applicable(l Limits) (Limits, error) {
 		switch {
 		case h.V2() && h.hasSetting(key):
 			kept.Unified[key] = value
-		case unasked[key] == value:
+		case kubeletFiles[key].unasked == value:
 			h.warnSkipped(field)
 		case !h.V2():
 			return kept, fmt.Errorf("%s needs cgroup v2, and this node has v1: %w", field, errdefs.ErrFailedPrecondition)
@@ -166,7 +166,7 @@ func (h *Host) UpdateLimits(ctx context.Context, d Driver, path string, before, 
 func (h *Host) readUnusual(path string, l Limits) map[string]string {
 	values := map[string]string{}
 	for key := range l.Unified {
-		if _, fromKubelet := resetValues[key]; !fromKubelet {
+		if _, fromKubelet := kubeletFiles[key]; !fromKubelet {
 			value, _ := ReadFile(filepath.Join(h.unifiedDir(path), key), nil) // The write will tell what is wrong.
 			values[key] = strings.TrimSpace(string(value))
 		}

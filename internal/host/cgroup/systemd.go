@@ -18,15 +18,6 @@ import (
 // NVIDIA's hook granted. So what a kubelet sends is given to systemd when the scope is made, and
 // RestoreLimits makes up for the Dockers that cannot pass it on.
 
-// resetValues holds each file that a kubelet sets, with what systemd writes there if it knows no better.
-var resetValues = map[string]string{
-	"memory.oom.group": "0",
-	"memory.swap.max":  "max",
-	"memory.min":       "0",
-	"memory.low":       "0",
-	"memory.high":      "max",
-}
-
 const askTimeout = 5 * time.Second
 
 // ScopesTakeOOMPolicy reports whether a scope can be made with the property OOMPolicy, without which
@@ -48,12 +39,12 @@ func ScopesTakeOOMPolicy(ctx context.Context) bool {
 func (h *Host) RestoreLimits(path string, unified map[string]string) error {
 	var errs []error
 	for key, value := range unified {
-		reset, resettable := resetValues[key]
-		if !resettable || value == reset || !h.V2() {
+		known, resettable := kubeletFiles[key]
+		if !resettable || value == known.reset || !h.V2() {
 			continue
 		}
 		file := filepath.Join(h.unifiedDir(path), key)
-		if have, _ := ReadFile(file, nil); strings.TrimSpace(string(have)) == reset {
+		if have, _ := ReadFile(file, nil); strings.TrimSpace(string(have)) == known.reset {
 			errs = append(errs, writeFile(file, value))
 		}
 	}
