@@ -149,28 +149,16 @@ func askAt[Request, Reply any](ctx context.Context, endpoint string,
 }
 
 // format is the value of --output.
-type format string
+type format struct{ choice }
 
 func addFormatFlag(command *cobra.Command) *format {
-	f := format("table")
-	command.Flags().VarP(&f, "output", "o", "table or json")
-	return &f
-}
-
-func (f *format) String() string { return string(*f) }
-
-func (*format) Type() string { return "format" }
-
-func (f *format) Set(text string) error {
-	if text != "table" && text != "json" {
-		return errors.New("want table or json")
-	}
-	*f = format(text)
-	return nil
+	f := &format{choose("format", "table", "json")}
+	command.Flags().VarP(f, "output", "o", "table or json")
+	return f
 }
 
 func (f *format) print(command *cobra.Command, reply proto.Message, table string) error {
-	if *f == "table" {
+	if f.value == "table" {
 		_, err := fmt.Fprint(command.OutOrStdout(), table)
 		return err
 	}

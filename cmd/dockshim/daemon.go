@@ -71,7 +71,10 @@ func serve(ctx context.Context, o *options) error {
 	if !standsIn {
 		o.shim.HookProgram = program
 	}
-	o.shim.Version, o.shim.NRI = describeVersion(), o.nri.config()
+	if o.nri.on {
+		o.shim.NRI = &o.nri.settings
+	}
+	o.shim.Version = describeVersion()
 	observer := o.monitoring.observe(&o.shim)
 	runtime, err := shim.New(o.shim)
 	if err != nil {

@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"flag"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,7 +27,7 @@ type options struct {
 	endpoint        string
 	shim            shim.Config
 	manager         runtimecm.Config
-	holder          holderKind
+	holder          choice
 	failSwapOn      bool
 	cadvisorRecords bool
 	monitoring      monitoring
@@ -42,7 +43,7 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.shim.DockerEndpoint, "docker-endpoint", "unix:///var/run/docker.sock", "Docker's socket")
 	flags.StringVar(&o.shim.PauseImage, "pod-infra-container-image", "registry.k8s.io/pause:3.10.1",
 		"The image of pause containers. Giving this flag chooses them; without it, the newest version on the node will do")
-	o.holder = doctor.ProcessHolder
+	o.holder = choose("kind", doctor.ProcessHolder, doctor.PauseHolder)
 	flags.Var(&o.holder, "pod-holder", "What holds a new pod's namespaces: process, where the runc wrapper works, or pause for a pause container")
 	flags.StringVar(&o.shim.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "The folder of CNI configs; the first by name is used")
 	flags.StringSliceVar(&o.shim.CNIBinDirs, "cni-bin-dir", []string{"/opt/cni/bin", "/usr/lib/cni"}, "The folders of CNI plugins")
@@ -81,25 +82,33 @@ func (o *options) addFlags(command *cobra.Command) {
 // chooseHolder lets --pod-holder outrank --pod-infra-container-image, which then only names the image to fall back on.
 func (o *options) chooseHolder(flags *pflag.FlagSet) {
 	o.shim.AnyPauseVersion = !flags.Changed("pod-infra-container-image")
-	if o.holder == doctor.PauseHolder {
+	if o.holder.value == doctor.PauseHolder {
 		o.shim.PauseContainers = "--pod-holder=pause asks for them"
 	} else if !o.shim.AnyPauseVersion && !flags.Changed("pod-holder") {
 		o.shim.PauseContainers = "--pod-infra-container-image is given, without --pod-holder=process"
 	}
 }
 
-// holderKind is the value of --pod-holder.
-type holderKind string
+// choice is a flag that takes one of a few words.
+type choice struct {
+	kind, value string
+	words       []string
+}
 
-func (k *holderKind) String() string { return string(*k) }
+// choose makes the first word the default.
+func choose(kind string, words ...string) choice {
+	return choice{kind: kind, value: words[0], words: words}
+}
 
-func (*holderKind) Type() string { return "kind" }
+func (c *choice) String() string { return c.value }
 
-func (k *holderKind) Set(text string) error {
-	if text != doctor.ProcessHolder && text != doctor.PauseHolder {
-		return errors.New("want process or pause")
+func (c *choice) Type() string { return c.kind }
+
+func (c *choice) Set(text string) error {
+	if !slices.Contains(c.words, text) {
+		return errors.New("want " + strings.Join(c.words, " or "))
 	}
-	*k = holderKind(text)
+	c.value = text
 	return nil
 }
 

@@ -30,11 +30,3 @@ func (o *nriOptions) addFlags(command *cobra.Command) {
 	flags.StringSliceVar(&o.settings.RequiredPlugins, "nri-required-plugins", nil, "Have the validator refuse each container while one of these plugins is not connected")
 	flags.StringVar(&o.settings.ToleranceAnnotation, "nri-tolerance-annotation", "", "The pod annotation that lets a container do without the required plugins")
 }
-
-// config is nil if NRI is off.
-func (o *nriOptions) config() *nri.Config {
-	if !o.on {
-		return nil
-	}
-	return &o.settings
-}
