@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"testing"
@@ -204,13 +205,17 @@ func TestReadersKeepToTheBudget(t *testing.T) {
 }
 
 func TestPollingAllocatesNothing(t *testing.T) {
+	var want float64
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		want = 2 // The race detector has pread move each of the two buffers to the heap.
+	}
 	for _, version := range []string{"v1", "v2"} {
 		r := fixture(t, version).Reader(app)
 		defer r.Close()
 		if n := testing.AllocsPerRun(10, func() {
 			_, _ = r.Usage()
 			r.Pressures()
-		}); n != 0 {
+		}); n > want {
 			t.Errorf("%s: %v allocations for each reading", version, n)
 		}
 	}
