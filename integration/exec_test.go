@@ -146,7 +146,7 @@ func TestMemoryIsReturnedAfterLargeOutputs(t *testing.T) {
 	}
 }
 
-// A pod with a pause container has no hook, so its probes go through Docker.
+// A pod with a pause container has no wrapper, so its probes go through Docker.
 func TestProbesBypassDocker(t *testing.T) {
 	t.Parallel()
 	c := node.NewPod(t).Run(t, "app", testnode.Idle)

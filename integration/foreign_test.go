@@ -48,7 +48,7 @@ func TestTheWrapperAsDockersDefaultRuntime(t *testing.T) {
 	for _, name := range wrapperNames(t) {
 		t.Run(name, func(t *testing.T) {
 			node.Shim.Use(t, "--pod-holder=process")
-			reloadRuntimes(t, name, runtimes{"dockshim": {Path: hookWrapper}})
+			reloadRuntimes(t, name, runtimes{"dockshim": {Path: wrapperPath}})
 			wantForeignToWork(t, runForeign(t, name))
 			testnode.BuildImage(t, "built-through-the-wrapper", "RUN echo "+name+" >/name")
 
@@ -89,14 +89,14 @@ func applyTmpfiles(t *testing.T) {
 
 func TestForeignContainersOnTheWrapperComeBackAtABoot(t *testing.T) {
 	node.Pull(t, testnode.Busybox)
-	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{Config: map[string]any{"runtimes": runtimes{"dockshim": {Path: hookWrapper}}}})
+	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{Config: map[string]any{"runtimes": runtimes{"dockshim": {Path: wrapperPath}}}})
 	for _, name := range wrapperNames(t) {
 		t.Run(name, func(t *testing.T) {
 			node.Shim.Use(t, "--pod-holder=process")
 			id := runForeign(t, name, "--runtime="+name, "--restart=always", "--stop-timeout=1")
 			node.Shim.Stop(t)
 			node.Dockerd.Stop(t)
-			testnode.Must(t, os.RemoveAll(filepath.Dir(hookWrapper)))
+			testnode.Must(t, os.RemoveAll(filepath.Dir(wrapperPath)))
 			if name == "dockshim" { // A shim needs no link, since it finds runc itself.
 				applyTmpfiles(t)
 			}

@@ -17,7 +17,7 @@ import (
 func wantKeptOut(t *testing.T, firstPID int) {
 	t.Helper()
 	dir := t.TempDir()
-	links := func() string { return testnode.Command(t, "readlink", "/run/dockshim/socket", hookWrapper) }
+	links := func() string { return testnode.Command(t, "readlink", "/run/dockshim/socket", wrapperPath) }
 	before := links()
 	for _, command := range [][]string{nil, {"reset", "--force"}} {
 		second := testnode.StartProcess(t, "second-dockshim", exec.Command(testnode.Binary,

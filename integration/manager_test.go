@@ -138,7 +138,7 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 	slices.Sort(runtime)
 	runtime = slices.Compact(runtime) // The workload may share its sandbox's shim.
 	var status *proto.RuntimeInfo
-	testnode.Eventually(t, func() error { // The trial of the hook has a shim for a moment.
+	testnode.Eventually(t, func() error { // The trial of the wrapper has a shim for a moment.
 		status = adminStatus(t).GetRuntime()
 		var listed []int
 		for _, process := range status.GetProcesses() {

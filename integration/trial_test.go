@@ -98,9 +98,9 @@ func TestBadRequestsDoNotRepeatTheTrial(t *testing.T) {
 	testnode.Equal(t, "trials after a refused start", len(r.trials(t)), len(before))
 }
 
-func TestAHookThatGoesMissingIsNoticed(t *testing.T) {
+func TestAWrapperThatGoesMissingIsNoticed(t *testing.T) {
 	node.Shim.Use(t, "--pod-holder=process")
-	program := hookWrapper
+	program := wrapperPath
 	if node.Dockerd.HasAPI(t, "1.42") {
 		program = testnode.SmallProgram
 	}

@@ -704,8 +704,8 @@ type Placement struct {
 	// Docker supplies /etc/hosts, hostname and resolv.conf, as for a pod that cri-dockerd made.
 	DockerHasFiles bool `protobuf:"varint,7,opt,name=docker_has_files,json=dockerHasFiles,proto3" json:"docker_has_files,omitempty"`
 	// What the trial found, if they are WRAPPED.
-	Hook *HookProof `protobuf:"bytes,8,opt,name=hook,proto3" json:"hook,omitempty"`
-	// Unset in the records of release fa87c66, where hook tells it.
+	Trial *TrialResult `protobuf:"bytes,8,opt,name=trial,proto3" json:"trial,omitempty"`
+	// Unset in the records of release fa87c66, where trial tells it.
 	Launcher      Launcher `protobuf:"varint,9,opt,name=launcher,proto3,enum=dockshim.v1.Launcher" json:"launcher,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -790,9 +790,9 @@ func (x *Placement) GetDockerHasFiles() bool {
 	return false
 }
 
-func (x *Placement) GetHook() *HookProof {
+func (x *Placement) GetTrial() *TrialResult {
 	if x != nil {
-		return x.Hook
+		return x.Trial
 	}
 	return nil
 }
@@ -804,8 +804,8 @@ func (x *Placement) GetLauncher() Launcher {
 	return Launcher_PLAIN
 }
 
-// HookProof is what a real start showed of the wrapper, with one of Docker's runtimes.
-type HookProof struct {
+// TrialResult is what a real start showed of the wrapper, with one of Docker's runtimes.
+type TrialResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name under which Docker knows the wrapper. It is empty if the wrapper doesn't work.
 	DockerRuntime string `protobuf:"bytes,1,opt,name=docker_runtime,json=dockerRuntime,proto3" json:"docker_runtime,omitempty"`
@@ -821,20 +821,20 @@ type HookProof struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *HookProof) Reset() {
-	*x = HookProof{}
+func (x *TrialResult) Reset() {
+	*x = TrialResult{}
 	mi := &file_dockshim_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *HookProof) String() string {
+func (x *TrialResult) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*HookProof) ProtoMessage() {}
+func (*TrialResult) ProtoMessage() {}
 
-func (x *HookProof) ProtoReflect() protoreflect.Message {
+func (x *TrialResult) ProtoReflect() protoreflect.Message {
 	mi := &file_dockshim_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -846,54 +846,54 @@ func (x *HookProof) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use HookProof.ProtoReflect.Descriptor instead.
-func (*HookProof) Descriptor() ([]byte, []int) {
+// Deprecated: Use TrialResult.ProtoReflect.Descriptor instead.
+func (*TrialResult) Descriptor() ([]byte, []int) {
 	return file_dockshim_records_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *HookProof) GetDockerRuntime() string {
+func (x *TrialResult) GetDockerRuntime() string {
 	if x != nil {
 		return x.DockerRuntime
 	}
 	return ""
 }
 
-func (x *HookProof) GetProblem() string {
+func (x *TrialResult) GetProblem() string {
 	if x != nil {
 		return x.Problem
 	}
 	return ""
 }
 
-func (x *HookProof) GetRemedy() string {
+func (x *TrialResult) GetRemedy() string {
 	if x != nil {
 		return x.Remedy
 	}
 	return ""
 }
 
-func (x *HookProof) GetRecursiveReadOnly() bool {
+func (x *TrialResult) GetRecursiveReadOnly() bool {
 	if x != nil {
 		return x.RecursiveReadOnly
 	}
 	return false
 }
 
-func (x *HookProof) GetUserNamespaces() bool {
+func (x *TrialResult) GetUserNamespaces() bool {
 	if x != nil {
 		return x.UserNamespaces
 	}
 	return false
 }
 
-func (x *HookProof) GetUserNamespacesProblem() string {
+func (x *TrialResult) GetUserNamespacesProblem() string {
 	if x != nil {
 		return x.UserNamespacesProblem
 	}
 	return ""
 }
 
-func (x *HookProof) GetShmSize() int64 {
+func (x *TrialResult) GetShmSize() int64 {
 	if x != nil {
 		return x.ShmSize
 	}
@@ -1590,7 +1590,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\tplacement\x18\x06 \x01(\v2\x16.dockshim.v1.PlacementR\tplacement\x12\x1e\n" +
 	"\n" +
 	"incomplete\x18\a \x01(\bR\n" +
-	"incomplete\"\xc6\x02\n" +
+	"incomplete\"\xca\x02\n" +
 	"\tPlacement\x12\x19\n" +
 	"\bpause_id\x18\x01 \x01(\tR\apauseId\x12#\n" +
 	"\rcgroup_parent\x18\x02 \x01(\tR\fcgroupParent\x12\x18\n" +
@@ -1599,10 +1599,10 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\bhost_uts\x18\x05 \x01(\bR\ahostUts\x12\x1f\n" +
 	"\vmount_label\x18\x06 \x01(\tR\n" +
 	"mountLabel\x12(\n" +
-	"\x10docker_has_files\x18\a \x01(\bR\x0edockerHasFiles\x12*\n" +
-	"\x04hook\x18\b \x01(\v2\x16.dockshim.v1.HookProofR\x04hook\x121\n" +
-	"\blauncher\x18\t \x01(\x0e2\x15.dockshim.v1.LauncherR\blauncher\"\x90\x02\n" +
-	"\tHookProof\x12%\n" +
+	"\x10docker_has_files\x18\a \x01(\bR\x0edockerHasFiles\x12.\n" +
+	"\x05trial\x18\b \x01(\v2\x18.dockshim.v1.TrialResultR\x05trial\x121\n" +
+	"\blauncher\x18\t \x01(\x0e2\x15.dockshim.v1.LauncherR\blauncher\"\x92\x02\n" +
+	"\vTrialResult\x12%\n" +
 	"\x0edocker_runtime\x18\x01 \x01(\tR\rdockerRuntime\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x16\n" +
 	"\x06remedy\x18\x03 \x01(\tR\x06remedy\x12.\n" +
@@ -1679,7 +1679,7 @@ var file_dockshim_records_proto_goTypes = []any{
 	(*ContainerRecord)(nil),            // 4: dockshim.v1.ContainerRecord
 	(*SandboxRecord)(nil),              // 5: dockshim.v1.SandboxRecord
 	(*Placement)(nil),                  // 6: dockshim.v1.Placement
-	(*HookProof)(nil),                  // 7: dockshim.v1.HookProof
+	(*TrialResult)(nil),                // 7: dockshim.v1.TrialResult
 	(*HolderRecord)(nil),               // 8: dockshim.v1.HolderRecord
 	(*SetUp)(nil),                      // 9: dockshim.v1.SetUp
 	(*Attachment)(nil),                 // 10: dockshim.v1.Attachment
@@ -1730,7 +1730,7 @@ var file_dockshim_records_proto_depIdxs = []int32{
 	28, // 21: dockshim.v1.SandboxRecord.resources:type_name -> runtime.v1.LinuxContainerResources
 	9,  // 22: dockshim.v1.SandboxRecord.set_up:type_name -> dockshim.v1.SetUp
 	6,  // 23: dockshim.v1.SandboxRecord.placement:type_name -> dockshim.v1.Placement
-	7,  // 24: dockshim.v1.Placement.hook:type_name -> dockshim.v1.HookProof
+	7,  // 24: dockshim.v1.Placement.trial:type_name -> dockshim.v1.TrialResult
 	0,  // 25: dockshim.v1.Placement.launcher:type_name -> dockshim.v1.Launcher
 	2,  // 26: dockshim.v1.HolderRecord.sandbox:type_name -> dockshim.v1.Sandbox
 	6,  // 27: dockshim.v1.HolderRecord.placement:type_name -> dockshim.v1.Placement

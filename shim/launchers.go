@@ -1,7 +1,6 @@
 package shim
 
 import (
-	"context"
 	"errors"
 	"path/filepath"
 
@@ -28,25 +27,25 @@ func (s *Shim) openLaunchers() map[pb.Launcher]container.Launcher {
 }
 
 // installWrapper returns why new pods get pause containers whatever Docker can do, or nil.
-func installWrapper(c Config) *pb.HookProof {
+func installWrapper(c Config) *pb.TrialResult {
 	// It is installed even if new pods won't use it, since running ones may.
 	var err error
-	if c.HookProgram != "" {
-		err = wrapper.Install(c.HookProgram, filepath.Join(c.StateDir, "bin"))
+	if c.ShimBinary != "" {
+		err = wrapper.Install(c.ShimBinary, filepath.Join(c.StateDir, "bin"))
 	}
 	switch {
 	case c.PauseContainers != "":
-		return &pb.HookProof{Problem: c.PauseContainers}
-	case c.HookProgram == "":
-		return &pb.HookProof{Problem: stub.Program + " is missing", Remedy: "install it beside dockshim or on its PATH, and restart dockshim"}
+		return &pb.TrialResult{Problem: c.PauseContainers}
+	case c.ShimBinary == "":
+		return &pb.TrialResult{Problem: stub.Program + " is missing", Remedy: "install it beside dockshim or on its PATH, and restart dockshim"}
 	case err != nil:
-		return &pb.HookProof{Problem: "the runc wrapper cannot be set up: " + err.Error(), Remedy: "run dockshim as root, with /run writable"}
+		return &pb.TrialResult{Problem: "the runc wrapper cannot be set up: " + err.Error(), Remedy: "run dockshim as root, with /run writable"}
 	}
 	return nil
 }
 
-// Hook says whether new pods on the default runtime do without a pause container. It returns nil while that is unknown.
-func (s *Shim) Hook(context.Context) *pb.HookProof {
+// Trial says whether new pods on the default runtime do without a pause container. It returns nil while that is unknown.
+func (s *Shim) Trial() *pb.TrialResult {
 	if n := s.node(); n != nil {
 		return s.trials.Latest(n, "")
 	}

@@ -67,8 +67,8 @@ type Config struct {
 	// CAdvisorStub is the path of containerd-shim-dockshim-v1. Without it, the kubelet's metrics name no container.
 	CAdvisorStub string
 
-	// HookProgram is the path of containerd-shim-dockshim-v1 too. Without it, pods get pause containers.
-	HookProgram string
+	// ShimBinary is the path of containerd-shim-dockshim-v1 too. Without it, pods get pause containers.
+	ShimBinary string
 	// PauseContainers, if set, is the reason to give new pods pause containers even where the wrapper works.
 	PauseContainers string
 

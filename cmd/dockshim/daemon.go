@@ -69,7 +69,7 @@ func serve(ctx context.Context, o *options) error {
 		o.shim.CAdvisorStub = program
 	}
 	if !standsIn {
-		o.shim.HookProgram = program
+		o.shim.ShimBinary = program
 	}
 	if o.nri.on {
 		o.shim.NRI = &o.nri.settings
@@ -86,7 +86,7 @@ func serve(ctx context.Context, o *options) error {
 	server := cri.NewServer(observer)
 	runtime.Register(server)
 	checked := o.adminConfig()
-	checked.Hook, checked.NRIHealth = runtime.Hook, runtime.NRIHealth
+	checked.Trial, checked.NRIHealth = runtime.Trial, runtime.NRIHealth
 	pb.RegisterAdminServer(server, doctor.NewService(checked, runtime.Report, manager))
 
 	// The background work outlasts the server, as the calls that are draining rely on it.

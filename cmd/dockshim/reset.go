@@ -75,7 +75,7 @@ func newResetCommand(o *options, daemon *cobra.Command) *cobra.Command {
 	return command
 }
 
-// removePods runs the runtime for a moment, with no socket, hook, plugins or firewall rules, so that each pod has its usual teardown.
+// removePods runs the runtime for a moment, with no socket, wrapper, plugins or firewall rules, so that each pod has its usual teardown.
 func removePods(ctx context.Context, config shim.Config) error {
 	config.StreamingAddr, config.PodForwarding = "127.0.0.1", false
 	runtime, err := shim.New(config)

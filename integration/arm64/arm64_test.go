@@ -2,7 +2,7 @@
 
 // Package arm64 runs the arm64 build of dockshim under emulation, on the node's own Docker.
 //
-// The emulator can't confine a holder with seccomp, so the small program is the node's own build.
+// The emulator can't confine a holder with seccomp, so the shim binary is the node's own build.
 package arm64
 
 import (

@@ -139,7 +139,7 @@ func (r *rig) start() {
 	}
 }
 
-// awaitTrial waits until this run of dockshim has proved the hook.
+// awaitTrial waits until this run of dockshim has tried the wrapper.
 func awaitTrial(t *testing.T) {
 	t.Helper()
 	testnode.Within(t, testnode.Timeout/4, func() error {

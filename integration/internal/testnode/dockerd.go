@@ -63,7 +63,7 @@ type DockerdOptions struct {
 	SeparateContainerd bool
 	// ContainerdCRI turns on that containerd's own CRI plugin.
 	ContainerdCRI bool
-	// NoHook leaves out the entry by which Docker 20.10 knows the hook.
+	// NoHook leaves out the entry by which Docker 20.10 knows the wrapper.
 	NoHook bool
 }
 

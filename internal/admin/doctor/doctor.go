@@ -31,8 +31,8 @@ type Config struct {
 	CNIBinDirs                                                []string
 	// PauseContainers, if set, is the reason why pods get them.
 	PauseContainers string
-	// Hook, if set, gives a daemon's proof of the wrapper.
-	Hook func(context.Context) *pb.HookProof
+	// Trial, if set, gives a daemon's result of the wrapper's trial.
+	Trial func() *pb.TrialResult
 	// NRISocket is empty if NRI is off. NRIHealth, if set, asks a daemon.
 	NRISocket string
 	NRIHealth func() nri.Health
@@ -75,7 +75,7 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 	if err != nil {
 		return []*pb.Finding{c.fail(err.Error(), "start Docker 20.10 or later (systemctl start docker), or set --docker-endpoint")}
 	}
-	proof := config.proof(ctx)
+	result := config.result()
 	return slices.Concat([]*pb.Finding{
 		c.ok(fmt.Sprintf("Docker %s, API %s, %s image store", daemon.Version, daemon.APIVersion, imageStore(daemon.ContainerdStore, daemon.StorageDriver))),
 		checkDriver(cgroup.Driver(daemon.CgroupDriver), cgroup.SystemdRuns()),
@@ -83,7 +83,7 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 		checkConfinement(daemon, selinux.GetEnabled()),
 		checkCAdvisor(ctx, daemon, config),
 		checkHostPorts(ctx, engine, config.StateDir),
-	}, checkHolder(daemon, config, proof), []*pb.Finding{checkPauseImage(ctx, engine, config, proof.GetDockerRuntime() == "")})
+	}, checkHolder(daemon, config, result), []*pb.Finding{checkPauseImage(ctx, engine, config, result.GetDockerRuntime() == "")})
 }
 
 // checkCRIDockerd only warns, as a node is checked before the swap.
@@ -94,12 +94,12 @@ func checkCRIDockerd(config Config) []*pb.Finding {
 	return nil
 }
 
-// proof is nil where there is no daemon, or it doesn't know yet.
-func (c Config) proof(ctx context.Context) *pb.HookProof {
-	if c.Hook == nil {
+// result is nil where there is no daemon, or it doesn't know yet.
+func (c Config) result() *pb.TrialResult {
+	if c.Trial == nil {
 		return nil
 	}
-	return c.Hook(ctx)
+	return c.Trial()
 }
 
 func checkDriver(driver cgroup.Driver, systemd bool) *pb.Finding {

@@ -19,7 +19,7 @@ const (
 	PauseHolder   = "pause"
 )
 
-func holderInfo(p *pb.HookProof) *pb.HolderInfo {
+func holderInfo(p *pb.TrialResult) *pb.HolderInfo {
 	switch p.GetDockerRuntime() {
 	case "":
 		return &pb.HolderInfo{Kind: PauseHolder, Reason: p.GetProblem()}
@@ -29,8 +29,8 @@ func holderInfo(p *pb.HookProof) *pb.HolderInfo {
 	return &pb.HolderInfo{Kind: ProcessHolder, Reason: "the runc wrapper works, from containerd's PATH", UserNamespaces: p.GetUserNamespaces()}
 }
 
-// checkHolder takes the daemon's proof. Without one it can only look for obstacles, as a trial would change the node.
-func checkHolder(daemon *docker.Daemon, config Config, p *pb.HookProof) []*pb.Finding {
+// checkHolder takes the daemon's result. Without one it can only look for obstacles, as a trial would change the node.
+func checkHolder(daemon *docker.Daemon, config Config, p *pb.TrialResult) []*pb.Finding {
 	const c check = "runtimes"
 	n := &node.Node{Daemon: daemon}
 	if kind := n.Sandboxer(n.DefaultRuntime); kind != "" {
@@ -43,10 +43,10 @@ func checkHolder(daemon *docker.Daemon, config Config, p *pb.HookProof) []*pb.Fi
 			findings = append(findings, c.ok(fmt.Sprintf("%q is %s: Docker's own containers may use it, but a pod that names it is refused", name, kind)))
 		}
 	}
-	return append(findings, checkHook(n, config, p)...)
+	return append(findings, checkWrapper(n, config, p)...)
 }
 
-func checkHook(n *node.Node, config Config, p *pb.HookProof) []*pb.Finding {
+func checkWrapper(n *node.Node, config Config, p *pb.TrialResult) []*pb.Finding {
 	const c, users check = "pod holder", "user namespaces"
 	if config.PauseContainers != "" {
 		return []*pb.Finding{c.ok("pause containers: " + config.PauseContainers)}

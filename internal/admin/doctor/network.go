@@ -77,7 +77,7 @@ func judgeDrop(verdict firewall.Verdict, pods podNetwork, config Config) *pb.Fin
 		remedy += `, or add CNI's "firewall" plugin to the config, unless the network add-on has rules of its own`
 	case !config.PodForwarding:
 		remedy = "run dockshim without --pod-forwarding=false, or " + remedy
-	case config.Hook == nil:
+	case config.Trial == nil:
 		return forwarding.warn(cause+", and dockshim's rules for pods are not there", "start dockshim, which adds them wherever Docker manages the firewall")
 	default:
 		remedy += `: dockshim does so only where Docker manages the firewall with iptables, and logs any failure`

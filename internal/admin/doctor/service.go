@@ -54,8 +54,8 @@ func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusRe
 			PinnedCount: int32(report.PinnedImages.Count), PinnedBytes: report.PinnedImages.Bytes,
 		}
 	}
-	if proof := s.config.proof(ctx); proof != nil {
-		status.Holder = holderInfo(proof)
+	if result := s.config.result(); result != nil {
+		status.Holder = holderInfo(result)
 	}
 	if !report.ConfirmedAt.IsZero() {
 		status.MirrorAgeSeconds = new(time.Since(report.ConfirmedAt).Seconds())

@@ -41,8 +41,8 @@ const (
 
 // Passed and Failed are results of the wrapper's trial. They give new pods a holder process, and a pause container.
 var (
-	Passed = &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, RecursiveReadOnly: true, UserNamespaces: true}
-	Failed = &pb.HookProof{Problem: "the test says so"}
+	Passed = &pb.TrialResult{DockerRuntime: wrapper.ShimRuntime, RecursiveReadOnly: true, UserNamespaces: true}
+	Failed = &pb.TrialResult{Problem: "the test says so"}
 )
 
 // Plugins are as nri.Host is.
@@ -61,7 +61,7 @@ type Rig struct {
 	Dir    string
 	Edits  oci.Store
 	// Trial is what each trial finds from now on.
-	Trial *pb.HookProof
+	Trial *pb.TrialResult
 	// NewPlugins, if set, is called at each Restart.
 	NewPlugins func() Plugins
 	// Unreached counts the starts that failed before the wrapper.
@@ -75,7 +75,7 @@ type Rig struct {
 }
 
 // New returns a Rig whose dockshim runs.
-func New(t *testing.T, trial *pb.HookProof) *Rig {
+func New(t *testing.T, trial *pb.TrialResult) *Rig {
 	r := &Rig{T: t, Engine: dockertest.New(t, dockertest.Options{Shims: true}), Kernel: newKernel(t), Trial: trial, Stop: func() {}}
 	dir, err := os.MkdirTemp("", "rig") // The test's name would make a socket's path too long.
 	r.Must(err)
@@ -92,7 +92,7 @@ func New(t *testing.T, trial *pb.HookProof) *Rig {
 
 // WithEitherLauncher runs a test on a Rig whose pods are wrapped, and on one whose pods are plain.
 func WithEitherLauncher(t *testing.T, test func(*Rig)) {
-	for name, trial := range map[string]*pb.HookProof{"wrapped": Passed, "plain": Failed} {
+	for name, trial := range map[string]*pb.TrialResult{"wrapped": Passed, "plain": Failed} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(New(t, trial))
@@ -101,7 +101,7 @@ func WithEitherLauncher(t *testing.T, test func(*Rig)) {
 }
 
 // Await implements pod.Trials.
-func (r *Rig) Await(context.Context, string) (*pb.HookProof, error) { return r.Trial, nil }
+func (r *Rig) Await(context.Context, string) (*pb.TrialResult, error) { return r.Trial, nil }
 
 // AwaitRecord implements pod.Watcher.
 func (*Rig) AwaitRecord(context.Context, string) func() { return func() {} }

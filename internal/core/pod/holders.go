@@ -32,7 +32,7 @@ type Holders interface {
 
 // Trials say whether the wrapper works with one of Docker's runtimes.
 type Trials interface {
-	Await(ctx context.Context, runtime string) (*pb.HookProof, error)
+	Await(ctx context.Context, runtime string) (*pb.TrialResult, error)
 }
 
 // HolderOptions are what a node's Holders work with.

@@ -101,7 +101,7 @@ func newID() string {
 	return hex.EncodeToString(id[:])
 }
 
-func (h *Processes) create(in translate.SandboxInput, launcher pb.Launcher, trial *pb.HookProof) (string, error) {
+func (h *Processes) create(in translate.SandboxInput, launcher pb.Launcher, trial *pb.TrialResult) (string, error) {
 	nodeName, _ := os.Hostname()
 	held, err := translate.HolderSpec(in, launcher, trial, nodeName)
 	if err != nil {
@@ -165,7 +165,7 @@ func (h *Processes) confine(ctx context.Context, id string, record *pb.HolderRec
 		return err
 	}
 	if slices.Contains(spec.Namespaces, specs.IPCNamespace) {
-		if err := h.options.Kernel.MountShm(id, record.GetPlacement().GetHook().GetShmSize(), spec); err != nil {
+		if err := h.options.Kernel.MountShm(id, record.GetPlacement().GetTrial().GetShmSize(), spec); err != nil {
 			return err
 		}
 	}

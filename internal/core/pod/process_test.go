@@ -112,7 +112,7 @@ func TestAPodKeepsItsLauncherWhateverLaterTrialsFind(t *testing.T) {
 	launchers := map[string]pb.Launcher{r.RunPod(0): pb.Launcher_WRAPPED}
 	r.Trial = coretest.Failed
 	launchers[r.RunPod(1)] = pb.Launcher_PLAIN
-	for i, trial := range []*pb.HookProof{coretest.Failed, coretest.Passed} {
+	for i, trial := range []*pb.TrialResult{coretest.Failed, coretest.Passed} {
 		r.Trial = trial
 		r.Crash()
 		for podID, want := range launchers {

@@ -46,14 +46,14 @@ func (h holders) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
 	}
 	moved := proto.CloneOf(p.Placement)
 	moved.Runtime = runtime
-	if moved.Hook != nil {
-		moved.Hook, err = h.requireTrial(ctx, p, runtime)
+	if moved.Trial != nil {
+		moved.Trial, err = h.requireTrial(ctx, p, runtime)
 	}
 	return moved, err
 }
 
 // requireTrial lets a pod that depends on a trial move only to a runtime that has passed it too.
-func (h holders) requireTrial(ctx context.Context, p *Pod, runtime string) (*pb.HookProof, error) {
+func (h holders) requireTrial(ctx context.Context, p *Pod, runtime string) (*pb.TrialResult, error) {
 	trial, err := h.trials.Await(ctx, runtime)
 	switch {
 	case err != nil:

@@ -198,7 +198,7 @@ func (s *Store) compose(id string, before *Pod, holder *Holder) *Pod {
 		ID: id, Record: record, Holder: holder,
 		Sandbox: cmp.Or(record.GetSandbox(), standIn.Sandbox), Placement: cmp.Or(record.GetPlacement(), standIn.Placement),
 	}
-	if p.Placement.GetHook() != nil && p.Placement.GetLauncher() == pb.Launcher_PLAIN { // Release fa87c66 stored no launcher.
+	if p.Placement.GetTrial() != nil && p.Placement.GetLauncher() == pb.Launcher_PLAIN { // Release fa87c66 stored no launcher.
 		p.Placement = proto.CloneOf(p.Placement)
 		p.Placement.Launcher = pb.Launcher_WRAPPED
 	}

@@ -18,9 +18,9 @@ const (
 	someMappings = "uidMappings{host_id:65536 length:1000} gidMappings{host_id:70000 length:1000}"
 )
 
-var fullPass = &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, RecursiveReadOnly: true, UserNamespaces: true}
+var fullPass = &pb.TrialResult{DockerRuntime: wrapper.ShimRuntime, RecursiveReadOnly: true, UserNamespaces: true}
 
-func heldSandbox(t *testing.T, trial *pb.HookProof, fragments ...string) (HeldSandbox, error) {
+func heldSandbox(t *testing.T, trial *pb.TrialResult, fragments ...string) (HeldSandbox, error) {
 	t.Helper()
 	config := podConfig(t, fragments...)
 	if err := CheckSandbox(config); err != nil {
@@ -110,7 +110,7 @@ func TestAHolderIsNeverRootAndAlwaysMapped(t *testing.T) {
 			t.Errorf("%s: got %+v, %v, want %s", pod, held.Holder, err, want)
 		}
 	}
-	unproven := &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, UserNamespacesProblem: "an old kernel"}
+	unproven := &pb.TrialResult{DockerRuntime: wrapper.ShimRuntime, UserNamespacesProblem: "an old kernel"}
 	if _, err := heldSandbox(t, unproven, namespaces(someUsers)); !strings.Contains(fmt.Sprint(err), "an old kernel") {
 		t.Errorf("a user namespace that failed its trial: %v", err)
 	}

@@ -20,11 +20,11 @@ type HeldSandbox struct {
 }
 
 // HolderSpec is SandboxSpec for a runtime with which the wrapper works.
-func HolderSpec(in SandboxInput, launcher pb.Launcher, trial *pb.HookProof, nodeName string) (HeldSandbox, error) {
+func HolderSpec(in SandboxInput, launcher pb.Launcher, trial *pb.TrialResult, nodeName string) (HeldSandbox, error) {
 	sandbox, security := sandboxRecord(in), in.Config.GetLinux().GetSecurityContext()
 	hostUTS := HostNetwork(sandbox) && in.Config.GetHostname() == ""
 	placement := &pb.Placement{
-		CgroupParent: in.CgroupParent, Runtime: in.Runtime, Launcher: launcher, Hook: trial,
+		CgroupParent: in.CgroupParent, Runtime: in.Runtime, Launcher: launcher, Trial: trial,
 		Hostname: cmp.Or(in.Config.GetHostname(), nodeName), HostUts: hostUTS,
 	}
 	spec := holder.Spec{Namespaces: podNamespaces(sandbox, placement), Hostname: in.Config.GetHostname()}

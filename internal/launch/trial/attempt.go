@@ -58,7 +58,7 @@ type tester struct {
 // try is a tryFunc.
 func (t *tester) try(ctx context.Context, n *node.Node, runtime string) (outcome, error) {
 	found := escalate(runtimeNames(n), func(name string, users bool) (outcome, error) {
-		a := attempt{tester: t, node: n, runtime: runtime, result: &pb.HookProof{DockerRuntime: name, UserNamespaces: users}}
+		a := attempt{tester: t, node: n, runtime: runtime, result: &pb.TrialResult{DockerRuntime: name, UserNamespaces: users}}
 		err := a.run(ctx)
 		return outcome{result: a.result, programs: a.programs}, err
 	})
@@ -77,7 +77,7 @@ func escalate(names []string, attempt func(name string, users bool) (outcome, er
 		}
 		plain, err := attempt(name, false)
 		if err != nil {
-			failure.result = &pb.HookProof{Problem: "the runc wrapper's trial failed: " + text(err)}
+			failure.result = &pb.TrialResult{Problem: "the runc wrapper's trial failed: " + text(err)}
 			failure.uncertain = failure.uncertain || isUncertain(err)
 			if errors.As(err, new(unreachedError)) && name == wrapper.ShimRuntime {
 				failure.result.Remedy = unreachedRemedy
@@ -113,7 +113,7 @@ type attempt struct {
 	tester   *tester
 	node     *node.Node
 	runtime  string
-	result   *pb.HookProof
+	result   *pb.TrialResult
 	programs programs
 }
 

@@ -34,7 +34,7 @@ func TestEscalate(t *testing.T) {
 			made := 0
 			got := escalate(c.runtimes, func(runtime string, users bool) (outcome, error) {
 				made++
-				return outcome{result: &pb.HookProof{DockerRuntime: runtime, UserNamespaces: users}}, c.attempts[made-1]
+				return outcome{result: &pb.TrialResult{DockerRuntime: runtime, UserNamespaces: users}}, c.attempts[made-1]
 			})
 			p := got.result
 			text := strings.Join([]string{p.GetDockerRuntime(), p.GetProblem(), p.GetRemedy(), p.GetUserNamespacesProblem()}, " ")

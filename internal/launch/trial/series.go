@@ -27,7 +27,7 @@ type series struct {
 
 // outcome is what one trial found.
 type outcome struct {
-	result   *pb.HookProof
+	result   *pb.TrialResult
 	programs programs
 	// uncertain means that a step timed out or lost Docker, as can happen where the wrapper works.
 	uncertain bool
@@ -42,7 +42,7 @@ const (
 	complete
 )
 
-func gradeOf(result *pb.HookProof) grade {
+func gradeOf(result *pb.TrialResult) grade {
 	switch {
 	case result.GetDockerRuntime() == "":
 		return failed

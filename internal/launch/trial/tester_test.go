@@ -100,7 +100,7 @@ func (b *bench) With(ctx context.Context, spec translate.Spec, use func(string) 
 }
 
 func (b *bench) attempt(ctx context.Context, users bool) error {
-	a := attempt{tester: b.tester, node: b.node, runtime: "runc", result: &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, UserNamespaces: users}}
+	a := attempt{tester: b.tester, node: b.node, runtime: "runc", result: &pb.TrialResult{DockerRuntime: wrapper.ShimRuntime, UserNamespaces: users}}
 	return a.run(ctx)
 }
 
@@ -188,7 +188,7 @@ func TestATrialWithoutDockerSaysNothingOfTheWrapper(t *testing.T) {
 
 func TestAContainerOutsideItsCgroupFails(t *testing.T) {
 	b := newBench(t, time.Minute)
-	a := attempt{tester: b.tester, node: b.node, result: &pb.HookProof{}}
+	a := attempt{tester: b.tester, node: b.node, result: &pb.TrialResult{}}
 	edits := &oci.Edits{HolderPID: os.Getpid(), Join: []specs.LinuxNamespaceType{specs.NetworkNamespace, specs.PIDNamespace}}
 	wantError(t, a.look(strings.Repeat("c0", 32), os.Getpid(), edits), "not of Docker's cgroupfs driver")
 }

@@ -44,16 +44,16 @@ type Options struct {
 	Reader    Containers
 	Processes Holders
 	// Unwanted, if set, is the answer for every runtime.
-	Unwanted *pb.HookProof
+	Unwanted *pb.TrialResult
 }
 
 // Trials is safe for concurrent use.
 type Trials struct {
 	node     func() *node.Node
-	unwanted *pb.HookProof
+	unwanted *pb.TrialResult
 	try      tryFunc
 	tester   *tester
-	store    *records.Store[*pb.HookProof] // Nil if it can't be opened: it only saves time.
+	store    *records.Store[*pb.TrialResult] // Nil if it can't be opened: it only saves time.
 
 	described   <-chan struct{}
 	invalidated chan struct{}
@@ -66,9 +66,9 @@ type Trials struct {
 	begun   atomic.Bool
 
 	mu       sync.Mutex
-	series   map[string]*series       // By keyOf.
-	results  map[string]*pb.HookProof // By keyOf.
-	reported map[string]*pb.HookProof // By handler.
+	series   map[string]*series         // By keyOf.
+	results  map[string]*pb.TrialResult // By keyOf.
+	reported map[string]*pb.TrialResult // By handler.
 }
 
 // tryFunc makes one trial. It fails only if Docker is away or ctx has ended, which says nothing of the wrapper.
@@ -82,15 +82,15 @@ func New(options Options) *Trials {
 	return t
 }
 
-func newTrials(n func() *node.Node, described <-chan struct{}, unwanted *pb.HookProof, try tryFunc, dir string) *Trials {
+func newTrials(n func() *node.Node, described <-chan struct{}, unwanted *pb.TrialResult, try tryFunc, dir string) *Trials {
 	t := &Trials{
 		node: n, described: described, unwanted: unwanted, try: try, invalidated: make(chan struct{}, 1), allKnown: make(chan struct{}),
-		series: map[string]*series{}, results: records.Peek[*pb.HookProof](dir), reported: map[string]*pb.HookProof{},
+		series: map[string]*series{}, results: records.Peek[*pb.TrialResult](dir), reported: map[string]*pb.TrialResult{},
 	}
 	t.ctx, t.stop = context.WithCancel(context.Background())
 	t.markKnown = sync.OnceFunc(func() { close(t.allKnown) })
 	if unwanted == nil {
-		t.store, _ = records.Open[*pb.HookProof](dir)
+		t.store, _ = records.Open[*pb.TrialResult](dir)
 	}
 	return t
 }
@@ -129,7 +129,7 @@ func (t *Trials) Run(ctx context.Context) error {
 func (t *Trials) Invalidate() { calls.Signal(t.invalidated) }
 
 // Await returns what holds for a new pod on one of Docker's runtimes.
-func (t *Trials) Await(ctx context.Context, runtime string) (*pb.HookProof, error) {
+func (t *Trials) Await(ctx context.Context, runtime string) (*pb.TrialResult, error) {
 	for {
 		n, current := t.review()
 		if refusal := t.refusal(n, runtime); refusal != nil {
@@ -149,7 +149,7 @@ func (t *Trials) Await(ctx context.Context, runtime string) (*pb.HookProof, erro
 	}
 }
 
-func (t *Trials) resultOf(s *series) *pb.HookProof {
+func (t *Trials) resultOf(s *series) *pb.TrialResult {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.results[s.key]
@@ -157,7 +157,7 @@ func (t *Trials) resultOf(s *series) *pb.HookProof {
 
 // Latest is Await for reports, and returns nil before a handler's first result. One that has just been given
 // another runtime keeps its last answer until that has been tried, so that no feature goes and comes back.
-func (t *Trials) Latest(n *node.Node, handler string) *pb.HookProof {
+func (t *Trials) Latest(n *node.Node, handler string) *pb.TrialResult {
 	runtime, _ := n.Runtime("", handler)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -170,12 +170,12 @@ func (t *Trials) Latest(n *node.Node, handler string) *pb.HookProof {
 func (t *Trials) Known() <-chan struct{} { return t.allKnown }
 
 // refusal is the answer where no trial is needed to know that the wrapper can't be used.
-func (t *Trials) refusal(n *node.Node, runtime string) *pb.HookProof {
+func (t *Trials) refusal(n *node.Node, runtime string) *pb.TrialResult {
 	return cmp.Or(t.unwanted, Unsupported(n, runtime))
 }
 
 // lookUp needs the lock.
-func (t *Trials) lookUp(n *node.Node, runtime string) *pb.HookProof {
+func (t *Trials) lookUp(n *node.Node, runtime string) *pb.TrialResult {
 	return cmp.Or(t.refusal(n, runtime), t.results[keyOf(n, runtime)])
 }
 

@@ -22,10 +22,10 @@ import (
 const trialTime = time.Second
 
 var (
-	passes   = outcome{result: &pb.HookProof{DockerRuntime: wrapper.ShimRuntime, UserNamespaces: true}}
-	noUsers  = outcome{result: &pb.HookProof{DockerRuntime: wrapper.ShimRuntime}}
-	fails    = outcome{result: &pb.HookProof{Problem: "broken"}}
-	timesOut = outcome{result: &pb.HookProof{Problem: "slow"}, uncertain: true}
+	passes   = outcome{result: &pb.TrialResult{DockerRuntime: wrapper.ShimRuntime, UserNamespaces: true}}
+	noUsers  = outcome{result: &pb.TrialResult{DockerRuntime: wrapper.ShimRuntime}}
+	fails    = outcome{result: &pb.TrialResult{Problem: "broken"}}
+	timesOut = outcome{result: &pb.TrialResult{Problem: "slow"}, uncertain: true}
 	// These two have no result.
 	hangs, dockerAway = outcome{}, outcome{uncertain: true}
 )
@@ -159,7 +159,7 @@ func TestOnlyAChangeOfDockerRepeatsATrial(t *testing.T) {
 	})
 }
 
-func TestAChangeOfTheHooksProgramRepeatsTheTrial(t *testing.T) {
+func TestAChangeOfTheWrappersProgramRepeatsTheTrial(t *testing.T) {
 	for name, change := range map[string]func(first, second string) error{
 		"removed":        func(first, _ string) error { return os.Remove(first) },
 		"not executable": func(first, _ string) error { return os.Chmod(first, 0o600) },

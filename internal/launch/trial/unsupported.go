@@ -12,20 +12,20 @@ import (
 const Entry = `"runtimes": {"` + wrapper.NamedRuntime + `": {"path": "` + wrapper.Path + `"}}`
 
 // Unsupported says what in Docker's settings rules the wrapper out, or returns nil.
-func Unsupported(n *node.Node, runtime string) *pb.HookProof {
+func Unsupported(n *node.Node, runtime string) *pb.TrialResult {
 	switch {
 	case n.IsWrapper(runtime):
-		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is the runc wrapper itself", runtime)}
+		return &pb.TrialResult{Problem: fmt.Sprintf("the runtime %q is the runc wrapper itself", runtime)}
 	case n.Sandboxer(runtime) != "":
-		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is %s, on which no pod runs", runtime, n.Sandboxer(runtime))}
+		return &pb.TrialResult{Problem: fmt.Sprintf("the runtime %q is %s, on which no pod runs", runtime, n.Sandboxer(runtime))}
 	case len(n.Runtimes[runtime].Command) == 0:
-		return &pb.HookProof{Problem: fmt.Sprintf("the runtime %q is a containerd shim, with no runc to stand in for", runtime)}
+		return &pb.TrialResult{Problem: fmt.Sprintf("the runtime %q is a containerd shim, with no runc to stand in for", runtime)}
 	case n.SELinux:
-		return &pb.HookProof{Problem: "Docker uses SELinux, and takes a pod's label from its pause container"}
+		return &pb.TrialResult{Problem: "Docker uses SELinux, and takes a pod's label from its pause container"}
 	case n.UsernsRemap || !n.SharesPIDs:
-		return &pb.HookProof{Problem: "dockerd doesn't share dockshim's users and processes"}
+		return &pb.TrialResult{Problem: "dockerd doesn't share dockshim's users and processes"}
 	case len(runtimeNames(n)) == 0:
-		return &pb.HookProof{
+		return &pb.TrialResult{
 			Problem: "this Docker must be told of the runc wrapper",
 			Remedy:  "add " + Entry + " to /etc/docker/daemon.json, then systemctl reload docker",
 		}

@@ -53,7 +53,7 @@ func New(o Options) *Launcher {
 
 // Plan names the wrapper as the container's runtime, and adds to the edits what that must know of this node.
 func (l *Launcher) Plan(p *pod.Pod, in translate.ContainerInput) (translate.Spec, error) {
-	n, trial := l.node(), in.Placement.GetHook()
+	n, trial := l.node(), in.Placement.GetTrial()
 	in.AwaitsPlugins = false // It can't start anyway until Prepare has stored its edits.
 	spec, err := translate.ContainerSpec(in)
 	if err == nil && !trial.GetRecursiveReadOnly() {

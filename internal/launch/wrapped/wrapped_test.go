@@ -43,7 +43,7 @@ func TestDockerIsToldOfTheWrapperAndTheWrapperOfTheRest(t *testing.T) {
 func TestWhatNeedsEditsIsRefusedWithoutThem(t *testing.T) {
 	r := coretest.New(t, coretest.Passed)
 	wrapped := r.RunPod(0)
-	r.Trial = &pb.HookProof{DockerRuntime: wrapper.ShimRuntime}
+	r.Trial = &pb.TrialResult{DockerRuntime: wrapper.ShimRuntime}
 	onOldKernel := r.RunPod(1)
 	r.Trial = coretest.Failed
 	plain := r.RunPod(2)

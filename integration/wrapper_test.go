@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	hookWrapper = "/run/dockshim/hook/bin/runc"
+	wrapperPath = "/run/dockshim/hook/bin/runc"
 	editsDir    = "/run/dockshim/hook/containers"
 )
 
@@ -33,7 +33,7 @@ func hasPause(t *testing.T, pod *testnode.Pod) bool {
 	return strings.Contains(strings.Join(inDocker(t, pod.Config), " "), pod.ID)
 }
 
-func TestWithoutTheHookPodsGetPauseContainers(t *testing.T) {
+func TestWithoutTheWrapperPodsGetPauseContainers(t *testing.T) {
 	// This dockshim is installed where containerd doesn't look, and Docker 20.10 is not told of it.
 	elsewhere := t.TempDir()
 	testnode.Command(t, "cp", testnode.Binary, elsewhere)
@@ -72,7 +72,7 @@ func TestWithoutTheHookPodsGetPauseContainers(t *testing.T) {
 	testnode.Equal(t, "the next pod has a pause container", hasPause(t, node.NewPod(t)), false)
 }
 
-func TestTheHookRunsTheRuntimeThatDockerWouldHave(t *testing.T) {
+func TestTheWrapperRunsTheRuntimeThatDockerWouldHave(t *testing.T) {
 	const trace = "/run/gpu-runtime.log"
 	// The first stands in for NVIDIA's: it adds to the spec, and finds runc on its PATH. The second, like gVisor, joins no namespace.
 	for name, script := range map[string]string{
@@ -144,11 +144,11 @@ func TestAContainerNeverStartsWithoutItsEdits(t *testing.T) {
 
 	// Without the wrapper, or with plain runc in its place, the container would reach runc as Docker made it.
 	bypassed := create("bypassed")
-	testnode.Must(t, os.Rename(hookWrapper, hookWrapper+".away"))
-	script := "#!/bin/sh\nPATH=${PATH#" + filepath.Dir(hookWrapper) + ":} exec runc \"$@\"\n"
-	testnode.Must(t, os.WriteFile(hookWrapper, []byte(script), 0o755))
+	testnode.Must(t, os.Rename(wrapperPath, wrapperPath+".away"))
+	script := "#!/bin/sh\nPATH=${PATH#" + filepath.Dir(wrapperPath) + ":} exec runc \"$@\"\n"
+	testnode.Must(t, os.WriteFile(wrapperPath, []byte(script), 0o755))
 	wantNoStart(bypassed, "dockshim.unedited")
-	testnode.Must(t, os.Rename(hookWrapper+".away", hookWrapper))
+	testnode.Must(t, os.Rename(wrapperPath+".away", wrapperPath))
 
 	ran, late := create("ran"), create("late")
 	testnode.Must(t, ran.TryStart(t))
@@ -174,7 +174,7 @@ func TestOnlyRootCanSupplyEdits(t *testing.T) {
 	testnode.Equal(t, "it shares another pod's shim", testnode.ShimOf(t, c.ID) == testnode.ShimOf(t, victim.ID), false)
 
 	edits := filepath.Join(editsDir, c.ID, "edits.json")
-	testnode.Equal(t, "owners and modes", testnode.Command(t, "stat", "-c", "%U %a", editsDir, edits, filepath.Dir(hookWrapper), testnode.HoldersDir),
+	testnode.Equal(t, "owners and modes", testnode.Command(t, "stat", "-c", "%U %a", editsDir, edits, filepath.Dir(wrapperPath), testnode.HoldersDir),
 		"root 700\nroot 600\nroot 755\nroot 700")
 	_, err := testnode.Output(exec.Command("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups", "cat", edits))
 	testnode.Contains(t, "another user's read", fmt.Sprint(err), "Permission denied")
