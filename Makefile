@@ -62,13 +62,12 @@ integration:
 	$(call in_node,$(DOCKER),$(PKG)) -v
 
 # A suite is one node's run. They start in this order, so the longest come first.
-test: SUITES = $(call thirds,containerd) suite-critest
+test: SUITES = $(call thirds,containerd) unit suite-critest lint
 test-more: SUITES = suite-faults-pause suite-faults-process $(call thirds,distro) \
 	$(foreach name,nri parity upgrade,suite-$(name)-containerd suite-$(name)-distro) suite-nri-pause
 
 # Much of a suite is waiting, so several run at once. Each prints its output whole when it ends.
 # Before that, sudo asks for its password and Go compiles what they share, both only once.
-test: lint unit
 test test-more:
 	@test "$$(id -u)" = 0 || sudo true
 	@go test -tags integration -exec true ./integration >/dev/null
