@@ -52,6 +52,9 @@ func (b *bench) baseline(prefix string, flags ...string) {
 					w.add(turn[0]+r.measure, b.timed(func() error { return r.call(i) }))
 				}
 			}
+			if prefix == "" {
+				b.livesInTurn(w, turn[0])
+			}
 		}
 	}
 	for measure, times := range w {
@@ -59,6 +62,18 @@ func (b *bench) baseline(prefix string, flags ...string) {
 	}
 	b.daemon.Stop(b)
 	b.startDockshim(flags...)
+}
+
+// livesInTurn adds a few pods' starts and ends to one binary's measures.
+func (b *bench) livesInTurn(w stopwatch, whose string) {
+	lives := stopwatch{}
+	b.oneLife(stopwatch{}) // The first pod after a start has more to do.
+	for range 12 {
+		b.oneLife(lives)
+	}
+	for measure, times := range lives {
+		w[whose+measure] = append(w[whose+measure], times...)
+	}
 }
 
 func getMetrics(int) error {
@@ -79,8 +94,9 @@ func (all results) besideTheBaseline(m *markdown) {
 		run    run
 		prefix string
 		pods   int
-	}{{run{paused, testnode.Containerd}, "", all.size()}, {run{fake, ""}, fakeLarge, all.size() * fakeFactor}} {
-		for _, measure := range []string{listContainerStats, listPodStats, relist, containerStatus, podStatus, listImages, listPodMetrics, scrape, restart} {
+	}{{run{dockshim, testnode.Containerd}, "", all.size()}, {run{fake, ""}, fakeLarge, all.size() * fakeFactor}} {
+		for _, measure := range []string{listContainerStats, listPodStats, relist, containerStatus, podStatus, listImages, listPodMetrics, scrape, restart,
+			podStart, podStartCPU, execSync, podRemoval} {
 			if old, now := all[size.run][size.prefix+earlier+measure], all[size.run][size.prefix+current+measure]; old.Samples > 0 {
 				m.row(measure, round(float64(size.pods)), old.String(), now.String(), round(now.Median/old.Median))
 			}

@@ -49,7 +49,7 @@ var sections = []section{
 	{"metrics", (*bench).metrics, dockshim},
 	{"logs", (*bench).logs, dockshim},
 	{"restart", func(b *bench) { b.restart("") }, dockshim},
-	{"baseline", func(b *bench) { b.baseline("") }, paused}, // An earlier release may know no other holder.
+	{"baseline", func(b *bench) { b.baseline("") }, dockshim},
 	{"requests", (*bench).requests, dockshim},
 	{"scale", (*bench).scale, dockshim},
 }
