@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -57,7 +58,8 @@ func (s *Shim) podChanged(before, after *pod.Pod) {
 
 // connected runs at each connection to Docker, once all its containers are known.
 func (s *Shim) connected() {
-	s.images.Connected()
+	var listing sync.WaitGroup // A restart need not wait for Docker's lists in turn.
+	listing.Go(s.images.Connected)
 	var damagedHolders []string
 	if !s.resumed.Load() {
 		s.trials.AbortLeftovers()
@@ -71,6 +73,7 @@ func (s *Shim) connected() {
 		}
 		s.resumed.Store(true)
 	}
+	listing.Wait()
 	s.trials.Begin()
 	s.logs.Prune(func(id string) bool { return !s.mirror.Lacks(id) })
 	s.layers.connected(s.mirror.Lacks)

@@ -43,7 +43,7 @@ func (b *bench) baseline(prefix string, flags ...string) {
 	for range 5 {
 		for _, turn := range [][2]string{{earlier, os.Getenv(envBaseline)}, {current, testnode.Binary}} {
 			testnode.Must(b, start(turn[1]))
-			time.Sleep(time.Second)
+			time.Sleep(3 * time.Second) // A stop waits for the trial that follows each start.
 			w.add(turn[0]+restart, b.timed(func() error { return start(turn[1]) }))
 			time.Sleep(4 * time.Second) // for what a start leaves to do in the background
 			for _, r := range reads {
