@@ -33,8 +33,9 @@ type Container struct {
 	// Cgroup is a path from the root of the hierarchy. An NRI plugin may have chosen it.
 	Cgroup string
 
-	launcher Launcher
-	object   *translate.Object
+	launcher   Launcher
+	attributes *runtimeapi.ContainerAttributes // Made once, as each list of stats needs them.
+	object     *translate.Object
 }
 
 // Key implements calls.Keyed.
@@ -58,7 +59,7 @@ func (c *Container) Row() *runtimeapi.Container { return c.object.ContainerRow()
 
 // Attributes head the container's stats, and are fit only to be sent.
 func (c *Container) Attributes() *runtimeapi.ContainerAttributes {
-	return c.object.ContainerAttributes()
+	return c.attributes
 }
 
 // RuntimeSpec describes the container as an OCI spec would.

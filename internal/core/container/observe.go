@@ -99,7 +99,7 @@ func (s *Store) compose(o *translate.Object) *Container {
 	}
 	c := &Container{
 		ID: o.ID, PodID: o.Container.GetSandboxId(), Record: o.Container, State: o.State, Resources: o.Container.GetResources(),
-		Cgroup: s.node().CgroupOf(o), launcher: s.launcher(o.Container.GetLauncher()), object: o,
+		Cgroup: s.node().CgroupOf(o), launcher: s.launcher(o.Container.GetLauncher()), object: o, attributes: o.ContainerAttributes(),
 	}
 	if update := s.updates.Get(o.ID); update != nil {
 		c.Resources, c.Cgroup = update.GetResources(), cmp.Or(update.GetCgroup(), c.Cgroup)
