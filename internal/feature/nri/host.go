@@ -20,7 +20,6 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/containerd/nri/pkg/adaptation"
-	nrilog "github.com/containerd/nri/pkg/log"
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/calls"
@@ -62,6 +61,7 @@ type Health struct {
 
 // New checks the config. Nothing runs until Run.
 func New(config Config, version string) (*Host, error) {
+	useOurLog()
 	options, err := config.options()
 	return &Host{config: config, options: options, version: version, dockerConnected: make(chan struct{}, 1), started: make(chan struct{})}, err
 }
@@ -90,7 +90,6 @@ func (h *Host) Run(ctx context.Context, pods *pod.Store, containers *container.S
 }
 
 func (h *Host) start() (err error) {
-	nrilog.Set(logger{})
 	options := append(slices.Clone(h.options), adaptation.WithMetrics(counter{&h.connected}))
 	h.socket = claimSocket(h.config.Socket)
 	if h.socket.refusal != nil {

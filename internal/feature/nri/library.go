@@ -3,12 +3,17 @@ package nri
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
+	nrilog "github.com/containerd/nri/pkg/log"
 	"k8s.io/klog/v2"
 )
+
+// useOurLog sets a variable of the library's, which its goroutines read without a lock.
+var useOurLog = sync.OnceFunc(func() { nrilog.Set(logger{}) })
 
 // logger gives NRI's library our log.
 type logger struct{}
