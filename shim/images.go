@@ -10,7 +10,6 @@ import (
 	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/docker/translate"
-	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
 func (s *Shim) openImages() (err error) {
@@ -18,7 +17,7 @@ func (s *Shim) openImages() (err error) {
 	s.images, err = image.New(s.engine, image.Options{
 		Pause: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion, Pinned: c.PinnedImages,
 		CollectAll: c.CollectAllImages, PullProgressDeadline: c.PullProgressDeadline,
-		StateDir: c.StateDir, Pods: podView{s}, ContainerdSocket: cadvisor.DockersSocket,
+		StateDir: c.StateDir, Pods: podView{s},
 	})
 	return err
 }

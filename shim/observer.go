@@ -13,7 +13,6 @@ import (
 	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
-	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
 const upkeepInterval = 10 * time.Second
@@ -80,7 +79,7 @@ func (s *Shim) connected() {
 	s.takeover.ImportOrphans(damagedHolders)
 	s.containers.Connected()
 	calls.Signal(s.reconnected)
-	s.cadvisor.Connected(cadvisor.DockersSocket(s.node().ContainerdAddress))
+	s.cadvisor.Connected(s.node().ContainerdSocket())
 	if s.nri != nil {
 		s.nri.DockerConnected()
 	}

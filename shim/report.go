@@ -7,13 +7,8 @@ import (
 // Report says how a Shim stands, for people and for metrics. It asks nothing of Docker.
 func (s *Shim) Report() node.Report {
 	logs := s.logs.Counters()
-	report := node.Report{Outage: s.mirror.Outage(), LogBytes: logs.Bytes, LogGaps: logs.Gaps, LogUnreadable: logs.Unreadable}
+	report := node.Report{Docker: s.engine.Daemon(), Outage: s.mirror.Outage(), LogBytes: logs.Bytes, LogGaps: logs.Gaps, LogUnreadable: logs.Unreadable}
 	report.ConfirmedAt, report.Resyncs = s.mirror.Contact()
-	if daemon := s.node(); daemon != nil {
-		report.DockerVersion, report.DockerAPI = daemon.Version, daemon.APIVersion
-		report.StorageDriver, report.CgroupDriver = daemon.StorageDriver, daemon.CgroupDriver
-		report.ContainerdStore = daemon.ContainerdStore
-	}
 	for _, pod := range s.pods.All() {
 		report.Pods++
 		if pod.Ready() {

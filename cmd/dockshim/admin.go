@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,6 +22,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/admin/doctor"
 	"github.com/dockshim/dockshim/internal/feature/nri"
+	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -101,8 +101,7 @@ func linkSocket(socket string) error {
 	if err != nil {
 		return err
 	}
-	_ = os.Remove(socketLink) // An earlier daemon's.
-	return cmp.Or(os.MkdirAll(filepath.Dir(socketLink), 0o755), os.Symlink(path, socketLink))
+	return records.Link(path, socketLink)
 }
 
 // daemonEndpoints are the places to look for a daemon. cri-dockerd's socket is none: a call there may start it.

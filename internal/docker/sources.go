@@ -24,10 +24,10 @@ type Sources struct {
 }
 
 // ImageSources tells a pulled image from one that exists only here. The classic store gives an image a digest only
-// in a pull or a push. The containerd store gives every image one, so there containerd is asked, at its socket.
-func (c *Client) ImageSources(ctx context.Context, id, containerdSocket string) (Sources, error) {
+// in a pull or a push. The containerd store gives every image one, so there containerd is asked.
+func (c *Client) ImageSources(ctx context.Context, id string) (Sources, error) {
 	if c.Daemon().ContainerdStore {
-		return containerdSources(ctx, id, containerdSocket)
+		return containerdSources(ctx, id, c.Daemon().ContainerdSocket())
 	}
 	details, err := c.InspectImage(ctx, id)
 	sources := Sources{Tagged: !details.Metadata.LastTagTime.IsZero()}

@@ -18,6 +18,17 @@ const (
 	containerdTimeout = 5 * time.Second
 )
 
+// ContainerdSocket is that of Docker's containerd. Docker tells it from version 27.
+func (d *Daemon) ContainerdSocket() string {
+	const own = "/run/docker/containerd/"
+	if d.ContainerdAddress != "" {
+		return d.ContainerdAddress
+	} else if _, err := os.Stat(own + "containerd.pid"); err == nil { // It stays while dockerd restarts its own containerd.
+		return own + "containerd.sock"
+	}
+	return "/run/containerd/containerd.sock"
+}
+
 // StoreDir returns the folder that holds the daemon's images and writable layers. With the
 // containerd image store that is under containerd's root, which can be on another disk than
 // RootDir, and which only containerd knows.

@@ -23,7 +23,7 @@ func checkCAdvisor(ctx context.Context, daemon *docker.Daemon, config Config) *p
 	if !config.CAdvisorRecords {
 		return c.ok("off, by --cadvisor-records=false: they name no container")
 	}
-	socket, kubelets := cadvisor.DockersSocket(daemon.ContainerdAddress), kubeletsSocket()
+	socket, kubelets := daemon.ContainerdSocket(), kubeletsSocket()
 	dockers, err := os.Stat(socket)
 	if err != nil {
 		return c.warn("they name no container, as Docker's containerd is not found: "+err.Error(), containerdRemedy("", 0))

@@ -77,7 +77,7 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 	}
 	result := config.result()
 	return slices.Concat([]*pb.Finding{
-		c.ok(fmt.Sprintf("Docker %s, API %s, %s image store", daemon.Version, daemon.APIVersion, imageStore(daemon.ContainerdStore, daemon.StorageDriver))),
+		c.ok(fmt.Sprintf("Docker %s, API %s, %s image store", daemon.Version, daemon.APIVersion, imageStore(daemon))),
 		checkDriver(cgroup.Driver(daemon.CgroupDriver), cgroup.SystemdRuns()),
 		checkLiveRestore(daemon),
 		checkConfinement(daemon, selinux.GetEnabled()),

@@ -10,6 +10,7 @@ import (
 	"path"
 	"time"
 
+	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/internal/host/node"
 	pb "github.com/dockshim/dockshim/proto"
@@ -44,11 +45,8 @@ func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusRe
 		status.CgroupVersion = 2
 	}
 	report := s.report()
-	if report.DockerAPI != "" {
-		status.Docker = &pb.DockerInfo{
-			Version: report.DockerVersion, ApiVersion: report.DockerAPI, CgroupDriver: report.CgroupDriver,
-			ImageStore: imageStore(report.ContainerdStore, report.StorageDriver),
-		}
+	if d := report.Docker; d != nil {
+		status.Docker = &pb.DockerInfo{Version: d.Version, ApiVersion: d.APIVersion, CgroupDriver: d.CgroupDriver, ImageStore: imageStore(d)}
 		status.Images = &pb.ImagesInfo{
 			Count: int32(report.Images.Count), Bytes: report.Images.Bytes,
 			PinnedCount: int32(report.PinnedImages.Count), PinnedBytes: report.PinnedImages.Bytes,
@@ -104,9 +102,9 @@ func addUsage(info *pb.RuntimeInfo, cgroups *cgroup.Host) {
 	}
 }
 
-func imageStore(containerd bool, storageDriver string) string {
-	if containerd {
+func imageStore(daemon *docker.Daemon) string {
+	if daemon.ContainerdStore {
 		return "containerd"
 	}
-	return storageDriver
+	return daemon.StorageDriver
 }

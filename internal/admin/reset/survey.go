@@ -65,7 +65,7 @@ func (n Node) Survey(ctx context.Context) (*Inventory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ask Docker for the pods' containers: %w", err)
 	}
-	found := &Inventory{Namespaces: network.Pinned(), Files: n.files(), containerdSocket: cadvisor.DockersSocket(daemon.ContainerdAddress)}
+	found := &Inventory{Namespaces: network.Pinned(), Files: n.files(), containerdSocket: daemon.ContainerdSocket()}
 	pods := podsByID{}
 	pods.addRecorded(n.stateDir)
 	transients, transientsErr := n.ownContainers(ctx, translate.TransientLabel, translate.TransientPrefix)

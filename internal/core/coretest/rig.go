@@ -119,6 +119,7 @@ func (r *Rig) Restart() {
 	}
 	engine := made[*docker.Client](r)(docker.New(r.Engine.Endpoint(), timeout, nil))
 	n := node.Follow(engine, made[*cgroup.Host](r)(cgroup.Open(r.Dir+"/cgroup")))
+	// Nothing here pulls an image or runs this store, so it never asks for the pods.
 	images := made[*image.Store](r)(image.New(engine, image.Options{StateDir: r.Dir, Pause: "pause:1"}))
 	logs := made[*logcopy.Logs](r)(logcopy.New(r.Dir, r.Engine.Root))
 	processes := pod.NewProcesses(pod.ProcessOptions{

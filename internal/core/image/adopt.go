@@ -15,7 +15,7 @@ import (
 // release, or by cri-dockerd. The evidence is a container from then, and a registry that has the image.
 func (s *Store) adopt(ctx context.Context) {
 	asked := map[string][]string{} // The names that pods used, by image id.
-	for _, c := range s.podContainers() {
+	for _, c := range s.options.Pods.Containers() {
 		if c.Adopted || c.CreatedAt() < s.record.get().GetRecordedSince() {
 			for _, use := range usesOf(c) {
 				asked[use.id] = append(asked[use.id], use.name)
@@ -27,7 +27,7 @@ func (s *Store) adopt(ctx context.Context) {
 		if image == nil || s.record.image(id) != nil || s.others.sourceless[id] {
 			continue
 		}
-		sources, err := s.sources(ctx, id)
+		sources, err := s.engine.ImageSources(ctx, id)
 		if err != nil {
 			klog.V(2).InfoS("Cannot tell where a pod's image came from, so it stays pinned", "image", id, "err", err)
 			continue

@@ -60,9 +60,6 @@ func (s *Store) PodsChanged() { calls.Signal(s.holds.due) }
 
 // keepHolds works beside the calls, so that no pod waits for it.
 func (s *Store) keepHolds(ctx context.Context) {
-	if s.options.Pods == nil {
-		return
-	}
 	for wait := holdInterval; ; {
 		select {
 		case <-ctx.Done():
@@ -201,7 +198,7 @@ func (s *Store) isLocal(ctx context.Context, u use) bool {
 	if pulled := s.record.image(u.id); pulled != nil && (u.name == "" || s.gaveName(u.id, u.name)) {
 		return false
 	}
-	sources, _ := s.sources(ctx, u.id) // In doubt, it is held.
+	sources, _ := s.engine.ImageSources(ctx, u.id) // In doubt, it is held.
 	return len(sources.Repositories) == 0 || u.name != "" && !sources.Has(u.name)
 }
 

@@ -124,7 +124,7 @@ func (s *Store) recordPulls(ctx context.Context, succeeded string) (err error) {
 		}
 		if !slices.Contains(pull.GetNamesakes(), image.ID) {
 			// A build may have taken the name meanwhile. Where Docker can't tell, only a success counts.
-			switch sources, err := s.sources(ctx, image.ID); {
+			switch sources, err := s.engine.ImageSources(ctx, image.ID); {
 			case sources.Has(pull.GetName()), err != nil && pull.GetId() == succeeded:
 				s.record.credit(pull, image.ID)
 			case err == nil:
@@ -149,7 +149,7 @@ func (s *Store) nameDisplaced(ctx context.Context, id, lostName string) error {
 	if err != nil || len(image.Tags) > 0 {
 		return calls.IgnoreNotFound(err)
 	}
-	if sources, _ := s.sources(ctx, id); sources.Has(lostName) { // In doubt, it gets the tag.
+	if sources, _ := s.engine.ImageSources(ctx, id); sources.Has(lostName) { // In doubt, it gets the tag.
 		return nil
 	}
 	name := translate.Repository(lostName) + ":local-" + translate.ShortID(id)

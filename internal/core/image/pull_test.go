@@ -8,6 +8,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
+	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
 func TestAPullBringsBackARemovedImageAsOursWhileDockerCannotList(t *testing.T) {
@@ -25,7 +26,7 @@ func TestAPullBringsBackARemovedImageAsOursWhileDockerCannotList(t *testing.T) {
 	must(err)
 	_, err = client.Connect(t.Context())
 	must(err)
-	store, err := New(client, Options{Pause: "pause:1", StateDir: t.TempDir()})
+	store, err := New(client, Options{Pause: "pause:1", StateDir: t.TempDir(), Pods: noPods{}})
 	must(err)
 	store.Connected()
 
@@ -38,3 +39,9 @@ func TestAPullBringsBackARemovedImageAsOursWhileDockerCannotList(t *testing.T) {
 		t.Errorf("the pull gave %s for %s, which the kubelet may not collect as %q", pulled.ID, id, store.whyNotOurs(pulled))
 	}
 }
+
+type noPods struct{}
+
+func (noPods) Containers() []*translate.Object { return nil }
+func (noPods) Ready(string) bool               { return false }
+func (noPods) Outage() error                   { return nil }

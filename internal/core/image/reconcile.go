@@ -107,7 +107,7 @@ func (s *Store) containersByImage(ctx context.Context) (map[string][]container.S
 func (s *Store) othersContainer(containers []container.Summary) string {
 	for _, summary := range containers {
 		isPods := func(c *translate.Object) bool { return c.ID == summary.ID } // Someone may have renamed it.
-		if !isDockshims(docker.NameOf(summary), summary.Labels) && !slices.ContainsFunc(s.podContainers(), isPods) {
+		if !isDockshims(docker.NameOf(summary), summary.Labels) && !slices.ContainsFunc(s.options.Pods.Containers(), isPods) {
 			return docker.NameOf(summary)
 		}
 	}

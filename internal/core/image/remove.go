@@ -59,7 +59,7 @@ func inUse(id, user string) error {
 
 // requireUnused also knows the uses that Docker doesn't: image volumes, and containers that it has lost.
 func (s *Store) requireUnused(ctx context.Context, id string) error {
-	for _, c := range s.podContainers() {
+	for _, c := range s.options.Pods.Containers() {
 		if slices.ContainsFunc(usesOf(c), func(u use) bool { return u.id == id }) {
 			return inUse(id, "container "+c.Name)
 		}
@@ -79,7 +79,7 @@ func (s *Store) requireUnused(ctx context.Context, id string) error {
 
 func (s *Store) requireOurs(ctx context.Context, image *translate.Image) error {
 	// While dockshim was down, someone may have removed the image, and then built or loaded the same one.
-	sources, err := s.sources(ctx, image.ID)
+	sources, err := s.engine.ImageSources(ctx, image.ID)
 	if err == nil && len(sources.Repositories) == 0 && len(image.Tags) > 0 {
 		s.record.forget(image.ID, time.Now())
 	}

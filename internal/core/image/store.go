@@ -31,10 +31,7 @@ type Options struct {
 	CollectAll           bool
 	PullProgressDeadline time.Duration
 	StateDir             string
-	// Pods is nil where there are none.
-	Pods Pods
-	// ContainerdSocket finds Docker's containerd, given the address that Docker tells, if any.
-	ContainerdSocket func(told string) string
+	Pods                 Pods
 }
 
 // Store is safe for concurrent use.
@@ -71,9 +68,7 @@ func New(engine *docker.Client, options Options) (s *Store, err error) {
 	} else if s.record, err = openRecord(options.StateDir); err != nil {
 		return nil, err
 	}
-	if options.Pods != nil {
-		s.record.begin()
-	}
+	s.record.begin()
 	return s, nil
 }
 
@@ -164,13 +159,4 @@ func (s *Store) Pinned(image *translate.Image) bool {
 		return slices.Contains(*s.irremovable.Load(), image.ID) || s.holds.running.Get(image.ID) != ""
 	}
 	return s.whyNotOurs(image) != ""
-}
-
-// sources asks where an image came from.
-func (s *Store) sources(ctx context.Context, id string) (docker.Sources, error) {
-	socket := s.engine.Daemon().ContainerdAddress
-	if s.options.ContainerdSocket != nil {
-		socket = s.options.ContainerdSocket(socket)
-	}
-	return s.engine.ImageSources(ctx, id, socket)
 }

@@ -34,17 +34,10 @@ func usesOf(c *translate.Object) []use {
 	return uses
 }
 
-func (s *Store) podContainers() []*translate.Object {
-	if s.options.Pods == nil {
-		return nil
-	}
-	return s.options.Pods.Containers()
-}
-
 // liveContainers are those that run, and the last attempt of each container in a ready pod, which the kubelet may repeat.
 func (s *Store) liveContainers() (live []*translate.Object) {
 	last := map[[2]string]*translate.Object{}
-	for _, c := range s.podContainers() {
+	for _, c := range s.options.Pods.Containers() {
 		key := [2]string{c.Container.GetSandboxId(), c.Container.GetMetadata().GetName()}
 		if c.Running() {
 			live = append(live, c)

@@ -2,7 +2,6 @@ package logcopy
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/host/records"
 )
 
 // cri-dockerd puts a link to Docker's JSON file at the log path. The link stays until the kubelet
@@ -82,10 +82,13 @@ func saveEnd(link, saved string, finishedAt int64) error {
 	defer source.Close()
 	_, seekErr := source.Seek(-maxBacklog, io.SeekEnd) // That fails for a smaller file, which is copied whole.
 	text, err := io.ReadAll(io.LimitReader(source, maxBacklog))
+	if err != nil {
+		return err
+	}
 	if seekErr == nil {
 		_, text, _ = bytes.Cut(text, []byte("\n"))
 	}
-	if err = cmp.Or(err, os.MkdirAll(filepath.Dir(saved), 0o700), os.WriteFile(saved+".new", text, 0o600)); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(saved), 0o700), os.WriteFile(saved+".new", text, 0o600)); err != nil {
 		return errors.Join(err, os.RemoveAll(saved+".new"))
 	}
 	return os.Rename(saved+".new", saved)
@@ -98,7 +101,7 @@ func (l *Logs) updateLink(link string, c *translate.Object) error {
 	case target == saved || !c.Exited():
 		return nil
 	case c.Lost:
-		return cmp.Or(os.Remove(link), os.Symlink(saved, link))
+		return records.Link(saved, link)
 	}
 	return saveEnd(link, saved, c.FinishedAt)
 }

@@ -30,7 +30,7 @@ type Object struct {
 	maps *EncodedMaps
 }
 
-// State are what an inspect tells of a container, beyond its labels.
+// State is what an inspect tells of a container, beyond its labels.
 type State struct {
 	Name    string // Docker's.
 	Image   string // As it was named at the creation.
@@ -179,13 +179,13 @@ func FromSummary(summary container.Summary, unmarked Unmarked) *Object {
 	return o
 }
 
-// FromState stands in for FromInspect with the facts of an earlier one. It returns nil if the record is unreadable.
-func FromState(summary container.Summary, facts State) *Object {
+// FromState stands in for FromInspect with the state from an earlier one. It returns nil if the record is unreadable.
+func FromState(summary container.Summary, state State) *Object {
 	record, err := decodeRecord(summary.Labels[RecordLabel])
 	if err != nil {
 		return nil
 	}
-	o := &Object{ID: summary.ID, State: facts}
+	o := &Object{ID: summary.ID, State: state}
 	o.setRecord(record)
 	return o
 }

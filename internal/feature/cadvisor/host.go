@@ -13,17 +13,6 @@ import (
 // UsualSocket is where the kubelet's cAdvisor looks for containerd.
 const UsualSocket = "/run/containerd/containerd.sock"
 
-// DockersSocket returns the socket of Docker's containerd. Docker tells it from version 27.
-func DockersSocket(told string) string {
-	const own = "/run/docker/containerd/"
-	if told != "" {
-		return told
-	} else if _, err := os.Stat(own + "containerd.pid"); err == nil { // It stays while dockerd restarts its own containerd.
-		return own + "containerd.sock"
-	}
-	return UsualSocket
-}
-
 // FindProgram returns the shim binary that is installed beside this one, or else on PATH. Without it, this one stands in,
 // and so must call stub.Main first of all.
 func FindProgram() (path string, standsIn bool, err error) {
@@ -46,14 +35,4 @@ func FindProgram() (path string, standsIn bool, err error) {
 func isRoots(path string) bool {
 	var stat unix.Stat_t
 	return unix.Stat(path, &stat) == nil && stat.Uid == 0 && stat.Mode&unix.S_IWOTH == 0
-}
-
-// linkStub replaces the link in one step, as containerd may be running it for an earlier daemon's tasks.
-func linkStub(program string) error {
-	const next = stub.Link + ".next"
-	_ = os.Remove(next)
-	if err := os.Symlink(program, next); err != nil {
-		return err
-	}
-	return os.Rename(next, stub.Link)
 }

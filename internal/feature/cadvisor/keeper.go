@@ -156,7 +156,7 @@ func (k *Keeper) serve(ctx context.Context) error {
 	}
 	defer daemon.conn.Close()
 	if k.program != "" {
-		if err := linkStub(k.program); err != nil {
+		if err := records.Link(k.program, stub.Link); err != nil { // containerd may be running it for an earlier daemon's tasks.
 			return err
 		}
 		server, err := listen(stub.Socket, k.tasks.methods(), inherited)

@@ -1,6 +1,10 @@
 package node
 
-import "time"
+import (
+	"time"
+
+	"github.com/dockshim/dockshim/internal/docker"
+)
 
 // Report is how the node stands, for people and for metrics.
 type Report struct {
@@ -10,10 +14,7 @@ type Report struct {
 	ConfirmedAt time.Time
 	Resyncs     uint64
 
-	// These are empty until Docker has first answered.
-	DockerVersion, DockerAPI    string
-	StorageDriver, CgroupDriver string
-	ContainerdStore             bool
+	Docker *docker.Daemon // Nil until it has first answered.
 
 	Pods, ReadyPods               int
 	Containers, RunningContainers int

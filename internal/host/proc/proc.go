@@ -2,6 +2,7 @@
 package proc
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -35,6 +36,13 @@ func Named(part string) (pids []int) {
 func Program(pid int) string {
 	exe, _ := os.Readlink(Path(pid, "exe"))
 	return filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
+}
+
+// Parent returns 0 for a process that has ended.
+func Parent(pid int) (parent int) {
+	_, field, _ := strings.Cut(Read(pid, "status"), "\nPPid:")
+	_, _ = fmt.Sscan(field, &parent)
+	return parent
 }
 
 // OwnedByRoot reports whether a process runs as root.

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -33,4 +34,13 @@ func FuzzFlag(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestParent(t *testing.T) {
+	if got := Parent(os.Getpid()); got != os.Getppid() {
+		t.Errorf("our parent is %d, not %d", os.Getppid(), got)
+	}
+	if got := Parent(-1); got != 0 {
+		t.Errorf("a process that doesn't exist has the parent %d", got)
+	}
 }

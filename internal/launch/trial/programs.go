@@ -9,6 +9,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 // programs are the files by which a container reaches the wrapper, each with what was there at the trial, or nil.
@@ -49,7 +50,7 @@ func programsOf(dockerRuntime string, pid int) programs {
 }
 
 func shimFolders(pid int) []string {
-	shim, err := parentOf(pid)
+	shim, err := procfs.NewProc(proc.Parent(pid))
 	if err != nil {
 		return nil // The container has ended, and fails its trial.
 	}
@@ -62,16 +63,4 @@ func shimFolders(pid int) []string {
 		}
 	}
 	return folders
-}
-
-func parentOf(pid int) (procfs.Proc, error) {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return process, err
-	}
-	stat, err := process.Stat()
-	if err != nil {
-		return process, err
-	}
-	return procfs.NewProc(stat.PPID)
 }
