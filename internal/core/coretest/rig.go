@@ -119,8 +119,7 @@ func (r *Rig) Restart() {
 	}
 	engine := made[*docker.Client](r)(docker.New(r.Engine.Endpoint(), timeout, nil))
 	n := node.Follow(engine, made[*cgroup.Host](r)(cgroup.Open(r.Dir+"/cgroup")))
-	// Nothing here pulls an image or runs this store, so it never asks for the pods.
-	images := made[*image.Store](r)(image.New(engine, image.Options{StateDir: r.Dir, Pause: "pause:1"}))
+	images := made[*image.Store](r)(image.New(engine, image.Options{StateDir: r.Dir, Pause: "pause:1", Pods: NoPods{}}))
 	logs := made[*logcopy.Logs](r)(logcopy.New(r.Dir, r.Engine.Root))
 	processes := pod.NewProcesses(pod.ProcessOptions{
 		Dir: r.Dir + "/holders", Kernel: r.Kernel, Node: n, Watcher: r, Changed: func(id string, h *pod.Holder) { pods.Observe(id, h) },
@@ -197,3 +196,15 @@ func (r *Rig) Eventually(check func() error) {
 		}
 	}
 }
+
+// NoPods is the image.Pods of a store that holds no image for a pod.
+type NoPods struct{}
+
+// Containers implements image.Pods.
+func (NoPods) Containers() []*translate.Object { return nil }
+
+// Ready implements image.Pods.
+func (NoPods) Ready(string) bool { return false }
+
+// Outage implements image.Pods.
+func (NoPods) Outage() error { return nil }

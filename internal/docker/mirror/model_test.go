@@ -18,6 +18,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/admin/takeover"
+	"github.com/dockshim/dockshim/internal/core/coretest"
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
@@ -70,7 +71,7 @@ func newModel(t *testing.T, seed uint64) *model {
 func (m *model) start() {
 	client, err := docker.New(m.engine.Endpoint(), timeout, nil)
 	m.must(err)
-	m.imageStore, err = image.New(client, image.Options{StateDir: m.dir, Pause: baseImage})
+	m.imageStore, err = image.New(client, image.Options{StateDir: m.dir, Pause: baseImage, Pods: coretest.NoPods{}})
 	m.must(err)
 	follower := &observer{model: m, observed: map[string]*translate.Object{}}
 	m.mirror, err = mirror.Open(mirror.Options{

@@ -19,6 +19,7 @@ import (
 	"github.com/dockshim/dockshim/internal/agent/holder"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/core/coretest"
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
@@ -59,7 +60,7 @@ func newBench(t *testing.T, timeout time.Duration) *bench {
 	must(t, err)
 	_, err = engine.Connect(t.Context())
 	must(t, err)
-	images, err := image.New(engine, image.Options{Pause: "pause", StateDir: t.TempDir()})
+	images, err := image.New(engine, image.Options{Pause: "pause", StateDir: t.TempDir(), Pods: coretest.NoPods{}})
 	must(t, err)
 	root := t.TempDir()
 	must(t, os.Mkdir(root+"/memory", 0o700))
