@@ -40,8 +40,10 @@ func (b *bench) baseline(prefix string, flags ...string) {
 		return b.listsAll()
 	}
 	w := stopwatch{}
-	for range 5 {
-		for _, turn := range [][2]string{{earlier, os.Getenv(envBaseline)}, {current, testnode.Binary}} {
+	turns := [][2]string{{earlier, os.Getenv(envBaseline)}, {current, testnode.Binary}}
+	for range 6 {
+		slices.Reverse(turns) // Each goes first as often as the other, or a node that slows with use would favour one.
+		for _, turn := range turns {
 			testnode.Must(b, start(turn[1]))
 			time.Sleep(3 * time.Second) // A stop waits for the trial that follows each start.
 			w.add(turn[0]+restart, b.timed(func() error { return start(turn[1]) }))
