@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
 	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 const (
@@ -34,49 +36,21 @@ func (s *Server) abort(target Target, marker string, awaitPid func() int) {
 
 // killFamily kills those of a container's processes that carry the marker, are
 // in the session of leader, or are a child or in a session of such a process.
-// Every exec leads a session of its own, so no other is touched. All are
-// stopped first, so that none can fork away or be orphaned unseen.
+// Every exec leads a session of its own, so no other is touched.
 func (s *Server) killFamily(target Target, marker string, leader int) {
-	family := map[int]*os.Process{}
 	sessions := map[int]bool{leader: true}
-	related := func(pid int) bool {
-		proc, err := procfs.NewProc(pid)
-		if err != nil {
-			return false
-		}
-		stat, err := proc.Stat()
-		if err != nil || stat.Session == 0 || stat.Session == target.Pid {
-			return false
-		}
-		if !sessions[stat.Session] && family[stat.PPID] == nil {
-			if env, _ := proc.Environ(); !slices.Contains(env, marker) {
+	proc.Family{
+		Candidates: func() []int { return s.processes(target) },
+		Includes: func(stat procfs.ProcStat, parentIncluded bool) bool {
+			if stat.Session == 0 || stat.Session == target.Pid {
 				return false
 			}
-		}
-		sessions[stat.Session] = true
-		return true
-	}
-
-	for found := -1; found < len(family); {
-		found = len(family)
-		for _, pid := range s.processes(target) {
-			if family[pid] != nil {
-				continue
+			if parentIncluded || sessions[stat.Session] || slices.Contains(strings.Split(proc.Read(stat.PID, "environ"), "\x00"), marker) {
+				sessions[stat.Session] = true
 			}
-			// The handle is a pidfd, taken before the checks, so a reused id is never signalled.
-			p, _ := os.FindProcess(pid)
-			stopped := related(pid) && p.Signal(syscall.SIGSTOP) == nil
-			if stopped {
-				family[pid] = p
-			} else {
-				_ = p.Release()
-			}
-		}
-	}
-	for _, p := range family {
-		_ = p.Kill() // it may have died already
-		_ = p.Release()
-	}
+			return sessions[stat.Session]
+		},
+	}.Kill()
 }
 
 // hangUp tells the leader of a terminal's session that its client has gone.

@@ -1,10 +1,11 @@
-// Package proc reads what /proc tells of other programs. A process that has ended gives empty answers.
+// Package proc reads what /proc tells of other programs, and kills families of them. A process that has ended gives empty answers.
 package proc
 
 import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,15 +22,20 @@ func Read(pid int, name string) string {
 	return string(data)
 }
 
-// Named lists the processes whose name has this part. Any process can take any name.
-func Named(part string) (pids []int) {
+// All lists the machine's processes.
+func All() (pids []int) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && strings.Contains(Read(pid, "comm"), part) {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
 			pids = append(pids, pid)
 		}
 	}
 	return pids
+}
+
+// Named lists the processes whose name has this part. Any process can take any name.
+func Named(part string) []int {
+	return slices.DeleteFunc(All(), func(pid int) bool { return !strings.Contains(Read(pid, "comm"), part) })
 }
 
 // Program is the name of the file that a process runs: for a script, its interpreter.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
@@ -16,6 +15,7 @@ import (
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/internal/host/node"
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 // How a trial ends when its runtime hangs. Docker can neither stop nor remove a container whose start has not
@@ -74,40 +74,24 @@ func (t *tester) abort(n *node.Node, id string) {
 	// Without its edits the wrapper refuses to start the container, and has plain runc clean up after it.
 	_ = t.edits.Folder(id).Remove()
 	// The shim goes too. Docker tries to delete a task only once, and would leave the shim for ever if that failed.
-	pids := shimFamily(id)
-	for _, pid := range pids {
-		_ = unix.Kill(pid, unix.SIGKILL)
-	}
+	killed := shimFamily(id).Kill()
 	ctx, cancel := context.WithTimeout(context.Background(), abortInterval)
 	defer cancel()
 	// A runtime that is killed halfway leaves a cgroup that no record names.
 	err := n.Cgroups.Destroy(ctx, cgroup.HolderCgroup{Driver: n.Driver, ID: id})
-	klog.InfoS("Ended an unfinished trial of the runc wrapper", "id", id, "processes", len(pids), "err", err)
+	klog.InfoS("Ended an unfinished trial of the runc wrapper", "id", id, "processes", killed, "err", err)
 }
 
-// shimFamily lists the shim that containerd started for a container and its descendants, parents first.
-// The shim adopts orphans, so none is missed.
-func shimFamily(id string) (family []int) {
-	children := map[int][]int{}
-	processes, _ := procfs.AllProcs()
-	for _, process := range processes {
-		stat, err := process.Stat()
-		if err != nil {
-			continue // It has ended.
-		}
-		children[stat.PPID] = append(children[stat.PPID], process.PID)
-		if !strings.HasPrefix(stat.Comm, "containerd-shim") {
-			continue
-		}
-		args, _ := process.CmdLine()
-		if i := slices.Index(args, id); i > 0 && args[i-1] == "-id" {
-			family = append(family, process.PID)
-		}
+// shimFamily is the shim that containerd started for a container, and its descendants. The shim adopts orphans,
+// so none is missed. It is looked for only once, since containerd cleans up after it with a like command.
+func shimFamily(id string) proc.Family {
+	shims := slices.DeleteFunc(proc.Named("containerd-shim"), func(pid int) bool { return proc.ArgsOf(pid).Flag("id") != id })
+	return proc.Family{
+		Candidates: proc.All,
+		Includes: func(stat procfs.ProcStat, parentIncluded bool) bool {
+			return parentIncluded || slices.Contains(shims, stat.PID)
+		},
 	}
-	for i := 0; i < len(family); i++ {
-		family = append(family, children[family[i]]...)
-	}
-	return family
 }
 
 // AbortLeftovers ends the trials of a dockshim that was killed. Call it before their holders and edits are tidied:
