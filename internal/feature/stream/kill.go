@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -45,7 +44,7 @@ func (s *Server) killFamily(target Target, marker string, leader int) {
 			if stat.Session == 0 || stat.Session == target.Pid {
 				return false
 			}
-			if parentIncluded || sessions[stat.Session] || slices.Contains(strings.Split(proc.Read(stat.PID, "environ"), "\x00"), marker) {
+			if parentIncluded || sessions[stat.Session] || slices.Contains(proc.Environ(stat.PID), marker) {
 				sessions[stat.Session] = true
 			}
 			return sessions[stat.Session]

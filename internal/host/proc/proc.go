@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
+	"github.com/prometheus/procfs"
 )
 
 // Path is that of a file in a process's folder.
@@ -49,6 +50,16 @@ func Parent(pid int) (parent int) {
 	_, field, _ := strings.Cut(Read(pid, "status"), "\nPPid:")
 	_, _ = fmt.Sscan(field, &parent)
 	return parent
+}
+
+// Environ returns the variables that a process began with, each as NAME=VALUE.
+func Environ(pid int) []string {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil
+	}
+	variables, _ := process.Environ()
+	return variables
 }
 
 // OwnedByRoot reports whether a process runs as root.
