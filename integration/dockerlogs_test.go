@@ -34,11 +34,14 @@ func TestDockerBearsTheEmptyingOfItsCopiedLogFiles(t *testing.T) {
 	}
 	wantTwoFiles := func(when string) {
 		t.Helper()
-		filled := 0
-		for _, file := range dockerLogFiles(t, c) {
-			filled += min(sizeOf(t, file), 1)
-		}
-		testnode.Equal(t, "files that hold data "+when, filled, 2)
+		// A child that dockshim is starting can put the emptying off for a moment.
+		testnode.Eventually(t, func() error {
+			filled := 0
+			for _, file := range dockerLogFiles(t, c) {
+				filled += min(sizeOf(t, file), 1)
+			}
+			return testnode.Is("files that hold data "+when, filled, 2)
+		})
 	}
 	wantDockerLogs := func(when string) {
 		t.Helper()

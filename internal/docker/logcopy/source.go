@@ -16,7 +16,6 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -180,24 +179,4 @@ func (s sources) close() {
 	for _, f := range s {
 		_ = f.Close() // read only, or nil
 	}
-}
-
-// empty gives a rotated file's space back, and closes it. It goes by the
-// descriptor: by the time of an unlink, Docker could have given the name to a
-// file that we have not copied.
-func empty(f *os.File) error {
-	if info, err := f.Stat(); err != nil || info.Size() == 0 {
-		return errors.Join(err, f.Close())
-	}
-	writable, err := os.OpenFile("/proc/self/fd/"+strconv.Itoa(int(f.Fd())), os.O_WRONLY, 0)
-	_ = f.Close() // read only
-	if err != nil {
-		return err
-	}
-	// The lease is refused while `docker logs` has the file open, and holds up a
-	// new open until our close. So no reader sees the file shrink.
-	if _, err = unix.FcntlInt(writable.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err == nil {
-		err = writable.Truncate(0)
-	}
-	return errors.Join(err, writable.Close())
 }

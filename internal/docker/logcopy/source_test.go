@@ -63,6 +63,36 @@ func TestAFileThatIsBeingReadIsEmptiedLaterAndSoAreNewerOnes(t *testing.T) {
 	r.wantFilled("##...")
 }
 
+// A child of the daemon has its files open from its fork to its exec.
+func TestAFileThatWasOpenForAMomentIsEmptiedWithoutAnotherRotation(t *testing.T) {
+	r := newRig(t, 1000)
+	r.copyFiles(1)
+	child, err := os.Open(sourcePath(r.Source, 0))
+	must(t, err)
+	r.copyFiles(2)
+	r.wantFilled("###..")
+	must(t, child.Close())
+	r.wake()
+	eventually(t, "the tail is at rest", func() bool { return r.news.Load() == 0 })
+	r.wantFilled("##...")
+}
+
+func TestTheTriesToEmptyAFileThatStaysOpenEnd(t *testing.T) {
+	r := newRig(t, 1000)
+	r.copyFiles(1)
+	reader, err := os.Open(sourcePath(r.Source, 0))
+	must(t, err)
+	defer reader.Close()
+	r.copyFiles(2)
+	r.triesLeft = 3
+	r.wake()
+	eventually(t, "the tail is at rest", func() bool { return r.news.Load() == 0 })
+	if r.triesLeft != 0 {
+		t.Errorf("%d tries were never made", r.triesLeft)
+	}
+	r.wantFilled("###..")
+}
+
 func TestFilesStayWhileTheStateFoldersCursorNeedsThem(t *testing.T) {
 	r := newRig(t, 1000)
 	r.copyFiles(1)

@@ -140,15 +140,14 @@ func (t *tail) nextSource() (found bool, err error) {
 		klog.ErrorS(nil, "Docker rotated a container's log faster than it was copied, so lines may be lost; raise --docker-log-size", "container", t.ID)
 	}
 	t.closeSource()
+	copied := t.cursor.source
 	t.source, t.cursor.source = source, start
 	t.checkpoint()
 	// The file just copied stays for `docker logs`, as the new one may hold a single line.
 	// A mark can be lost with its log file, and the cursor before it needs the older files.
-	for i := 0; i < at && !t.Adopted && t.saved == t.cursor && t.inStateFolder; i++ {
-		if err := empty(files.take(i)); err != nil {
-			klog.V(2).InfoS("Cannot empty a copied file of Docker's log; trying again at its next rotation", "container", t.ID, "err", err)
-			break // or `docker logs` would have a hole
-		}
+	if !t.Adopted && t.saved == t.cursor && t.inStateFolder {
+		t.kept, t.triesLeft = copied, emptyTries
+		t.emptyOlder(files, at)
 	}
 	return true, nil
 }

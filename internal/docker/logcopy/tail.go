@@ -46,6 +46,8 @@ type tail struct {
 	saveFailed    bool     // and that was logged
 	source        *os.File // the Docker file that the cursor is in, or nil
 	output        *output  // the CRI file that the cursor is in, or nil
+	kept          position // Docker's files before the one with this position may be emptied
+	triesLeft     int      // to empty them; see empty.go
 }
 
 // wake has the tail make a pass soon.
@@ -65,6 +67,7 @@ func (t *tail) work() {
 		if err == nil || errors.Is(err, errStopped) {
 			failing = false
 			time.Sleep(batchDelay)
+			_ = t.locked(context.Background(), t.retryEmptying) // The next rotation tries again.
 			continue
 		}
 		if !failing {
