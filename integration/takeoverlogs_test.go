@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -58,8 +59,9 @@ func (c *talker) say(t *testing.T, size, lineSize int) {
 	_, err := io.WriteString(c.stdout, c.want.String()[from:])
 	testnode.Must(t, err)
 	testnode.Eventually(t, func() error {
-		line, _ := exec.Command("docker", "logs", "--tail=1", c.ID).Output()
-		return testnode.Is("Docker's last line", string(line), last+"\n")
+		// Not with --tail: if that meets a rotation, dockerd looks for ever for the old file's end in the new one.
+		logged, err := testnode.Output(exec.Command("docker", "logs", c.ID))
+		return cmp.Or(err, testnode.Is("Docker's last line", logged[strings.LastIndexByte(logged, '\n')+1:], last))
 	})
 }
 
