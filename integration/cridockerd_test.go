@@ -114,7 +114,7 @@ func TestAStoppedCRIDockerdIsNotWoken(t *testing.T) {
 	node.NewPod(t)
 	node.Shim.Stop(t)
 	for _, command := range []string{"status", "doctor", "reset"} {
-		_ = exec.Command(testnode.Binary, command).Run() // The daemon is stopped, and a pod runs.
+		_, _ = testnode.Output(exec.Command(testnode.Binary, command)) // The daemon is stopped, and a pod runs.
 	}
 	node.Shim.Start(t)
 	testnode.Equal(t, "connections", calls.Load(), 0)

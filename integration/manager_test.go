@@ -187,7 +187,7 @@ func TestManagerSeesPastWrapperAndStalePIDFile(t *testing.T) {
 	testnode.Must(t, os.WriteFile(script, []byte("#!/bin/sh\n"+cmd.Path+" --pidfile /run/elsewhere.pid\nexit\n"), 0o755))
 	cmd.Path = script
 	wrapper := testnode.StartProcess(t, "dockerd", cmd)
-	wrapper.Await(t, func() error { return exec.Command("docker", "version").Run() })
+	wrapper.Await(t, func() error { return errorOf(testnode.Output(exec.Command("docker", "version"))) })
 	dockerd := pidIn(t, testnode.ReadFile(t, "/run/elsewhere.pid"))
 	testnode.WriteFile(t, "/run/docker.pid", strconv.Itoa(wrapper.PID()))
 	before := placeOf(t, wrapper.PID())
@@ -216,7 +216,7 @@ func TestManagerLeavesForeignDockerd(t *testing.T) {
 	cmd := exec.Command("unshare", "--pid", "--fork", "--mount-proc", inner.Path, "-H", "unix://"+testnode.DockerSocket, "-H", tcp, "--tls=false")
 	cmd.Env = inner.Env
 	outer := testnode.StartProcess(t, "dockerd", cmd)
-	outer.Await(t, func() error { return exec.Command("docker", "version").Run() })
+	outer.Await(t, func() error { return errorOf(testnode.Output(exec.Command("docker", "version"))) })
 	dockerd := pidIn(t, testnode.Command(t, "ps", "-o", "pid=", "--ppid", strconv.Itoa(outer.PID())))
 	before := placeOf(t, dockerd)
 	defer func() {

@@ -29,6 +29,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 // Where things are in a node.
@@ -162,11 +163,26 @@ func Command(t T, name string, args ...string) string {
 func Output(cmd *exec.Cmd) (string, error) {
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	err := cmd.Run()
+	err := runOrKill(cmd)
 	if err != nil {
 		err = fmt.Errorf("%s: %w: %s", strings.Join(cmd.Args, " "), err, strings.TrimSpace(stderr.String()))
 	}
 	return strings.TrimSpace(stdout.String()), err
+}
+
+// runOrKill ends a command that hangs, so that its test fails by name and the others still run.
+func runOrKill(cmd *exec.Cmd) error {
+	limit := 3 * Timeout    // The command may have waits of its own.
+	cmd.WaitDelay = Timeout // Its children may hold its output open.
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	watchdog := time.AfterFunc(limit, func() { _ = cmd.Process.Kill() })
+	err := cmd.Wait()
+	if !watchdog.Stop() {
+		return fmt.Errorf("it was still running after %v", limit)
+	}
+	return err
 }
 
 // Shell runs a bash script, every command of which must succeed.

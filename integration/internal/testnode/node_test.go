@@ -3,10 +3,12 @@
 package testnode
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 )
 
 var node = New(Config{NoShim: true})
@@ -27,6 +29,13 @@ func TestNodeIsSealed(t *testing.T) {
 	if mounts := Command(t, "findmnt", "--noheadings", "--output", "FSTYPE", "/dev"); !strings.HasSuffix("\n"+mounts, "\ntmpfs") {
 		t.Errorf("the mounts at /dev are %q, want a tmpfs on top", mounts)
 	}
+}
+
+func TestACommandThatHangsFails(t *testing.T) {
+	defer func(usual time.Duration) { Timeout = usual }(Timeout)
+	Timeout = 50 * time.Millisecond
+	_, err := Output(exec.Command("sh", "-c", "sleep 86400 & wait"))
+	Contains(t, "the error", fmt.Sprint(err), "sleep 86400", "still running")
 }
 
 // Every set-up runs an image from the registry with a limit in force, so the node has its controllers.
