@@ -3,7 +3,7 @@
 export CGO_ENABLED := 0
 
 # For the targets that start a node: which Docker (distro, overlay2, containerd, a list with commas, or all),
-# which holder for pods (process or pause), which tests, which packages, and more flags for go test.
+# which kind of pod (process, pause, or plain for a pause container and no monitor), which tests, which packages, and more flags for go test.
 DOCKER ?= containerd
 HOLDER ?= process
 RUN ?= .
@@ -46,8 +46,8 @@ proto:
 	proto/generate
 
 proto-check:
-	@before=$$(cksum proto/*.go) && $(MAKE) proto && test "$$before" = "$$(cksum proto/*.go)" || \
-		{ echo "the generated code in proto/ is not current: run make proto, and commit the result" >&2; exit 1; }
+	@before=$$(cksum proto/*.go internal/agent/control/*.pb.go) && $(MAKE) proto && test "$$before" = "$$(cksum proto/*.go internal/agent/control/*.pb.go)" || \
+		{ echo "the generated code is not current: run make proto, and commit the result" >&2; exit 1; }
 
 # A cache shared between checkouts would report one's findings in another.
 lint:
@@ -63,8 +63,8 @@ integration:
 
 # A suite is one node's run. They start in this order, so the longest come first.
 test: SUITES = $(call thirds,containerd) unit suite-critest lint
-test-more: SUITES = suite-faults-pause suite-faults-process $(call thirds,distro) \
-	$(foreach name,nri parity upgrade,suite-$(name)-containerd suite-$(name)-distro) suite-nri-pause
+test-more: SUITES = suite-faults-plain suite-faults-process $(call thirds,distro) \
+	$(foreach name,nri parity upgrade,suite-$(name)-containerd suite-$(name)-distro) suite-nri-plain suite-critest-pause
 
 # Much of a suite is waiting, so several run at once. Each prints its output whole when it ends.
 # Before that, sudo asks for its password and Go compiles what they share, both only once.
@@ -85,16 +85,17 @@ suite-q-to-z-%:
 
 suite-critest:
 	$(call in_node,overlay2,./integration/internal/testnode ./integration/conformance) -v
+suite-critest-pause:
+	$(call in_node,$(DOCKER),./integration/conformance,pause)
 
-# These fault tests are slow, and differ little between the kinds of holder. make soak runs them with either.
-SLOW_AND_ALIKE = TestAnExitThatDockerMisses|TestAResizeNeedsNoRoom|TestSpoiltLogDisk|TestSwapOfDocker
-suite-faults-pause:
-	$(call in_node,$(DOCKER),./integration/faults,pause) -skip '$(SLOW_AND_ALIKE)'
+# Each slow fault test runs with one kind of pod. make soak runs them with any.
+suite-faults-plain:
+	$(call in_node,$(DOCKER),./integration/faults,plain) -skip 'TestAResizeNeedsNoRoom|TestSwapOfDocker'
 suite-faults-process:
-	$(call in_node,$(DOCKER),./integration/faults,process)
+	$(call in_node,$(DOCKER),./integration/faults,process) -skip TestAnExitThatDockerMisses
 
-suite-nri-pause:
-	$(call in_node,$(DOCKER),./integration/nri,pause)
+suite-nri-plain:
+	$(call in_node,$(DOCKER),./integration/nri,plain)
 suite-nri-%:
 	$(call in_node,$*,./integration/nri)
 
@@ -164,7 +165,7 @@ test-vm-critest:
 	DOCKSHIM_HOLDER=$(HOLDER) integration/vm/suite conformance -test.v -test.run '^TestCritest$$' $(TESTFLAGS)
 
 # The fault tests that kill something, and need few pods.
-QUICK_FAULTS = KillsDuringChurn|KilledHolder|KillsWhileAHolder|KillsDuringTheTrial|DamagedRecordsOfAHolder|DockerdOutage|TestReset
+QUICK_FAULTS = KillsDuringChurn|KilledHolder|KillsWhileAHolder|KillsDuringTheTrial|DamagedRecordsOfAHolder|DockerdOutage|TestReset|OutageOfAny|AnExitSurvives|TestKilledMonitor$$|AnOOMKill
 test-vm-faults:
 	DOCKSHIM_HOLDER=$(HOLDER) integration/vm/suite faults -test.v -test.run '$(if $(filter .,$(RUN)),$(QUICK_FAULTS),$(RUN))' $(TESTFLAGS)
 
@@ -177,7 +178,7 @@ test-arm64:
 	DOCKSHIM_ARM64_BIN=$(CURDIR)/bin/arm64/dockshim $(call in_node,$(DOCKER),./integration/arm64) -v
 	GOARCH=arm64 go test -count 1 -exec $(QEMU_ARM64) ./internal/agent/holder -v -emulator $(QEMU_ARM64)
 
-# BENCHFLAGS=-help lists the ways to measure less. CRI_DOCKERD=/path/to/cri-dockerd adds that peer.
+# BENCHFLAGS=-help lists the ways to measure less. CRIO=/path/to/crio and CRI_DOCKERD=/path/to/cri-dockerd add those peers.
 bench:
 	@go run ./integration/bench $(BENCHFLAGS)
 	$(if $(BENCHFLAGS),,$(MAKE) dashboards RUN=Benchmark)

@@ -281,7 +281,7 @@ func TestRemoveImageSparesWhatAContainerUses(t *testing.T) {
 	pod.Start(t, configWithImage(t, "job", "true", ran)).Wait(t)
 	importImage(t, plain, "")
 	plainContainer(t, plain)
-	if node.Dockerd.HasAPI(t, "1.48") || !testnode.UsesPause() {
+	if node.Dockerd.HasAPI(t, "1.48") || !testnode.UsesPlain() {
 		inUse["a pod's volume"] = publishedImage(t)
 		pod.Start(t, configWithVolume(t, "app", inUse["a pod's volume"]))
 	}

@@ -18,7 +18,7 @@ import (
 func TestDockerBearsTheEmptyingOfItsCopiedLogFiles(t *testing.T) {
 	const flag, fileSize, linesPerFile = "--docker-log-size=5MiB", 1 << 20, 8400
 	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{Config: map[string]any{"live-restore": true}})
-	node.Shim.Use(t, flag)
+	node.Shim.Use(t, flag, "--pod-monitor=false")
 	c := node.NewPod(t).Run(t, "app", testnode.Idle)
 	p := newPrinter(t, c)
 	printFiles := func(n int) {

@@ -158,5 +158,5 @@ func TestProbesBypassDocker(t *testing.T) {
 	testnode.Equal(t, "its descriptors, its error output and its code", fmt.Sprintf("%s|%s|%d", reply.GetStdout(), reply.GetStderr(), reply.GetExitCode()),
 		"0\n1\n2\n|err\n|138")
 	events := testnode.Docker(t, "events", "--since", began, "--until", fmt.Sprint(time.Now().Add(time.Second).Unix()), "--filter", "container="+c.ID)
-	testnode.Equal(t, "Docker ran it", strings.Contains(events, "exec_start"), testnode.UsesPause())
+	testnode.Equal(t, "Docker ran it", strings.Contains(events, "exec_start"), testnode.UsesPlain())
 }

@@ -56,11 +56,15 @@ func TestTheWrapperAsDockersDefaultRuntime(t *testing.T) {
 			testnode.Equal(t, "a pod has a pause container", hasPause(t, pod), false)
 			c := pod.Start(t, inPod(pod, "app", testnode.Idle))
 			testnode.Contains(t, "its address and users", c.Exec(t, "ip addr; cat /proc/self/uid_map"), pod.IP(t), fmt.Sprint(podRoot))
-			wantDoctor(t, "dockshim", "", "pod holder", proto.Finding_OK, "wrapper works")
+			wantDoctor(t, "dockshim", "", "pod holder", proto.Finding_OK, "trial passed")
 
 			unstarted := pod.Create(t, inPod(pod, "unstarted", "true"))
 			node.Shim.Stop(t) // It would put the edits back.
-			for id, args := range map[string][]string{c.ID: {"exec", c.ID, "true"}, unstarted.ID: {"start", unstarted.ID}} {
+			refused := map[string][]string{unstarted.ID: {"start", unstarted.ID}}
+			if !node.Dockerd.NamesShims { // A monitor remembers the edits of a container that it runs.
+				refused[c.ID] = []string{"exec", c.ID, "true"}
+			}
+			for id, args := range refused {
 				testnode.Must(t, os.Remove(filepath.Join(editsDir, id, "edits.json")))
 				output, err := testnode.Output(exec.Command("docker", args...))
 				testnode.Contains(t, "docker "+args[0]+" of a pod's container without its edits", fmt.Sprint(output, err), "no usable edits")

@@ -109,9 +109,9 @@ func TestFlagsChooseTheHolderAndBothKindsLiveSideBySide(t *testing.T) {
 	pods := map[*testnode.Pod]*testnode.Container{}
 	for _, c := range []struct{ flags, kind, reason string }{
 		{"--pod-holder=pause", "pause", "--pod-holder=pause"},
-		{"", "process", "the runc wrapper works"},
+		{"", "process", "the trial passed"},
 		{"--pod-infra-container-image=" + testnode.Pause, "pause", "--pod-infra-container-image"},
-		{"--pod-infra-container-image=registry.k8s.io/absent:1 --pod-holder=process", "process", "the runc wrapper works"},
+		{"--pod-infra-container-image=registry.k8s.io/absent:1 --pod-holder=process", "process", "the trial passed"},
 	} {
 		node.Shim.Stop(t)
 		node.Shim.StartWithOnly(t, strings.Fields(c.flags)...)

@@ -35,7 +35,7 @@ func removeByForce(t *testing.T, id string) {
 func TestPruneLeavesImageVolumesWhole(t *testing.T) {
 	pulled, pod := publishedImage(t), node.NewPod(t)
 	config := configWithVolume(t, "app", pulled)
-	if !node.Dockerd.HasAPI(t, "1.48") && testnode.UsesPause() {
+	if !node.Dockerd.HasAPI(t, "1.48") && testnode.UsesPlain() {
 		_, err := pod.TryCreate(t, config)
 		wantRefusal(t, err, "image")
 		return

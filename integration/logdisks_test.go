@@ -15,6 +15,9 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
+// withCopiedLogs is for the tests of logs that are copied from Docker's files.
+const withCopiedLogs = "--pod-monitor=false"
+
 // mountSmallDisk puts a file system of 2 MiB on dir until the test ends.
 func mountSmallDisk(t *testing.T, dir string) {
 	testnode.Must(t, os.MkdirAll(dir, 0o700))
@@ -111,7 +114,7 @@ func (p *printer) padToPageEnd(path string, overhead, room int) int {
 }
 
 func TestLogsGoOnAtOnceAfterDockersDiskWasFull(t *testing.T) {
-	t.Parallel()
+	node.Shim.Use(t, withCopiedLogs)
 	c := node.NewPod(t).Create(t, testnode.ContainerConfig("app", testnode.Idle))
 	dir := filepath.Join(testnode.Docker(t, "info", "-f", "{{.DockerRootDir}}"), "containers", c.ID, "local-logs")
 	mountSmallDisk(t, dir)
@@ -134,15 +137,18 @@ func TestLogsGoOnAtOnceAfterDockersDiskWasFull(t *testing.T) {
 		free()
 	}
 
+	const mark = "[dockshim: output was lost here, before it could be copied from Docker]\n"
 	// The second is a frame without a newline: its first tag is written in two bytes.
 	const forged = "\x00\x00\x00\x13\x8a\x00\x06stdout\x10\x01\x1a\x06forged\x00\x00\x00\x13"
 	for _, line := range []string{strings.Repeat("x", 16_000), strings.Repeat(forged, 500)} {
 		tear(1000, line)
+		p.want.WriteString(mark)
 		p.printLines(20)
 		p.awaitLog()
 	}
 	for offset := 1; offset < 28+len("torn"); offset++ {
 		tear(offset, "torn")
+		p.want.WriteString(mark)
 		p.printLines(20)
 		p.awaitLog()
 	}
@@ -154,6 +160,7 @@ func TestLogsGoOnAtOnceAfterDockersDiskWasFull(t *testing.T) {
 	p.awaitLog()
 
 	tear(100, strings.Repeat("x", 16_000))
+	p.want.WriteString(mark)
 	for range 3 {
 		end := sizeOf(t, file) + os.Getpagesize()
 		testnode.WriteFile(t, dir+"/page", "x")
@@ -190,7 +197,7 @@ func TestLogsRotateWhileTheStateFolderCannotBeWritten(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			stateDir := t.TempDir()
 			mountSmallDisk(t, stateDir)
-			flags := []string{"--state-dir=" + stateDir, "--docker-log-size=1MiB"}
+			flags := []string{"--state-dir=" + stateDir, "--docker-log-size=1MiB", withCopiedLogs}
 			node.Shim.Use(t, flags...)
 			p := newPrinter(t, node.NewPod(t).Run(t, "app", testnode.Idle))
 			p.printLines(20)
@@ -232,7 +239,7 @@ func TestLogsRotateWhenTheyShareAFullDiskWithTheStateFolder(t *testing.T) {
 	disk := t.TempDir()
 	mountSmallDisk(t, disk)
 	flag := "--state-dir=" + disk + "/state"
-	node.Shim.Use(t, flag)
+	node.Shim.Use(t, flag, withCopiedLogs)
 	config := testnode.PodConfig(t)
 	config.LogDirectory = disk + "/logs"
 	c := node.RunPod(t, config).Run(t, "app", testnode.Idle)
@@ -245,7 +252,7 @@ func TestLogsRotateWhenTheyShareAFullDiskWithTheStateFolder(t *testing.T) {
 		testnode.Must(t, rotateLog(t, c))
 		node.Shim.Kill(t)
 		free()
-		node.Shim.Start(t, flag)
+		node.Shim.Start(t, flag, withCopiedLogs)
 		p.printLines(20)
 		p.awaitLog()
 	}

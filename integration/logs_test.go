@@ -98,8 +98,10 @@ func rotateLog(t *testing.T, c *testnode.Container) error {
 }
 
 func dockerLogFiles(t *testing.T, c *testnode.Container) []string {
-	files, _ := filepath.Glob(filepath.Join(testnode.Docker(t, "info", "-f", "{{.DockerRootDir}}"), "containers", c.ID, "local-logs", "*"))
-	return files
+	dir := filepath.Join(testnode.Docker(t, "info", "-f", "{{.DockerRootDir}}"), "containers", c.ID)
+	local, _ := filepath.Glob(dir + "/local-logs/*")
+	json, _ := filepath.Glob(dir + "/*-json.log*")
+	return append(local, json...)
 }
 
 func TestLogsAreByteExactAndCompleteAtExit(t *testing.T) {
@@ -181,8 +183,14 @@ func TestLogsAreFollowedThroughRotations(t *testing.T) {
 }
 
 func TestLogsSurviveRotationsOfBothKindsAndKills(t *testing.T) {
+	for _, monitor := range []string{"--pod-monitor=true", "--pod-monitor=false"} {
+		t.Run(monitor, func(t *testing.T) { testRotationsAndKills(t, monitor) })
+	}
+}
+
+func testRotationsAndKills(t *testing.T, monitor string) {
 	const bound, flag = 5 << 20, "--docker-log-size=5MiB"
-	node.Shim.Use(t, flag)
+	node.Shim.Use(t, flag, monitor)
 	// The test paces the bursts of 1 MB, so that a slow machine cannot overrun Docker's copy.
 	const rounds = 15
 	c := node.NewPod(t).Run(t, "app", fmt.Sprintf("for r in $(seq %d); do %s for b in 0 1 2 3 4 5 6 7 8 9; do n=$(((r-1)*10000+b*1000)); %s; sleep 0.01; done; done",
@@ -225,8 +233,8 @@ func TestLogsSurviveRotationsOfBothKindsAndKills(t *testing.T) {
 	}
 }
 
-func TestLogsReportAnOverrun(t *testing.T) {
-	flags := []string{"--docker-log-size=1MiB", "--metrics-bind-addr=127.0.0.1:9199"}
+func TestLogsThatAreCopiedReportAnOverrun(t *testing.T) {
+	flags := []string{"--pod-monitor=false", "--docker-log-size=1MiB", "--metrics-bind-addr=127.0.0.1:9199"}
 	node.Shim.Use(t, flags...)
 	c := node.NewPod(t).Run(t, "app", "echo first; "+awaitCue("go")+paddedLines("1", "30000"))
 	awaitLogged(t, c, "first")
@@ -237,9 +245,9 @@ func TestLogsReportAnOverrun(t *testing.T) {
 	c.Wait(t)
 
 	stdout, _ := loggedOutput(t, c.LogPath)
-	rest, ok := strings.CutPrefix(stdout, "first\n")
+	rest, ok := strings.CutPrefix(stdout, "first\n[dockshim: output was lost here, before it could be copied from Docker]\n")
 	if !ok || len(rest) < 600_000 || !strings.HasSuffix(wantPaddedLines(30_000), rest) {
-		t.Errorf("the log should hold the first line and all that Docker kept; it has %d bytes: %.200q", len(stdout), stdout)
+		t.Errorf("the log should hold the first line, a mark, and all that Docker kept; it has %d bytes: %.200q", len(stdout), stdout)
 	}
 	if log := node.Shim.Log(); !strings.Contains(log, "raise --docker-log-size") {
 		t.Errorf("dockshim's log doesn't tell of the overrun:\n%s", log)
@@ -266,9 +274,9 @@ func TestLogsOnAFullDiskDelayNoExitAndAreFinishedLater(t *testing.T) {
 	awaitLogged(t, c, " 10000\n")
 	stdout, _ := loggedOutput(t, c.LogPath)
 	wantSameText(t, "the log", stdout, wantPaddedLines(10_000))
-	if !strings.Contains(node.Shim.Log(), c.LogPath+": no space left on device") {
-		t.Error("dockshim's log doesn't name the file and the cause")
-	}
+	testnode.Eventually(t, func() error {
+		return testnode.Is("dockshim's log names the file and the cause", strings.Contains(node.Shim.Log(), c.LogPath+": no space left on device"), true)
+	})
 
 	next := pod.Create(t, testnode.ContainerConfig("next", "echo hello"))
 	testnode.Eventually(t, func() error { // busy until the finished log is closed
@@ -294,7 +302,8 @@ func TestLogsWorkWhateverDockersDefaultDriver(t *testing.T) {
 	wantSameText(t, "docker logs", testnode.Docker(t, "logs", c.ID), want)
 }
 
-func TestLogsOfSilentContainersCostNoReadsAndOneInotifyInstance(t *testing.T) {
+func TestLogsOfSilentContainersCostTheCopierNoReadsAndOneInotifyInstance(t *testing.T) {
+	node.Shim.Use(t, "--pod-monitor=false")
 	pod := node.NewPod(t)
 	instances := func() int {
 		links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", node.Shim.PID()))

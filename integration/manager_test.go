@@ -108,7 +108,10 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 	impostor := pidIn(t, testnode.Docker(t, "inspect", "--format", "{{.State.Pid}}", id))
 
 	dockerd := node.Dockerd.PID()
-	runtime := []int{parentPID(t, workload), parentPID(t, impostor), dockerd}
+	runtime := []int{parentPID(t, impostor), dockerd}
+	if !node.MonitorsAreParents() {
+		runtime = append(runtime, parentPID(t, workload))
+	}
 	for child := range strings.FieldsSeq(testnode.Command(t, "ps", "-o", "pid=", "--ppid", strconv.Itoa(dockerd))) {
 		runtime = append(runtime, pidIn(t, child)) // containerd, and perhaps docker-proxy
 	}
@@ -118,6 +121,9 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 	others := map[int]string{}
 	for _, pid := range []int{stranger.PID(), workload, impostor, pidIn(t, pod.PID(t))} {
 		others[pid] = placeOf(t, pid)
+	}
+	if !testnode.UsesPlain() {
+		others[pod.Monitor(t)] = placeOf(t, pod.Monitor(t))
 	}
 
 	node.Shim.Restart(t, "--runtime-cgroups="+cgroup, "--runtime-cgroups-memory-limit=1GiB")
@@ -138,7 +144,7 @@ func TestManagerMovesOnlyTheRuntime(t *testing.T) {
 	slices.Sort(runtime)
 	runtime = slices.Compact(runtime) // The workload may share its sandbox's shim.
 	var status *proto.RuntimeInfo
-	testnode.Eventually(t, func() error { // The trial of the wrapper has a shim for a moment.
+	testnode.Eventually(t, func() error { // A trial can have a shim for a moment.
 		status = adminStatus(t).GetRuntime()
 		var listed []int
 		for _, process := range status.GetProcesses() {

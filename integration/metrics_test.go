@@ -77,6 +77,10 @@ func TestMetricsEndpoint(t *testing.T) {
 		return families, text
 	}
 
+	first, _ := scrape()
+	logged, err := first.value("dockshim_log_bytes_total") // The monitors' count outlives a restart.
+	testnode.Must(t, err)
+
 	config := podWithCgroup(t)
 	config.Metadata.Name, config.Metadata.Namespace = "a\"b\\c\nd} 1 é", "{=,}"
 	pod, inPod := node.RunPod(t, config), "pod="+config.GetMetadata().GetName()
@@ -140,7 +144,7 @@ func TestMetricsEndpoint(t *testing.T) {
 			s.within(1, 1, "dockshim_rpc_duration_seconds", "method=RunPodSandbox"),
 			s.within(3, 4, "dockshim_docker_request_duration_seconds", "operation=start_container"), // With a pause, or a trial for each runtime.
 			s.within(1, 1, "dockshim_cni_duration_seconds", "operation=add"),
-			s.within(1, 1e4, "dockshim_log_bytes_total"),
+			s.within(logged+1, logged+1e4, "dockshim_log_bytes_total"),
 			s.within(1, 5, "dockshim_mirror_resyncs_total"),
 			s.within(0, 3, "dockshim_mirror_age_seconds"))
 	})

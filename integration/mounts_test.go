@@ -53,7 +53,7 @@ func TestReadOnlyReachesSubmountsOnlyWhenAsked(t *testing.T) {
 
 	config = testnode.ContainerConfig("recursive", script)
 	config.Mounts = []*runtimeapi.Mount{{HostPath: dir, ContainerPath: "/m", Readonly: true, RecursiveReadOnly: true}}
-	if node.Dockerd.HasAPI(t, "1.44") || !testnode.UsesPause() {
+	if node.Dockerd.HasAPI(t, "1.44") || !testnode.UsesPlain() {
 		testnode.Equal(t, "recursive", pod.Start(t, config).Output(t), "writable:")
 	} else {
 		_, err := pod.TryCreate(t, config)
@@ -70,7 +70,7 @@ func TestImageVolumes(t *testing.T) {
 		config.Mounts = []*runtimeapi.Mount{{ContainerPath: "/volume", Readonly: true, Image: &runtimeapi.ImageSpec{Image: id}, ImageSubPath: subPath}}
 		return config
 	}
-	if !node.Dockerd.HasAPI(t, "1.48") && testnode.UsesPause() {
+	if !node.Dockerd.HasAPI(t, "1.48") && testnode.UsesPlain() {
 		_, err := pod.TryCreate(t, volume("app", ""))
 		wantRefusal(t, err, "image")
 		return

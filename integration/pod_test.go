@@ -214,7 +214,7 @@ func TestRuntimeHandlers(t *testing.T) {
 			t.Errorf("handler %q is not among %v", name, handlers)
 		}
 	}
-	testnode.Equal(t, "recursive read-only mounts", handlers[""].GetRecursiveReadOnlyMounts(), node.Dockerd.HasAPI(t, "1.44") || !testnode.UsesPause())
+	testnode.Equal(t, "recursive read-only mounts", handlers[""].GetRecursiveReadOnlyMounts(), node.Dockerd.HasAPI(t, "1.44") || !testnode.UsesPlain())
 	testnode.Equal(t, "supplemental groups policy", status.GetFeatures().GetSupplementalGroupsPolicy(), true)
 
 	pod, err := node.TryRunPod(t, testnode.PodConfig(t), tracedRuntime)

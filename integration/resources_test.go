@@ -128,7 +128,7 @@ func TestDevices(t *testing.T) {
 }
 
 // lacksCDI is true where only Docker could inject a device, and it can't. Docker 28.2 is the first with CDI on by default.
-func lacksCDI(t *testing.T) bool { return testnode.UsesPause() && !node.Dockerd.HasAPI(t, "1.50") }
+func lacksCDI(t *testing.T) bool { return testnode.UsesPlain() && !node.Dockerd.HasAPI(t, "1.50") }
 
 func TestCDIDevices(t *testing.T) {
 	t.Parallel()

@@ -16,6 +16,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -257,25 +258,33 @@ func TestStalledClientsWedgeNothing(t *testing.T) {
 			stdout, stderr := startReading(t, cmd)
 			_, err := stdout.Read(make([]byte, 1))
 			testnode.Must(t, err)
+			// A monitor gives an exec pipes of its own, so that its client holds up nothing else.
+			isCutOff := testnode.UsesPlain() || slices.Contains(cmd.Args, "attach")
 			finish = append(finish, func() {
 				_, _ = io.Copy(io.Discard, stdout)
-				if err := cmd.Wait(); err == nil || !strings.Contains(stderr.String(), "stopped reading") {
-					t.Errorf("%v was cut short and not told: %v: %s", cmd.Args[:2], err, stderr)
+				if err := cmd.Wait(); (err != nil) != isCutOff || strings.Contains(stderr.String(), "stopped reading") != isCutOff {
+					t.Errorf("%v ended with %v: %s", cmd.Args[:2], err, stderr)
 				}
 			})
 		}
 		giveCue(t, attached, "go")
 
 		execd.Exec(t, "true")
-		testnode.Eventually(t, func() error {
-			_, err := execd.TryExec(t, "test -e /done")
-			return err
-		})
+		awaitDone := func() {
+			testnode.Eventually(t, func() error {
+				_, err := execd.TryExec(t, "test -e /done")
+				return err
+			})
+		}
+		if testnode.UsesPlain() {
+			awaitDone()
+		}
 		attached.Wait(t)
 		awaitLogged(t, attached, "last words")
 		for _, f := range finish {
 			f()
 		}
+		awaitDone()
 	})
 }
 

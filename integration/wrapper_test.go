@@ -142,13 +142,16 @@ func TestAContainerNeverStartsWithoutItsEdits(t *testing.T) {
 	testnode.Must(t, errors.Join(os.RemoveAll("/var/lib/dockshim/edits/"+missing.ID), os.RemoveAll(filepath.Join(editsDir, missing.ID))))
 	wantNoStart(missing, "no usable edits")
 
-	// Without the wrapper, or with plain runc in its place, the container would reach runc as Docker made it.
+	// With containerd's own shim or plain runc in the place of ours, the container would reach runc as Docker made it.
 	bypassed := create("bypassed")
-	testnode.Must(t, os.Rename(wrapperPath, wrapperPath+".away"))
-	script := "#!/bin/sh\nPATH=${PATH#" + filepath.Dir(wrapperPath) + ":} exec runc \"$@\"\n"
-	testnode.Must(t, os.WriteFile(wrapperPath, []byte(script), 0o755))
+	ours, standIn := testnode.SmallProgram, "exec containerd-shim-runc-v2"
+	if !node.Dockerd.NamesShims {
+		ours, standIn = wrapperPath, "PATH=${PATH#"+filepath.Dir(wrapperPath)+":} exec runc"
+	}
+	testnode.Must(t, os.Rename(ours, ours+".away"))
+	testnode.Must(t, os.WriteFile(ours, []byte("#!/bin/sh\n"+standIn+` "$@"`), 0o755))
 	wantNoStart(bypassed, "dockshim.unedited")
-	testnode.Must(t, os.Rename(wrapperPath+".away", wrapperPath))
+	testnode.Must(t, os.Rename(ours+".away", ours))
 
 	ran, late := create("ran"), create("late")
 	testnode.Must(t, ran.TryStart(t))

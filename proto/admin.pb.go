@@ -303,8 +303,10 @@ type HolderInfo struct {
 	Kind           string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	Reason         string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	UserNamespaces bool   `protobuf:"varint,3,opt,name=user_namespaces,json=userNamespaces,proto3" json:"user_namespaces,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// What the monitor of a new pod does, or why there is none.
+	Monitor       string `protobuf:"bytes,4,opt,name=monitor,proto3" json:"monitor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HolderInfo) Reset() {
@@ -356,6 +358,13 @@ func (x *HolderInfo) GetUserNamespaces() bool {
 		return x.UserNamespaces
 	}
 	return false
+}
+
+func (x *HolderInfo) GetMonitor() string {
+	if x != nil {
+		return x.Monitor
+	}
+	return ""
 }
 
 type DockerInfo struct {
@@ -890,12 +899,13 @@ const file_dockshim_admin_proto_rawDesc = "" +
 	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12!\n" +
 	"\fpinned_count\x18\x03 \x01(\x05R\vpinnedCount\x12!\n" +
-	"\fpinned_bytes\x18\x04 \x01(\x04R\vpinnedBytes\"a\n" +
+	"\fpinned_bytes\x18\x04 \x01(\x04R\vpinnedBytes\"{\n" +
 	"\n" +
 	"HolderInfo\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12'\n" +
-	"\x0fuser_namespaces\x18\x03 \x01(\bR\x0euserNamespaces\"\x8d\x01\n" +
+	"\x0fuser_namespaces\x18\x03 \x01(\bR\x0euserNamespaces\x12\x18\n" +
+	"\amonitor\x18\x04 \x01(\tR\amonitor\"\x8d\x01\n" +
 	"\n" +
 	"DockerInfo\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1f\n" +

@@ -35,7 +35,9 @@ type LogCursor struct {
 	// Unless 0, frames are dropped until one is newer than this, in nanoseconds since the epoch.
 	SkipUntil int64 `protobuf:"varint,6,opt,name=skip_until,json=skipUntil,proto3" json:"skip_until,omitempty"`
 	// The container has exited, and all of its output was copied.
-	Finished      bool `protobuf:"varint,7,opt,name=finished,proto3" json:"finished,omitempty"`
+	Finished bool `protobuf:"varint,7,opt,name=finished,proto3" json:"finished,omitempty"`
+	// Output has been lost, and the next record is to be a mark that says so.
+	Gap           bool `protobuf:"varint,8,opt,name=gap,proto3" json:"gap,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -119,11 +121,18 @@ func (x *LogCursor) GetFinished() bool {
 	return false
 }
 
+func (x *LogCursor) GetGap() bool {
+	if x != nil {
+		return x.Gap
+	}
+	return false
+}
+
 var File_dockshim_logs_proto protoreflect.FileDescriptor
 
 const file_dockshim_logs_proto_rawDesc = "" +
 	"\n" +
-	"\x13dockshim/logs.proto\x12\vdockshim.v1\"\x85\x02\n" +
+	"\x13dockshim/logs.proto\x12\vdockshim.v1\"\x97\x02\n" +
 	"\tLogCursor\x12,\n" +
 	"\x12source_head_length\x18\x01 \x01(\x03R\x10sourceHeadLength\x12&\n" +
 	"\x0fsource_head_sum\x18\x02 \x01(\x06R\rsourceHeadSum\x12#\n" +
@@ -133,7 +142,8 @@ const file_dockshim_logs_proto_rawDesc = "" +
 	"outputSize\x12\x1d\n" +
 	"\n" +
 	"skip_until\x18\x06 \x01(\x03R\tskipUntil\x12\x1a\n" +
-	"\bfinished\x18\a \x01(\bR\bfinishedB$Z\"github.com/dockshim/dockshim/protob\x06proto3"
+	"\bfinished\x18\a \x01(\bR\bfinished\x12\x10\n" +
+	"\x03gap\x18\b \x01(\bR\x03gapB$Z\"github.com/dockshim/dockshim/protob\x06proto3"
 
 var (
 	file_dockshim_logs_proto_rawDescOnce sync.Once

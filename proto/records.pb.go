@@ -27,8 +27,10 @@ type Launcher int32
 const (
 	// Docker runs it as it would any other.
 	Launcher_PLAIN Launcher = 0
-	// The wrapper edits its OCI spec, between Docker and runc.
+	// The wrapper edits its OCI spec, between containerd's shim and runc.
 	Launcher_WRAPPED Launcher = 1
+	// Its pod's monitor edits the spec, and is its parent.
+	Launcher_MONITORED Launcher = 2
 )
 
 // Enum value maps for Launcher.
@@ -36,10 +38,12 @@ var (
 	Launcher_name = map[int32]string{
 		0: "PLAIN",
 		1: "WRAPPED",
+		2: "MONITORED",
 	}
 	Launcher_value = map[string]int32{
-		"PLAIN":   0,
-		"WRAPPED": 1,
+		"PLAIN":     0,
+		"WRAPPED":   1,
+		"MONITORED": 2,
 	}
 )
 
@@ -294,7 +298,7 @@ type Container struct {
 	User      *v1.LinuxContainerUser      `protobuf:"bytes,12,opt,name=user,proto3" json:"user,omitempty"`
 	// Release fa87c66 wrote a bool here, whose true reads as WRAPPED.
 	Launcher Launcher `protobuf:"varint,13,opt,name=launcher,proto3,enum=dockshim.v1.Launcher" json:"launcher,omitempty"`
-	// The wrapper puts it in its pod's PID namespace, although Docker was asked for a new one.
+	// Its edits put it in its pod's PID namespace, although Docker was asked for a new one.
 	JoinsHoldersPids bool                `protobuf:"varint,14,opt,name=joins_holders_pids,json=joinsHoldersPids,proto3" json:"joins_holders_pids,omitempty"`
 	Seccomp          *v1.SecurityProfile `protobuf:"bytes,15,opt,name=seccomp,proto3" json:"seccomp,omitempty"`
 	// It may start only once its ResourcesRecord says that NRI plugins have adjusted it.
@@ -464,7 +468,9 @@ type ContainerRecord struct {
 	CgroupParent string `protobuf:"bytes,11,opt,name=cgroup_parent,json=cgroupParent,proto3" json:"cgroup_parent,omitempty"`
 	StopSignal   string `protobuf:"bytes,12,opt,name=stop_signal,json=stopSignal,proto3" json:"stop_signal,omitempty"`
 	// It is cri-dockerd's.
-	Adopted       bool `protobuf:"varint,13,opt,name=adopted,proto3" json:"adopted,omitempty"`
+	Adopted bool `protobuf:"varint,13,opt,name=adopted,proto3" json:"adopted,omitempty"`
+	// Its pod's monitor told the state, which Docker may never have learned.
+	Monitored     bool `protobuf:"varint,14,opt,name=monitored,proto3" json:"monitored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -590,6 +596,13 @@ func (x *ContainerRecord) GetAdopted() bool {
 	return false
 }
 
+func (x *ContainerRecord) GetMonitored() bool {
+	if x != nil {
+		return x.Monitored
+	}
+	return false
+}
+
 // SandboxRecord is a sandbox. It outlives the sandbox's holder, so that its address can still be freed.
 type SandboxRecord struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -703,9 +716,9 @@ type Placement struct {
 	MountLabel string `protobuf:"bytes,6,opt,name=mount_label,json=mountLabel,proto3" json:"mount_label,omitempty"`
 	// Docker supplies /etc/hosts, hostname and resolv.conf, as for a pod that cri-dockerd made.
 	DockerHasFiles bool `protobuf:"varint,7,opt,name=docker_has_files,json=dockerHasFiles,proto3" json:"docker_has_files,omitempty"`
-	// What the trial found, if they are WRAPPED.
+	// What the trial found, unless they are PLAIN.
 	Trial *TrialResult `protobuf:"bytes,8,opt,name=trial,proto3" json:"trial,omitempty"`
-	// Unset in the records of release fa87c66, where trial tells it.
+	// Unset in the records of release fa87c66. If there is a trial, a new container's follows Docker's version.
 	Launcher      Launcher `protobuf:"varint,9,opt,name=launcher,proto3,enum=dockshim.v1.Launcher" json:"launcher,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -804,10 +817,10 @@ func (x *Placement) GetLauncher() Launcher {
 	return Launcher_PLAIN
 }
 
-// TrialResult is what a real start showed of the wrapper, with one of Docker's runtimes.
+// TrialResult is what a real start showed of the monitor, with one of Docker's runtimes.
 type TrialResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The name under which Docker knows the wrapper. It is empty if the wrapper doesn't work.
+	// The name under which Docker knows our shim binary. It is empty if the trial failed.
 	DockerRuntime string `protobuf:"bytes,1,opt,name=docker_runtime,json=dockerRuntime,proto3" json:"docker_runtime,omitempty"`
 	// Why it doesn't work, and how to fix that, if there is a way.
 	Problem               string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
@@ -816,9 +829,11 @@ type TrialResult struct {
 	UserNamespaces        bool   `protobuf:"varint,5,opt,name=user_namespaces,json=userNamespaces,proto3" json:"user_namespaces,omitempty"`
 	UserNamespacesProblem string `protobuf:"bytes,6,opt,name=user_namespaces_problem,json=userNamespacesProblem,proto3" json:"user_namespaces_problem,omitempty"`
 	// Docker's default-shm-size in bytes, which nothing but a container tells.
-	ShmSize       int64 `protobuf:"varint,7,opt,name=shm_size,json=shmSize,proto3" json:"shm_size,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ShmSize int64 `protobuf:"varint,7,opt,name=shm_size,json=shmSize,proto3" json:"shm_size,omitempty"`
+	// Why Docker's default log driver failed the start, if it did. Containers then get the local one.
+	LogDriverProblem string `protobuf:"bytes,8,opt,name=log_driver_problem,json=logDriverProblem,proto3" json:"log_driver_problem,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *TrialResult) Reset() {
@@ -898,6 +913,13 @@ func (x *TrialResult) GetShmSize() int64 {
 		return x.ShmSize
 	}
 	return 0
+}
+
+func (x *TrialResult) GetLogDriverProblem() string {
+	if x != nil {
+		return x.LogDriverProblem
+	}
+	return ""
 }
 
 // HolderRecord is to a holder process what Docker's record is to a pause container.
@@ -1560,7 +1582,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xac\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xca\x03\n" +
 	"\x0fContainerRecord\x124\n" +
 	"\tcontainer\x18\x01 \x01(\v2\x16.dockshim.v1.ContainerR\tcontainer\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.runtime.v1.ContainerStateR\x05state\x12\x1d\n" +
@@ -1578,7 +1600,8 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\rcgroup_parent\x18\v \x01(\tR\fcgroupParent\x12\x1f\n" +
 	"\vstop_signal\x18\f \x01(\tR\n" +
 	"stopSignal\x12\x18\n" +
-	"\aadopted\x18\r \x01(\bR\aadopted\"\xfd\x02\n" +
+	"\aadopted\x18\r \x01(\bR\aadopted\x12\x1c\n" +
+	"\tmonitored\x18\x0e \x01(\bR\tmonitored\"\xfd\x02\n" +
 	"\rSandboxRecord\x12.\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.dockshim.v1.SandboxR\asandbox\x127\n" +
 	"\n" +
@@ -1601,7 +1624,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"mountLabel\x12(\n" +
 	"\x10docker_has_files\x18\a \x01(\bR\x0edockerHasFiles\x12.\n" +
 	"\x05trial\x18\b \x01(\v2\x18.dockshim.v1.TrialResultR\x05trial\x121\n" +
-	"\blauncher\x18\t \x01(\x0e2\x15.dockshim.v1.LauncherR\blauncher\"\x92\x02\n" +
+	"\blauncher\x18\t \x01(\x0e2\x15.dockshim.v1.LauncherR\blauncher\"\xc0\x02\n" +
 	"\vTrialResult\x12%\n" +
 	"\x0edocker_runtime\x18\x01 \x01(\tR\rdockerRuntime\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x16\n" +
@@ -1609,7 +1632,8 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x13recursive_read_only\x18\x04 \x01(\bR\x11recursiveReadOnly\x12'\n" +
 	"\x0fuser_namespaces\x18\x05 \x01(\bR\x0euserNamespaces\x126\n" +
 	"\x17user_namespaces_problem\x18\x06 \x01(\tR\x15userNamespacesProblem\x12\x19\n" +
-	"\bshm_size\x18\a \x01(\x03R\ashmSize\"\xe0\x01\n" +
+	"\bshm_size\x18\a \x01(\x03R\ashmSize\x12,\n" +
+	"\x12log_driver_problem\x18\b \x01(\tR\x10logDriverProblem\"\xe0\x01\n" +
 	"\fHolderRecord\x12.\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.dockshim.v1.SandboxR\asandbox\x124\n" +
 	"\tplacement\x18\x02 \x01(\v2\x16.dockshim.v1.PlacementR\tplacement\x12#\n" +
@@ -1652,10 +1676,11 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"finishedAt\";\n" +
 	"\vCacheRecord\x12\x16\n" +
 	"\x06layout\x18\x01 \x01(\tR\x06layout\x12\x14\n" +
-	"\x05facts\x18\x02 \x01(\fR\x05facts*\"\n" +
+	"\x05facts\x18\x02 \x01(\fR\x05facts*1\n" +
 	"\bLauncher\x12\t\n" +
 	"\x05PLAIN\x10\x00\x12\v\n" +
-	"\aWRAPPED\x10\x01B$Z\"github.com/dockshim/dockshim/protob\x06proto3"
+	"\aWRAPPED\x10\x01\x12\r\n" +
+	"\tMONITORED\x10\x02B$Z\"github.com/dockshim/dockshim/protob\x06proto3"
 
 var (
 	file_dockshim_records_proto_rawDescOnce sync.Once

@@ -10,11 +10,13 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/dockshim/dockshim/internal/agent/control"
 )
 
-// schema gives one line to each thing that a stored record or a client depends on.
+// schema gives one line to each thing that a stored record, a client or a running monitor depends on.
 func schema() (lines []string) {
-	protoregistry.GlobalFiles.RangeFilesByPackage("dockshim.v1", func(file protoreflect.FileDescriptor) bool {
+	describe := func(file protoreflect.FileDescriptor) bool {
 		lines = append(lines, describeTypes(file)...)
 		for i := range file.Services().Len() {
 			methods := file.Services().Get(i).Methods()
@@ -24,7 +26,9 @@ func schema() (lines []string) {
 			}
 		}
 		return true
-	})
+	}
+	protoregistry.GlobalFiles.RangeFilesByPackage("dockshim.v1", describe)
+	describe(control.File_dockshim_monitor_control_proto)
 	return lines
 }
 

@@ -1,32 +1,49 @@
 package shim
 
 import (
+	"context"
 	"errors"
+	"os"
 	"path/filepath"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/container"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/internal/host/node"
+	"github.com/dockshim/dockshim/internal/host/proc"
+	"github.com/dockshim/dockshim/internal/launch/monitored"
 	"github.com/dockshim/dockshim/internal/launch/plain"
 	"github.com/dockshim/dockshim/internal/launch/wrapped"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
+// monitorOOMScore is below that of any pod.
+const monitorOOMScore = "-999"
+
 // openLaunchers lists the ways in which a container can be run.
 func (s *Shim) openLaunchers() map[pb.Launcher]container.Launcher {
 	direct := plain.New(s.engine, s.mirror, s.logs, s.node)
-	s.wrapped = wrapped.New(wrapped.Options{
-		Plain: direct, Node: s.node, Edits: oci.NodeStore, Wrapper: wrapper.Path, StateDir: s.config.StateDir, Unreached: s.trials.Invalidate,
+	s.monitored = monitored.New(monitored.Options{
+		Plain: direct, Docker: s.mirror, Monitors: s.monitors, Node: s.node, StateDir: s.config.StateDir, Unreached: s.trials.Invalidate,
 	})
-	return map[pb.Launcher]container.Launcher{pb.Launcher_PLAIN: direct, pb.Launcher_WRAPPED: s.wrapped}
+	return map[pb.Launcher]container.Launcher{
+		pb.Launcher_MONITORED: s.monitored, pb.Launcher_WRAPPED: wrapped.New(s.monitored, direct, s.logs), pb.Launcher_PLAIN: direct,
+	}
 }
 
-// installWrapper returns why new pods get pause containers whatever Docker can do, or nil.
+// shelterMonitor keeps a new monitor from the OOM killer, and from whatever stops or limits dockshim.
+func shelterMonitor(group *cgroup.MonitorsCgroup) func(ctx context.Context, pid int) error {
+	return func(ctx context.Context, pid int) error {
+		_ = os.WriteFile(proc.Path(pid, "oom_score_adj"), []byte(monitorOOMScore), 0) // Without CAP_SYS_RESOURCE it keeps ours.
+		return group.Add(ctx, pid)
+	}
+}
+
+// installWrapper returns why new pods get no monitor whatever Docker can do, or nil.
 func installWrapper(c Config) *pb.TrialResult {
 	// It is installed even if new pods won't use it, since running ones may.
 	var err error
@@ -34,8 +51,8 @@ func installWrapper(c Config) *pb.TrialResult {
 		err = wrapper.Install(c.ShimBinary, filepath.Join(c.StateDir, "bin"))
 	}
 	switch {
-	case c.PauseContainers != "":
-		return &pb.TrialResult{Problem: c.PauseContainers}
+	case c.NoMonitor != "":
+		return &pb.TrialResult{Problem: c.NoMonitor}
 	case c.ShimBinary == "":
 		return &pb.TrialResult{Problem: stub.Program + " is missing", Remedy: "install it beside dockshim or on its PATH, and restart dockshim"}
 	case err != nil:
@@ -44,7 +61,7 @@ func installWrapper(c Config) *pb.TrialResult {
 	return nil
 }
 
-// Trial says whether new pods on the default runtime do without a pause container. It returns nil while that is unknown.
+// Trial says whether new pods on the default runtime get a monitor. It returns nil while that is unknown.
 func (s *Shim) Trial() *pb.TrialResult {
 	if n := s.node(); n != nil {
 		return s.trials.Latest(n, "")
@@ -67,7 +84,7 @@ func (s *Shim) handlers(n *node.Node) []*runtimeapi.RuntimeHandler {
 		runtime, _ := n.Runtime("", name)
 		features := &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: n.RecursiveReadOnly(runtime)}
 		if trial := s.trials.Latest(n, name); trial.GetDockerRuntime() != "" {
-			features.RecursiveReadOnlyMounts, features.UserNamespaces = trial.GetRecursiveReadOnly(), trial.GetUserNamespaces()
+			features.RecursiveReadOnlyMounts, features.UserNamespaces = trial.GetRecursiveReadOnly(), trial.GetUserNamespaces() && s.config.PauseContainers == ""
 		}
 		return &runtimeapi.RuntimeHandler{Name: name, Features: features}
 	})

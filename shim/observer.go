@@ -66,7 +66,7 @@ func (s *Shim) connected() {
 		defer cancel()
 		var err error
 		damagedHolders, err = s.processes.Resume(ctx)
-		err = errors.Join(err, s.wrapped.Upkeep(s.findContainer, false))
+		err = errors.Join(err, s.tidyMonitors(ctx, false))
 		if err != nil {
 			klog.ErrorS(err, "Cannot tidy what an earlier dockshim left")
 		}
@@ -98,7 +98,7 @@ func (s *Shim) upkeep(ctx context.Context) error {
 			if s.mirror.Outage() == nil { // Only a whole snapshot can tell that something is gone.
 				s.takeover.Retry(ctx)
 				s.pods.Flush()
-				err = errors.Join(s.containers.Upkeep(), s.wrapped.Upkeep(s.findContainer, true), s.images.Reader.Sweep(ctx))
+				err = errors.Join(s.containers.Upkeep(), s.tidyMonitors(ctx, true), s.images.Reader.Sweep(ctx))
 			}
 		}
 		if err != nil && ctx.Err() == nil {
@@ -107,4 +107,8 @@ func (s *Shim) upkeep(ctx context.Context) error {
 	}
 }
 
-func (s *Shim) findContainer(id string) *container.Container { return s.containers.All().Get(id) }
+func (s *Shim) tidyMonitors(ctx context.Context, trialMayRun bool) error {
+	find := func(id string) *container.Container { return s.containers.All().Get(id) }
+	podIDs := mapped(s.pods.All(), func(p *pod.Pod) string { return p.ID })
+	return errors.Join(s.monitored.Upkeep(ctx, find, trialMayRun), s.monitors.Prune(ctx, podIDs))
+}

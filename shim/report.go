@@ -6,8 +6,11 @@ import (
 
 // Report says how a Shim stands, for people and for metrics. It asks nothing of Docker.
 func (s *Shim) Report() node.Report {
-	logs := s.logs.Counters()
-	report := node.Report{Docker: s.engine.Daemon(), Outage: s.mirror.Outage(), LogBytes: logs.Bytes, LogGaps: logs.Gaps, LogUnreadable: logs.Unreadable}
+	copied, monitored := s.logs.Counters(), s.monitors.Counters()
+	report := node.Report{
+		Docker: s.engine.Daemon(), Outage: s.mirror.Outage(),
+		LogBytes: copied.Bytes + monitored.Bytes.Load(), LogGaps: copied.Gaps + monitored.Gaps.Load(), LogUnreadable: copied.Unreadable,
+	}
 	report.ConfirmedAt, report.Resyncs = s.mirror.Contact()
 	for _, pod := range s.pods.All() {
 		report.Pods++

@@ -20,6 +20,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/admin/takeover"
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/image"
@@ -34,8 +35,8 @@ import (
 	"github.com/dockshim/dockshim/internal/host/network"
 	"github.com/dockshim/dockshim/internal/host/node"
 	"github.com/dockshim/dockshim/internal/host/records"
+	"github.com/dockshim/dockshim/internal/launch/monitored"
 	"github.com/dockshim/dockshim/internal/launch/trial"
-	"github.com/dockshim/dockshim/internal/launch/wrapped"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/stats"
 )
@@ -69,8 +70,10 @@ type Config struct {
 
 	// ShimBinary is the path of containerd-shim-dockshim-v1 too. Without it, pods get pause containers.
 	ShimBinary string
-	// PauseContainers, if set, is the reason to give new pods pause containers even where the wrapper works.
+	// PauseContainers, if set, is the reason to give new pods pause containers even where the trial passes.
 	PauseContainers string
+	// NoMonitor, if set, is the reason to leave new pods to Docker alone, with pause containers.
+	NoMonitor string
 
 	// NRI, if set, lets NRI plugins see and adjust pods.
 	NRI *nri.Config
@@ -100,7 +103,8 @@ type Shim struct {
 	trials     *trial.Trials
 	pods       *pod.Store
 	containers *container.Store
-	wrapped    *wrapped.Launcher
+	monitors   *monitored.Monitors
+	monitored  *monitored.Launcher
 	nri        *nri.Host // Nil if NRI is off.
 	takeover   takeover.Importer
 	logs       *logcopy.Logs
@@ -152,7 +156,8 @@ func (s *Shim) open(c Config) error {
 		return err
 	}
 	s.mirror, err = mirror.Open(mirror.Options{
-		Engine: engine, StateDir: c.StateDir, Unmarked: takeover.Describe, Changed: s.dockerChanged, Connected: s.connected, Heard: s.images.Heard,
+		Engine: engine, StateDir: c.StateDir, Statuses: control.NodeHome.Statuses(), Unmarked: takeover.Describe,
+		Changed: s.dockerChanged, Connected: s.connected, Heard: s.images.Heard,
 	})
 	if err != nil {
 		return err
@@ -160,9 +165,13 @@ func (s *Shim) open(c Config) error {
 	s.processes = pod.NewProcesses(pod.ProcessOptions{
 		Dir: pod.HoldersDir, Kernel: pod.NodeKernel(cgroups), Node: s.node, Watcher: s.cadvisor, Changed: s.holderChanged,
 	})
-	s.trials = trial.New(trial.Options{Engine: engine, Node: s.node, Reader: s.images.Reader, Processes: s.processes, Unwanted: installWrapper(c)})
+	s.monitors = monitored.NewMonitors(control.NodeHome, shelterMonitor(cgroups.NewMonitorsCgroup(cgroup.SystemdRuns())))
+	s.trials = trial.New(trial.Options{
+		Engine: engine, Node: s.node, Reader: s.images.Reader, Processes: s.processes, Monitors: s.monitors, Unwanted: installWrapper(c),
+	})
 	pods := pod.Options{StateDir: c.StateDir, Network: s.network, Changed: s.podChanged, Holders: pod.NewHolders(pod.HolderOptions{
-		Engine: engine, Docker: s.mirror, Node: s.node, Images: s.images, Trials: s.trials, Watcher: s.cadvisor, Processes: s.processes,
+		Engine: engine, Docker: s.mirror, Node: s.node, Images: s.images, Trials: s.trials, Monitors: s.monitors, Watcher: s.cadvisor, Processes: s.processes,
+		PauseOnly: c.PauseContainers != "",
 	})}
 	containers := container.Options{
 		StateDir: c.StateDir, Docker: s.mirror, Node: s.node, Images: s.images, Launchers: s.openLaunchers(), Watcher: s.cadvisor,
@@ -181,7 +190,7 @@ func (s *Shim) open(c Config) error {
 	if s.containers, err = container.Open(containers); err != nil {
 		return err
 	}
-	s.streams, err = stream.New(c.StreamingAddr, engine, cgroups, s)
+	s.streams, err = stream.New(c.StreamingAddr, cgroups, s)
 	return err
 }
 

@@ -6,8 +6,8 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/docker/translate"
-	"github.com/dockshim/dockshim/internal/feature/stream"
 	"github.com/dockshim/dockshim/internal/host/network"
 )
 
@@ -18,17 +18,11 @@ func (s *Shim) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*ru
 
 // Exec returns a URL that works once.
 func (s *Shim) Exec(ctx context.Context, r *runtimeapi.ExecRequest) (*runtimeapi.ExecResponse, error) {
-	if err := s.mirror.Outage(); err != nil { // Unlike a probe, it goes through Docker.
-		return nil, err
-	}
 	return s.streams.Exec(ctx, r)
 }
 
 // Attach returns a URL that works once.
 func (s *Shim) Attach(ctx context.Context, r *runtimeapi.AttachRequest) (*runtimeapi.AttachResponse, error) {
-	if err := s.mirror.Outage(); err != nil {
-		return nil, err
-	}
 	return s.streams.Attach(ctx, r)
 }
 
@@ -38,14 +32,8 @@ func (s *Shim) PortForward(ctx context.Context, r *runtimeapi.PortForwardRequest
 }
 
 // RunningContainer implements stream.Locator.
-func (s *Shim) RunningContainer(id string) (stream.Target, error) {
-	c, err := s.containers.FindForProbe(id)
-	if err != nil {
-		return stream.Target{}, err
-	}
-	return stream.Target{
-		ID: c.ID, Cgroup: c.Cgroup, Pid: c.Pid, TTY: c.TTY, Stdin: c.Stdin, CDI: c.CDI, Exec: c.Exec,
-	}, nil
+func (s *Shim) RunningContainer(id string) (*container.Container, error) {
+	return s.containers.FindForExec(id)
 }
 
 // SandboxNetNS implements stream.Locator.

@@ -9,8 +9,9 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/holder"
-	"github.com/dockshim/dockshim/internal/agent/oci"
+	"github.com/dockshim/dockshim/internal/agent/monitor"
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 )
@@ -22,22 +23,18 @@ const trialLifetime = 5 * time.Minute
 func init() { runtime.LockOSThread() }
 
 func main() {
-	stub.Main()
 	var err error
 	switch name, args := filepath.Base(os.Args[0]), os.Args[1:]; {
 	case name == holder.Name:
 		err = holder.Hold()
+	case name == control.Name && len(args) == 2:
+		err = monitor.Run(control.Home(args[0]), args[1])
 	case name == filepath.Base(wrapper.Path):
-		err = wrapper.Wrap(oci.NodeStore, args)
-	case name == wrapper.RunnerName:
-		var code int
-		if code, err = wrapper.RunCommand(oci.NodeStore); err == nil {
-			os.Exit(code)
-		}
+		err = wrapper.Wrap(control.NodeHome, args)
 	case name == wrapper.TrialName:
 		time.Sleep(trialLifetime)
 	case len(args) > 0:
-		err = wrapper.Front(oci.NodeStore, args)
+		err = answerContainerd(control.NodeHome, args)
 	default:
 		err = errors.New(stub.Program + " is a part of dockshim, which has containerd run it. It is not for use by hand")
 	}
@@ -45,4 +42,24 @@ func main() {
 		_, _ = os.Stderr.WriteString(err.Error() + "\n")
 		os.Exit(2)
 	}
+}
+
+// answerContainerd is the role of a shim's program. containerd runs it in a container's bundle, which is named by the id.
+func answerContainerd(home control.Home, args []string) (err error) {
+	bundle, _ := os.Getwd()
+	folder := home.Containers().Folder(filepath.Base(bundle))
+	edits, _ := folder.Load()
+	var reply []byte
+	switch verb, monitored := args[len(args)-1], edits != nil && edits.Monitor != nil; {
+	case monitored && verb == "start":
+		reply, err = monitor.Start(home, folder, edits, bundle)
+	case monitored && verb == "delete":
+		reply, err = monitor.Delete(home, folder)
+	default:
+		return wrapper.BecomeRealShim(folder, bundle, args)
+	}
+	if err == nil {
+		_, err = os.Stdout.Write(reply)
+	}
+	return err
 }

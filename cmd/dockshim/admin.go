@@ -70,7 +70,7 @@ func (o *options) adminConfig() doctor.Config {
 	c := o.shim
 	config := doctor.Config{
 		Version: c.Version, DockerEndpoint: c.DockerEndpoint, PauseImage: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion,
-		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: o.cadvisorRecords, PauseContainers: c.PauseContainers,
+		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: o.cadvisorRecords, PauseContainers: c.PauseContainers, NoMonitor: c.NoMonitor,
 		StateDir: c.StateDir, PodForwarding: c.PodForwarding,
 	}
 	if o.nri.on {

@@ -28,6 +28,7 @@ type options struct {
 	shim            shim.Config
 	manager         runtimecm.Config
 	holder          choice
+	podMonitor      bool
 	failSwapOn      bool
 	cadvisorRecords bool
 	monitoring      monitoring
@@ -44,7 +45,8 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.shim.PauseImage, "pod-infra-container-image", "registry.k8s.io/pause:3.10.1",
 		"The image of pause containers. Giving this flag chooses them; without it, the newest version on the node will do")
 	o.holder = choose("kind", doctor.ProcessHolder, doctor.PauseHolder)
-	flags.Var(&o.holder, "pod-holder", "What holds a new pod's namespaces: process, where the runc wrapper works, or pause for a pause container")
+	flags.Var(&o.holder, "pod-holder", "What holds a new pod's namespaces: process, where pods get a monitor, or pause for a pause container")
+	flags.BoolVar(&o.podMonitor, "pod-monitor", true, "Run each new pod's containers under a monitor; false leaves them to Docker alone, with a pause container")
 	flags.StringVar(&o.shim.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "The folder of CNI configs; the first by name is used")
 	flags.StringSliceVar(&o.shim.CNIBinDirs, "cni-bin-dir", []string{"/opt/cni/bin", "/usr/lib/cni"}, "The folders of CNI plugins")
 	flags.BoolVar(&o.shim.PodForwarding, "pod-forwarding", true, "Where Docker has the firewall drop forwarded traffic, let through for pods what Docker does for its own containers")
@@ -60,7 +62,7 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.shim.StreamingAddr, "streaming-bind-addr", "127.0.0.1", "The address, and perhaps port, of exec, attach and port-forward streams")
 	o.shim.DockerLogSize = 100 * units.MiB
 	flags.Var((*byteSize)(&o.shim.DockerLogSize), "docker-log-size",
-		"The bound on Docker's own copy of each container's log; no line is lost while dockshim is down for less than it takes to fill four fifths of this")
+		"The bound on Docker's own copy of each container's log, which most often takes two fifths of this")
 
 	flags.StringVar(&o.manager.Cgroup, "runtime-cgroups", "", "Keep dockerd, its containerd and their helpers in this cgroup, such as /system.slice/docker.service")
 	flags.StringVar(&o.manager.MemoryLimit, "runtime-cgroups-memory-limit", "", "The memory limit of that cgroup: a size such as 2GiB, or a share of RAM such as 70%")
@@ -82,6 +84,9 @@ func (o *options) addFlags(command *cobra.Command) {
 // chooseHolder lets --pod-holder outrank --pod-infra-container-image, which then only names the image to fall back on.
 func (o *options) chooseHolder(flags *pflag.FlagSet) {
 	o.shim.AnyPauseVersion = !flags.Changed("pod-infra-container-image")
+	if !o.podMonitor {
+		o.shim.NoMonitor = "--pod-monitor=false asks for no monitor"
+	}
 	if o.holder.value == doctor.PauseHolder {
 		o.shim.PauseContainers = "--pod-holder=pause asks for them"
 	} else if !o.shim.AnyPauseVersion && !flags.Changed("pod-holder") {

@@ -12,12 +12,10 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
 func main() {
-	stub.Main() // For a node that lacks the shim binary.
 	cadvisor.CaretakerMain()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := newCommand().ExecuteContext(ctx)

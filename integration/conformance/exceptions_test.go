@@ -18,7 +18,7 @@ func exceptions(t *testing.T) ginkgo.Exceptions {
 	const capsRefused = "unable to apply caps"
 	noPrivileged := privileged != nil && strings.Contains(privileged.Error(), capsRefused)
 
-	pause := testnode.UsesPause()
+	plain := testnode.UsesPlain()
 	return ginkgo.Exceptions{
 		{Applies: true, Pattern: `(?i)benchmark`, Count: 5, Cause: "benchmarks, which judge nothing"},
 		{Applies: !testnode.GuestIsNode(), Pattern: `AppArmor`, Count: 9, Cause: "AppArmor profiles would be loaded into the host's kernel; make test-vm-critest runs these"},
@@ -27,15 +27,15 @@ func exceptions(t *testing.T) ginkgo.Exceptions {
 			Says: "not found", Cause: "it pulls a fixed digest, which only the public registry has",
 		},
 		{
-			Applies: pause, Pattern: `UserNamespaces`, Count: 6,
+			Applies: testnode.UsesPause(), Pattern: `UserNamespaces`, Count: 6,
 			Says: "no runtime handler found which supports user namespaces", Cause: "a pause container can't have a user namespace",
 		},
 		{
-			Applies: pause && !node.Dockerd.HasAPI(t, "1.44"), Pattern: `(support|reject a) recursive readonly mount`, Count: 4,
+			Applies: plain && !node.Dockerd.HasAPI(t, "1.44"), Pattern: `(support|reject a) recursive readonly mount`, Count: 4,
 			Says: "does not implement recursive readonly mounts", Cause: "Docker before 25 has no recursive read-only mounts",
 		},
 		{
-			Applies: pause && !node.Dockerd.HasAPI(t, "1.48"), Pattern: `Image Volume.*(enforce read-only|image digest|a valid subPath)`, Count: 3,
+			Applies: plain && !node.Dockerd.HasAPI(t, "1.48"), Pattern: `Image Volume.*(enforce read-only|image digest|a valid subPath)`, Count: 3,
 			Says: "image volumes need Docker 28", Cause: "Docker before 28 has no image mounts",
 		},
 		{
@@ -43,7 +43,7 @@ func exceptions(t *testing.T) ginkgo.Exceptions {
 			Says: capsRefused, Cause: "this host lacks a capability, so even docker run --privileged fails on this Docker",
 		},
 		{
-			Applies: noPrivileged && pause, Pattern: `adding ALL capabilities`, Count: 1,
+			Applies: noPrivileged && plain, Pattern: `adding ALL capabilities`, Count: 1,
 			Says: capsRefused, Cause: "this host lacks a capability, and without the hook this Docker asks for it all the same",
 		},
 	}

@@ -135,7 +135,7 @@ containers:
   image: $BUSYBOX
   command: $IDLE
   volumeMounts: [{name: nginx, mountPath: /whole}, {name: nginx, mountPath: /part, subPath: etc/nginx}]`)
-	if !node.Dockerd.HasAPI(t, "1.48") && testnode.UsesPause() {
+	if !node.Dockerd.HasAPI(t, "1.48") && testnode.UsesPlain() {
 		p.await(t, ".status.containerStatuses[0].state.waiting.reason", "CreateContainerError")
 		return
 	}

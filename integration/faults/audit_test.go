@@ -256,10 +256,18 @@ func (a *audit) checkNetwork() {
 }
 
 func (a *audit) checkFiles() {
+	sockets, err := filepath.Glob(testnode.MonitorsDir + "/*.sock*")
+	a.ok(err)
+	for id := range a.sandboxes {
+		sockets = slices.DeleteFunc(sockets, func(path string) bool { return path == testnode.MonitorSocket(id) })
+	}
+	if len(sockets) > 0 {
+		a.report("leaked socket or fifo %s", sockets)
+	}
 	permanentFiles := []string{a.stateDir + "/cni/last-good", a.stateDir + "/images/record", a.stateDir + "/cache/containers", a.stateDir + "/bin/" + filepath.Base(testnode.SmallProgram)}
 	for kind, dir := range map[string]string{
 		"state file": a.stateDir, "CNI cache file": a.dir + "/cni-cache", "pinned namespace": "/run/netns",
-		"holder's record": testnode.HoldersDir, "shm folder": shmDir, "edits": editsDir,
+		"holder's record": testnode.HoldersDir, "shm folder": shmDir, "edits": editsDir, "status": testnode.StatusDir,
 	} {
 		a.ok(filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 			if errors.Is(err, fs.ErrNotExist) {
@@ -352,7 +360,8 @@ func (a *audit) checkProcesses() {
 	for _, p := range a.processes {
 		// A container's processes have its id in their cgroup, and its containerd shim has it as an argument.
 		owner := idPattern.FindString(p.cgroups + p.command)
-		inUse := a.runs(owner) || a.holders[owner] == p.pid || p.name == "containerd-shim" && shimInUse[p.pid]
+		inUse := a.runs(owner) || a.holders[owner] == p.pid || p.name == "containerd-shim" && shimInUse[p.pid] ||
+			strings.HasPrefix(p.command, "dockshim-monitor ") && (a.holders[owner] != 0 || shimInUse[p.pid])
 		if !p.isFixture() && !expected[p.pid] && !inUse && p.name != "dockerd" && p.name != "containerd" {
 			a.report("leaked process %d: %s %q", p.pid, p.name, p.command)
 		}
@@ -426,6 +435,8 @@ func TestAuditFindsEachKindOfLeak(t *testing.T) {
 		{"leaked holder's record", "install -D /dev/null " + testnode.HoldersDir + "/" + stranger, "rm " + testnode.HoldersDir + "/" + stranger},
 		{"leaked shm folder", "mkdir -p " + shmDir + "/" + stranger, "rmdir " + shmDir + "/" + stranger},
 		{"leaked edits", "mkdir " + editsDir + "/" + stranger, "rmdir " + editsDir + "/" + stranger},
+		{"leaked status", "install -D /dev/null " + testnode.StatusDir + "/" + stranger, "rm " + testnode.StatusDir + "/" + stranger},
+		{"leaked socket", "install -D /dev/null " + testnode.MonitorSocket(stranger), "rm " + testnode.MonitorSocket(stranger)},
 		{"leaked mount", "mount -t tmpfs tmpfs " + stageDir + "/root", "umount " + stageDir + "/root"},
 		{"leaked cgroup", "mkdir " + cgroup, "rmdir " + cgroup},
 		{"leaked process", "sleep 1000 >/dev/null 2>&1 & echo $! >pid", "kill $(cat pid)"},
@@ -443,7 +454,12 @@ func TestAuditFindsEachKindOfLeak(t *testing.T) {
 		findForgottenHolder(t, r)
 	}
 	blind := r.Inject(dockertest.Fault{Route: dockertest.ContainerInspect, Do: dockertest.Hang})
-	testnode.Docker(t, "kill", in.containerID)
+	if node.MonitorsAreParents() { // dockshim needs no Docker to learn of a real exit, so it is told of a false one.
+		testnode.Shell(t, "cd "+testnode.StatusDir+`; sed 's/}/,"finishedAt":1}/' `+in.containerID+" >.false; mv .false "+in.containerID)
+		testnode.Eventually(t, containerIs(in.containerID, exited))
+	} else {
+		testnode.Docker(t, "kill", in.containerID)
+	}
 	if err := r.audit(); err == nil || !strings.Contains(err.Error(), "but Docker has it") {
 		t.Errorf("want a finding that the views differ, got %v", err)
 	}

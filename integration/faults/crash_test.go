@@ -27,7 +27,7 @@ import (
 // counting prints 1, 2, 3 and so on until it is stopped.
 const counting = `trap 'exit 0' TERM; i=0; while :; do for j in 1 2 3 4 5; do echo $((i += 1)); done; sleep 0.2; done`
 
-// wantWholeLog stops a container, and finds every line of Docker's copy in its log, once and in order.
+// wantWholeLog stops a container that counts, and finds each number in its log, once and in order, at least as far as Docker has them.
 func wantWholeLog(t *testing.T, in instance) {
 	t.Helper()
 	testnode.Must(t, stopContainer(t.Context(), in.containerID))
@@ -35,12 +35,13 @@ func wantWholeLog(t *testing.T, in instance) {
 	testnode.Within(t, 30*time.Second, func() error {
 		log, err := os.ReadFile(in.logPath)
 		lines := slices.Collect(strings.Lines(string(log)))
-		for i, line := range lines[:min(len(lines), len(printed))] {
-			if _, rest, _ := strings.Cut(line, " "); rest != "stdout F "+printed[i]+"\n" {
-				return fmt.Errorf("line %d of %s is %q, want %q", i+1, in.logPath, line, printed[i])
+		for i, line := range lines {
+			if _, rest, _ := strings.Cut(line, " "); rest != fmt.Sprintln("stdout F", i+1) {
+				return fmt.Errorf("line %d of %s is %q", i+1, in.logPath, line)
 			}
 		}
-		if err == nil && len(lines) != len(printed) {
+		// A monitor goes on logging when dockerd has been killed.
+		if err == nil && (len(lines) < len(printed) || len(lines) > len(printed) && testnode.UsesPlain()) {
 			err = fmt.Errorf("%s has %d lines of %d", in.logPath, len(lines), len(printed))
 		}
 		return err

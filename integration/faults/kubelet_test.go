@@ -76,6 +76,7 @@ func (p *pod) run(t *testing.T) instance {
 	t.Helper()
 	in, err := p.sync(t.Context())
 	testnode.Must(t, err)
+	testnode.LetScriptBegin(in.containerID)
 	return in
 }
 

@@ -6,7 +6,7 @@
 // CNI plugins of internal/docker/dockertest. Each test gets a rig, drives it as the kubelet would, and ends with
 // the same audit of the whole node. The default is a short form; -soak is the full one.
 //
-// Tests on real Docker run with either kind of holder. Those on the fake Engine run only with pause containers.
+// Tests on real Docker run with each kind of pod. Those on the fake Engine run only with pause containers.
 package faults
 
 import (

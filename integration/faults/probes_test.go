@@ -20,7 +20,7 @@ func TestProbesGoOnWithoutDockerd(t *testing.T) {
 		t.Helper()
 		within(t, 5*time.Second, "not ready", notReady)
 		output, err := execSync(t.Context(), in.containerID, "echo", "alive")
-		if testnode.UsesPause() { // Only Docker can enter it. The kubelet counts this error as neither a pass nor a failure.
+		if testnode.UsesPlain() { // Only Docker can enter it. The kubelet counts this error as neither a pass nor a failure.
 			testnode.WantCode(t, err, codes.Unavailable)
 			return
 		}

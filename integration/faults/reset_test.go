@@ -68,6 +68,7 @@ func TestResetSparesRunningPodsUnlessForced(t *testing.T) {
 func TestResetOfADrainedNodeKeepsWhatIsNotOurs(t *testing.T) {
 	r := newRig(t, direct)
 	in := newPod(t, "echo kept; "+testnode.Idle).run(t)
+	testnode.Eventually(t, func() error { return exec.Command("grep", "-q", "kept", in.logPath).Run() })
 	testnode.Must(t, stopSandbox(t.Context(), in.sandboxID))
 	node.Shim.Kill(t)
 	strangers := []string{r.stateDir + "/notes", r.stateDir + "/etc/passwd"}

@@ -157,7 +157,11 @@ func TestTheStatusOfAnEndedContainerIsNeverUnknown(t *testing.T) {
 	r.start()
 	testnode.Must(t, containerIs(in.containerID, exited)())
 	request := &runtimeapi.ContainerStatusRequest{ContainerId: in.containerID}
-	testnode.WantCode(t, errorOf(node.Runtime.ContainerStatus(t.Context(), request)), codes.Unavailable, "exit code")
+	if node.MonitorsAreParents() { // The exit code needs no Docker.
+		testnode.Equal(t, "the reason", containerStatus(t, in.containerID).GetReason(), "Completed")
+	} else {
+		testnode.WantCode(t, errorOf(node.Runtime.ContainerStatus(t.Context(), request)), codes.Unavailable, "exit code")
+	}
 	hang.Lift()
 	testnode.Eventually(t, func() error { return errorOf(node.Runtime.ContainerStatus(t.Context(), request)) })
 	testnode.Equal(t, "the reason", containerStatus(t, in.containerID).GetReason(), "Completed")

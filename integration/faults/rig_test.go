@@ -56,7 +56,7 @@ type rig struct {
 // needPause leaves a test to the run with pause containers. Pods on the fake Engine never get anything else.
 func needPause(t *testing.T) {
 	if !testnode.UsesPause() {
-		t.Skip("this test runs with HOLDER=pause")
+		t.Skip("this test runs with HOLDER=pause or plain")
 	}
 }
 
@@ -104,7 +104,9 @@ func prepareRig(t *testing.T, kind engine, flags ...string) *rig {
 		"--docker-endpoint", endpoint, "--state-dir", r.stateDir, "--pod-infra-container-image", testnode.Pause,
 		"--cni-conf-dir", r.cniDir, "--cni-bin-dir", r.cni.Dir, "--cni-cache-dir", dir + "/cni-cache",
 	}, flags...)
-	if !testnode.UsesPause() {
+	if kind == fake { // No trial could pass there.
+		r.flags = append(r.flags, "--pod-monitor=false")
+	} else if !testnode.UsesPause() {
 		r.flags = append(r.flags, "--pod-holder=process")
 	}
 
@@ -134,7 +136,7 @@ func (r *rig) start() {
 	r.t.Helper()
 	node.Shim.Start(r.t, r.flags...)
 	node.Pull(r.t, testnode.Busybox)
-	if r.kind == proxied && !testnode.UsesPause() { // The trial must not meet a fault that is meant for a pod.
+	if r.kind == proxied && !testnode.UsesPlain() { // The trial must not meet a fault that is meant for a pod.
 		awaitTrial(r.t)
 	}
 }
@@ -143,7 +145,7 @@ func (r *rig) start() {
 func awaitTrial(t *testing.T) {
 	t.Helper()
 	testnode.Within(t, testnode.Timeout/4, func() error {
-		return testnode.Is("whether the hook is proved", strings.Contains(node.Shim.Log(), "Pods need no pause container"), true)
+		return testnode.Is("whether the trial has passed", strings.Contains(node.Shim.Log(), "Pods get monitors"), true)
 	})
 }
 

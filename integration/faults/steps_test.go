@@ -244,7 +244,7 @@ func everyStep(t *testing.T, kind engine, everyMishap bool) {
 		for _, rpc := range slices.Sorted(maps.Keys(mutations)) {
 			// A timer's request may fall into one rehearsal, but hardly into both.
 			found := commonSteps(rpc, r.rehearse(t, prepare(t, rpc)), r.rehearse(t, prepare(t, rpc)))
-			bypassesDocker := rpc == "ExecSync" && !testnode.UsesPause()
+			bypassesDocker := rpc == "ExecSync" && !testnode.UsesPlain() || rpc == "StopContainer" && node.MonitorsAreParents()
 			testnode.Equal(t, rpc+" makes no outside call", len(found) == 0, bypassesDocker)
 			steps = append(steps, found...)
 		}
@@ -311,10 +311,7 @@ func (r *rig) rehearse(t *testing.T, trial trial) map[string]int {
 	if trial.tidy != nil {
 		defer retry(t, trial.tidy)
 	}
-	// The reads that follow from preparing the trial must be over.
-	for seen := -1; seen != r.Count(); time.Sleep(50 * time.Millisecond) {
-		seen = r.Count()
-	}
+	r.awaitQuiet()
 	r.DropEvents(true)
 	r.ResetCounts()
 	err := trial.call(t.Context())
@@ -325,11 +322,26 @@ func (r *rig) rehearse(t *testing.T, trial trial) map[string]int {
 	return counts
 }
 
+// awaitQuiet waits out the reads that follow from preparing a trial. A real Docker is still finishing a
+// start when the call has returned, and is slow enough for a list of images to fall into the trial.
+func (r *rig) awaitQuiet() {
+	quiet := 50 * time.Millisecond
+	if r.fake == nil {
+		quiet *= 8
+	}
+	for seen := -1; seen != r.Count(); time.Sleep(quiet) {
+		seen = r.Count()
+	}
+}
+
 // attempt runs a trial with a mishap at one step.
 func (r *rig) attempt(t *testing.T, trial trial, s step, m mishap) {
 	t.Helper()
 	if trial.tidy != nil {
 		defer retry(t, trial.tidy)
+	}
+	if r.fake == nil {
+		r.awaitQuiet()
 	}
 	fault := r.Inject(dockertest.Fault{Route: s.route, Nth: s.nth, Do: m.do})
 	r.befall(t, trial.call, fault, m)

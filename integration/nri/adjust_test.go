@@ -69,7 +69,7 @@ var changes = []change{
 	}, script: "stat -c %t:%T /dev/asked", want: "1:7"},
 	{name: "a CDI device", adjust: func(a *adjustment) {
 		a.AddCDIDevice(&api.CDIDevice{Name: "example.com/gadget=first"})
-	}, script: "echo $GADGET $(head -c 3 /dev/gadget | wc -c)", want: "first 3", notInExec: testnode.UsesPause()},
+	}, script: "echo $GADGET $(head -c 3 /dev/gadget | wc -c)", want: "first 3", notInExec: testnode.UsesPlain()},
 	{name: "the OOM score", adjust: func(a *adjustment) { a.SetLinuxOomScoreAdj(new(987)) }, script: "cat /proc/self/oom_score_adj", want: "987"},
 	{name: "resources", adjust: func(a *adjustment) {
 		a.SetLinuxMemoryLimit(48 << 20)

@@ -71,7 +71,7 @@ func TestADevicesMountsOutrankTheContainers(t *testing.T) {
 				case r.lacksCDI():
 					testnode.WantCode(t, err, codes.FailedPrecondition, "CDI_devices", "restart Docker")
 				case r.withoutHook():
-					testnode.WantCode(t, err, codes.FailedPrecondition, "CDI_devices", c.target, "pause container")
+					testnode.WantCode(t, err, codes.FailedPrecondition, "CDI_devices", c.target, "a pod with a monitor")
 				default:
 					testnode.Must(t, err)
 					testnode.Must(t, app.TryStart(t))
@@ -150,7 +150,7 @@ func TestPluginsSeeAndChangeWhatADeviceAdds(t *testing.T) {
 		pod := r.NewPod(t)
 		app, err := pod.TryCreate(t, withDevices(testnode.Idle, name))
 		if r.withoutHook() {
-			testnode.Contains(t, "the refusal", fmt.Sprint(err), "pause container")
+			testnode.Contains(t, "the refusal", fmt.Sprint(err), "a pod with a monitor")
 			return
 		}
 		testnode.Must(t, err)

@@ -46,7 +46,7 @@ func onBoth(t *testing.T, test func(*testing.T, runtime)) {
 }
 
 // withoutHook reports whether Docker's API is all that this runtime's pods have.
-func (r runtime) withoutHook() bool { return r.name == "dockshim" && testnode.UsesPause() }
+func (r runtime) withoutHook() bool { return r.name == "dockshim" && testnode.UsesPlain() }
 
 func (r runtime) hasOldRunc() bool { return r.name == "dockshim" && node.Setup == testnode.Distro }
 

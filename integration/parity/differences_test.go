@@ -113,6 +113,15 @@ var pauseDifferences = []difference{
 		excuses: []excuse{{"own-users.*", outcome, "runs", "RunPodSandbox fails"}},
 	},
 	{
+		what: "The host name", containerd: "One UTS namespace for the pod", dockshim: "One for each container, with the same names",
+		why:     "Docker can't share it. It shows only if a container changes the name",
+		excuses: []excuse{{"", "namespace.uts", "pod", "own"}},
+	},
+}
+
+// plainDifferences come on top of those if it has no monitor either.
+var plainDifferences = []difference{
+	{
 		what: "A memory limit under 6 MiB", containerd: "Runs, if runc fits in it", dockshim: "Refused", why: "Docker's minimum",
 		excuses: []excuse{{"memory-5mi", outcome, "runs", "CreateContainer fails"}},
 	},
@@ -120,11 +129,6 @@ var pauseDifferences = []difference{
 		what: "Image volumes, recursive read-only mounts and CDI devices on Docker 20.10", containerd: "Run", dockshim: "Refused",
 		why: "That Docker's API lacks them", oldDocker: true,
 		excuses: []excuse{{"image-volume(-twice)?|mount-recursive-read-only|cdi(-by-annotation)?", outcome, "runs", "CreateContainer fails"}},
-	},
-	{
-		what: "The host name", containerd: "One UTS namespace for the pod", dockshim: "One for each container, with the same names",
-		why:     "Docker can't share it. It shows only if a container changes the name",
-		excuses: []excuse{{"", "namespace.uts", "pod", "own"}},
 	},
 	{
 		what: "An exec's umask, where dockerd starts its own containerd", containerd: "`0022`", dockshim: "`0000` on Docker 29",

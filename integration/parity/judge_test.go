@@ -45,6 +45,9 @@ func newJudge(newDocker bool) *judge {
 	if testnode.UsesPause() {
 		rows = append(rows, pauseDifferences...)
 	}
+	if testnode.UsesPlain() {
+		rows = append(rows, plainDifferences...)
+	}
 	rows = slices.DeleteFunc(rows, func(d difference) bool {
 		return d.oldDocker && newDocker || d.newDocker && !newDocker || d.noPause && testnode.UsesPause()
 	})
@@ -96,7 +99,7 @@ func (j *judge) wantEveryRowSeen(t *testing.T) {
 
 func TestTheManualShowsTheDifferences(t *testing.T) {
 	const page = "docs/features.md"
-	for _, rows := range [][]difference{differences, pauseDifferences} {
+	for _, rows := range [][]difference{differences, pauseDifferences, plainDifferences} {
 		var table strings.Builder
 		table.WriteString("| Case | containerd | dockshim | Why |\n|---|---|---|---|\n")
 		for _, d := range rows {

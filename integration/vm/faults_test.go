@@ -36,7 +36,7 @@ func testInterruptedStarts(t *testing.T) {
 		return c, fault, returned
 	}
 
-	// No call sees these containers start, and they must get their limits all the same.
+	// No reply of Docker's tells of these starts, and the containers must get their limits all the same.
 	for _, do := range []dockertest.Action{dockertest.Late, dockertest.LoseReply, dockertest.HoldReply} {
 		config := testnode.ContainerConfig(string(do), testnode.Idle)
 		config.Linux.Resources = kubeletResources(0)
@@ -49,7 +49,8 @@ func testInterruptedStarts(t *testing.T) {
 		case dockertest.HoldReply:
 			sh(t, "systemctl kill --signal=KILL dockshim")
 		}
-		if err := <-returned; err == nil {
+		// Once the monitor has told of a start, the call needs no reply from Docker.
+		if err := <-returned; err == nil && do == dockertest.Late {
 			t.Errorf("%s: the call succeeded", do)
 		}
 		cancel()

@@ -21,7 +21,7 @@ func testHolder(t *testing.T) {
 	config.Linux.Resources = kubeletResources(80 * mib)
 	config.Linux.Resources.Unified["memory.high"], config.Linux.Resources.Unified["pids.max"] = fmt.Sprint(64*mib), "77"
 	config.Linux.Resources.HugepageLimits[0].Limit = 4 * mib
-	first := pod.Create(t, config)
+	first, wantUnharmed := pod.Create(t, config), startCounter(t, pod)
 	sh(t, "systemctl stop dockshim.socket dockshim")
 	defer sh(t, "systemctl start dockshim.socket") // The later tests need it, even if this one fails.
 	limits := strings.Join(strings.Fields(testnode.Docker(t, "start", "--attach", first.ID)), " ")
@@ -32,6 +32,7 @@ func testHolder(t *testing.T) {
 		testnode.Eventually(t, cri.Ready)
 		want(t, "after systemctl "+event+", the pod", pod.Status(t).GetState().String()+" "+pod.PID(t), "SANDBOX_READY "+holder)
 	}
+	wantUnharmed()
 	config = testnode.ContainerConfig("later", testnode.Idle)
 	config.Linux.Resources = kubeletResources(64 * mib)
 	later := pod.Start(t, config)
@@ -85,7 +86,7 @@ func testUserNamespace(t *testing.T) {
 	testnode.Contains(t, "its log", read(t, c.LogPath), "stdout F reopened")
 	c.Remove(t)
 
-	// It joins a shim whose first container has gone, and its device's hook reads the spec.
+	// Its pod's first container has gone, and its device's hook reads the spec.
 	testnode.WriteFile(t, "/opt/read-spec", `grep -q GADGET= "$(sed 's/.*"bundle":"\([^"]*\)".*/\1/')/config.json"`)
 	late := withCDIDevice(t, "echo $GADGET", `"env": ["GADGET=there"],
 		"hooks": [{"hookName": "createContainer", "path": "/bin/sh", "args": ["sh", "/opt/read-spec"], "env": ["PATH=/usr/bin"]}]`)

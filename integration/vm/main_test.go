@@ -67,6 +67,7 @@ func TestGuest(t *testing.T) {
 		run("Devices", testDevices)
 		run("CDIDevice", testCDIDevice)
 		run("Holder", testHolder)
+		run("Monitor", testMonitor)
 		run("UserNamespace", testUserNamespace)
 		run("InterruptedStarts", testInterruptedStarts)
 	}
@@ -85,8 +86,8 @@ func TestGuest(t *testing.T) {
 	run("Package", testPackage)
 	run("Node", testNode)
 	runLimits()
-	run("PauseContainers", func(t *testing.T) {
-		useFlags(t, "--pod-holder=pause")
+	run("WithoutMonitors", func(t *testing.T) {
+		useFlags(t, "--pod-monitor=false")
 		defer useFlags(t, "")
 		t.Run("Pods", testPods)
 		t.Run("Devices", testDevices)
@@ -155,7 +156,7 @@ func testPackage(t *testing.T) {
 
 	pod := cri.NewPod(t)
 	c := pod.Run(t, "web", "echo started; exec httpd -f -h /var/www")
-	before := c.PID(t)
+	before, wantUnharmed := c.PID(t), startCounter(t, pod)
 	for _, event := range []string{"systemctl kill --signal=KILL dockshim", "dpkg --install dockshim_*_amd64.deb"} {
 		old := mainPID(t, "dockshim")
 		sh(t, event)
@@ -166,6 +167,7 @@ func testPackage(t *testing.T) {
 			return cri.Ready()
 		})
 	}
+	wantUnharmed()
 	want(t, "the container's process", c.PID(t), before)
 	want(t, "the pod's page", pageOf(t, pod.IP(t)), "hello")
 	want(t, "the log", sh(t, "crictl -r unix://"+testnode.Socket+" -t 2m logs "+c.ID), "started")

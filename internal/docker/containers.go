@@ -12,6 +12,7 @@ import (
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/client"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/dockshim/dockshim/internal/calls"
 )
@@ -59,10 +60,13 @@ func (c *Client) LayerSize(ctx context.Context, id string) (int64, error) {
 	})
 }
 
-// CreateContainer returns the new id. A name that is taken is a Conflict.
-func (c *Client) CreateContainer(ctx context.Context, name string, config *container.Config, host *container.HostConfig) (string, error) {
+// CreateContainer returns the new id. A name that is taken is a Conflict. The platform may be nil.
+func (c *Client) CreateContainer(ctx context.Context, name string, config *container.Config, host *container.HostConfig, platform *ocispec.Platform) (string, error) {
 	return call(ctx, c, "create_container", func(ctx context.Context, api *client.Client) (string, error) {
-		created, err := api.ContainerCreate(ctx, config, host, nil, nil, name)
+		created, err := api.ContainerCreate(ctx, config, host, nil, platform, name)
+		if platform != nil && (errdefs.IsNotFound(err) || errdefs.IsInvalidArgument(err)) { // An image may misstate its platform, and still run.
+			created, err = api.ContainerCreate(ctx, config, host, nil, nil, name)
+		}
 		return created.ID, err
 	})
 }

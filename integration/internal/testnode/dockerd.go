@@ -75,6 +75,9 @@ type Dockerd struct {
 	// Containerd is the separate containerd, if there is one. It outlives dockerd.
 	Containerd *Process
 
+	// NamesShims is false for Docker 20.10, as of the last start.
+	NamesShims bool
+
 	shim *Shim
 }
 
@@ -113,6 +116,7 @@ func (d *Dockerd) Start(t T) {
 		_, err := ping(t.Context())
 		return err
 	})
+	d.NamesShims = d.HasAPI(t, "1.42")
 }
 
 // StartContainerd starts the separate containerd, unless it is running.

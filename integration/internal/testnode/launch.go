@@ -53,7 +53,7 @@ func launch(t T, config Config) {
 		path = append(path, filepath.Join(toolDir, tool, "bin"))
 	}
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return !strings.HasPrefix(v, "DOCKSHIM_") && !strings.HasPrefix(v, "CRI_DOCKERD=") && !strings.HasPrefix(v, "GO")
+		return !strings.HasPrefix(v, "DOCKSHIM_") && !strings.HasPrefix(v, "CRIO=") && !strings.HasPrefix(v, "CRI_DOCKERD=") && !strings.HasPrefix(v, "GO")
 	})
 	env = append(env, envTools+"="+toolDir, envBinary+"="+binary,
 		"PATH="+strings.Join(path, ":")+":/usr/sbin:/usr/bin:/sbin:/bin")

@@ -12,14 +12,14 @@
 // The environment chooses what runs:
 //
 //	DOCKSHIM_DOCKER   set-ups, separated by commas: distro, overlay2, containerd (the default), or all
-//	DOCKSHIM_HOLDER   pause, to run dockshim with --pod-holder=pause
+//	DOCKSHIM_HOLDER   pause, to run dockshim with --pod-holder=pause, or plain, with --pod-monitor=false
 //	DOCKSHIM_BIN      a dockshim binary, to use with the program beside it instead of building them
 //	DOCKSHIM_TOOLS    a copy of bin/tools, to use instead of installing any
 //	DOCKSHIM_LOGS     a folder that receives the node's /var/log at the end
 //	DOCKSHIM_GUEST    set by integration/vm/suite, where the whole guest is the node
 //
 // Given DOCKSHIM_BIN and DOCKSHIM_TOOLS, a test binary needs neither Go nor the checkout. Of the rest of
-// the environment, only DOCKSHIM_*, CRI_DOCKERD and GO* reach the node.
+// the environment, only DOCKSHIM_*, CRIO, CRI_DOCKERD and GO* reach the node.
 package testnode
 
 import (
@@ -132,7 +132,9 @@ func (n *Node) boot(t T, setup Setup) {
 	t.Logf("%s set-up: %s", setup, Docker(t, "info", "--format",
 		"Docker {{.ServerVersion}}, storage driver {{.Driver}}, cgroup v{{.CgroupVersion}}"))
 
-	if UsesPause() {
+	if UsesPlain() {
+		n.Shim.flags = append([]string{"--pod-monitor=false"}, n.Shim.flags...)
+	} else if UsesPause() {
 		n.Shim.flags = append([]string{"--pod-holder=pause"}, n.Shim.flags...)
 	}
 	if !n.config.NoShim {
@@ -144,7 +146,10 @@ func (n *Node) boot(t T, setup Setup) {
 }
 
 // UsesPause reports whether this run gives pods pause containers.
-func UsesPause() bool { return os.Getenv(envHolder) == "pause" }
+func UsesPause() bool { return os.Getenv(envHolder) == "pause" || UsesPlain() }
+
+// UsesPlain reports whether they also do without a monitor.
+func UsesPlain() bool { return os.Getenv(envHolder) == "plain" }
 
 // Tool returns the path of something that integration/tools/install provided, as in Tool("docker", "bin", "containerd").
 func Tool(name string, elem ...string) string {

@@ -127,6 +127,7 @@ func (p *Pod) Start(t T, config *runtimeapi.ContainerConfig) *Container {
 	t.Helper()
 	c := p.Create(t, config)
 	Must(t, c.TryStart(t))
+	LetScriptBegin(c.ID)
 	return c
 }
 

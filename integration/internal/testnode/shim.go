@@ -38,6 +38,9 @@ type Shim struct {
 func (s *Shim) Launch(t T, flags ...string) {
 	t.Helper()
 	s.cri.Watch(t)
+	if UsesPlain() && slices.Contains(flags, "--pod-holder=process") { // Only a pod with a monitor can have one.
+		flags = append([]string{"--pod-monitor=true"}, flags...)
+	}
 	s.Process = StartProcess(t, "dockshim", exec.Command(Binary, slices.Concat(s.flags, flags)...))
 }
 

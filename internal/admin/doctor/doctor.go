@@ -29,9 +29,9 @@ type Config struct {
 	Version, DockerEndpoint, PauseImage, CNIConfDir, StateDir string
 	AnyPauseVersion, CAdvisorRecords, PodForwarding           bool
 	CNIBinDirs                                                []string
-	// PauseContainers, if set, is the reason why pods get them.
-	PauseContainers string
-	// Trial, if set, gives a daemon's result of the wrapper's trial.
+	// Each of these, if set, is the reason why new pods get pause containers, or get no monitor.
+	PauseContainers, NoMonitor string
+	// Trial, if set, gives a daemon's result of the trial.
 	Trial func() *pb.TrialResult
 	// NRISocket is empty if NRI is off. NRIHealth, if set, asks a daemon.
 	NRISocket string
@@ -83,7 +83,7 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 		checkConfinement(daemon, selinux.GetEnabled()),
 		checkCAdvisor(ctx, daemon, config),
 		checkHostPorts(ctx, engine, config.StateDir),
-	}, checkHolder(daemon, config, result), []*pb.Finding{checkPauseImage(ctx, engine, config, result.GetDockerRuntime() == "")})
+	}, checkHolder(daemon, config, result), []*pb.Finding{checkPauseImage(ctx, engine, config, holderInfo(config, result).GetKind() == PauseHolder)})
 }
 
 // checkCRIDockerd only warns, as a node is checked before the swap.

@@ -19,14 +19,20 @@ const (
 	PauseHolder   = "pause"
 )
 
-func holderInfo(p *pb.TrialResult) *pb.HolderInfo {
+func holderInfo(config Config, p *pb.TrialResult) *pb.HolderInfo {
+	info := &pb.HolderInfo{Kind: ProcessHolder, UserNamespaces: p.GetUserNamespaces()}
 	switch p.GetDockerRuntime() {
 	case "":
-		return &pb.HolderInfo{Kind: PauseHolder, Reason: p.GetProblem()}
+		return &pb.HolderInfo{Kind: PauseHolder, Reason: cmp.Or(config.PauseContainers, p.GetProblem()), Monitor: "none: " + p.GetProblem()}
 	case wrapper.NamedRuntime:
-		return &pb.HolderInfo{Kind: ProcessHolder, Reason: "the runc wrapper works, through Docker's daemon.json", UserNamespaces: p.GetUserNamespaces()}
+		info.Reason, info.Monitor = "the trial passed, through Docker's daemon.json", "writes logs and runs execs; exit codes come from Docker"
+	default:
+		info.Reason, info.Monitor = "the trial passed, from containerd's PATH", "writes logs, runs execs and saves exit codes"
 	}
-	return &pb.HolderInfo{Kind: ProcessHolder, Reason: "the runc wrapper works, from containerd's PATH", UserNamespaces: p.GetUserNamespaces()}
+	if config.PauseContainers != "" {
+		return &pb.HolderInfo{Kind: PauseHolder, Reason: config.PauseContainers, Monitor: info.GetMonitor()}
+	}
+	return info
 }
 
 // checkHolder takes the daemon's result. Without one it can only look for obstacles, as a trial would change the node.
@@ -43,25 +49,37 @@ func checkHolder(daemon *docker.Daemon, config Config, p *pb.TrialResult) []*pb.
 			findings = append(findings, c.ok(fmt.Sprintf("%q is %s: Docker's own containers may use it, but a pod that names it is refused", name, kind)))
 		}
 	}
-	return append(findings, checkWrapper(n, config, p)...)
+	return append(findings, checkTrial(n, config, p)...)
 }
 
-func checkWrapper(n *node.Node, config Config, p *pb.TrialResult) []*pb.Finding {
-	const c, users check = "pod holder", "user namespaces"
-	if config.PauseContainers != "" {
-		return []*pb.Finding{c.ok("pause containers: " + config.PauseContainers)}
+func checkTrial(n *node.Node, config Config, p *pb.TrialResult) []*pb.Finding {
+	const c, monitor, users, logs check = "pod holder", "pod monitor", "user namespaces", "log driver"
+	if config.NoMonitor != "" {
+		return []*pb.Finding{c.ok("pause containers: " + config.NoMonitor)}
 	}
 	p = cmp.Or(p, trial.Unsupported(n, n.PodsDefault()))
-	if p == nil {
-		return []*pb.Finding{c.ok("a process, if the runc wrapper passes the trial that dockshim makes when it starts")}
-	} else if p.GetDockerRuntime() == "" {
-		return []*pb.Finding{c.warn("pause containers, which start slower and have no user namespaces: "+p.GetProblem(),
-			cmp.Or(p.GetRemedy(), "pods run all the same; set --pod-holder=pause if that is as it should be"))}
+	switch {
+	case p == nil && config.PauseContainers != "":
+		return []*pb.Finding{c.ok("pause containers: " + config.PauseContainers)}
+	case p == nil:
+		return []*pb.Finding{c.ok("a process, if the trial passes that dockshim makes when it starts")}
+	case p.GetDockerRuntime() == "":
+		return []*pb.Finding{c.warn("pause containers and no monitors, so pods start slower, have no user namespaces, and can lose log lines: "+p.GetProblem(),
+			cmp.Or(p.GetRemedy(), "pods run all the same; set --pod-monitor=false if that is as it should be"))}
 	}
-	found := c.ok("a process: " + holderInfo(p).GetReason())
-	if !p.GetUserNamespaces() {
-		return []*pb.Finding{found, users.warn("pods with hostUsers: false are refused: "+p.GetUserNamespacesProblem(),
-			"they need Linux 6.3 or later, user.max_user_namespaces above 0, and Docker's images on overlayfs")}
+	info := holderInfo(config, p)
+	findings := []*pb.Finding{c.ok("a process: " + info.GetReason()), monitor.ok(info.GetMonitor())}
+	switch {
+	case config.PauseContainers != "":
+		findings[0] = c.ok("pause containers: " + config.PauseContainers)
+	case p.GetUserNamespaces():
+		findings = append(findings, users.ok("pods may set hostUsers: false"))
+	default:
+		findings = append(findings, users.warn("pods with hostUsers: false are refused: "+p.GetUserNamespacesProblem(),
+			"they need Linux 6.3 or later, user.max_user_namespaces above 0, and Docker's images on overlayfs"))
 	}
-	return []*pb.Finding{found, users.ok("pods may set hostUsers: false")}
+	if problem := p.GetLogDriverProblem(); problem != "" {
+		findings = append(findings, logs.warn("Docker's default log driver gets no output from pods: "+problem, "once it works, systemctl reload docker"))
+	}
+	return findings
 }

@@ -53,7 +53,7 @@ func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusRe
 		}
 	}
 	if result := s.config.result(); result != nil {
-		status.Holder = holderInfo(result)
+		status.Holder = holderInfo(s.config, result)
 	}
 	if !report.ConfirmedAt.IsZero() {
 		status.MirrorAgeSeconds = new(time.Since(report.ConfirmedAt).Seconds())

@@ -22,6 +22,7 @@ func StatusTable(status *pb.StatusResponse) string {
 		}
 		if h := status.GetHolder(); h != nil {
 			fmt.Fprintf(w, "Pod holder:\t%s: %s\n", h.GetKind(), oneLine(h.GetReason()))
+			fmt.Fprintf(w, "Pod monitor:\t%s\n", oneLine(h.GetMonitor()))
 		}
 		if status.MirrorAgeSeconds != nil {
 			fmt.Fprintf(w, "Docker answered:\t%.1fs ago\n", status.GetMirrorAgeSeconds())

@@ -13,6 +13,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/internal/host/firewall"
 	"github.com/dockshim/dockshim/internal/host/network"
 	"github.com/dockshim/dockshim/internal/host/records"
@@ -63,7 +64,7 @@ func (n Node) RemoveRest(ctx context.Context) error {
 	for _, id := range left.Namespaces {
 		err = errors.Join(err, network.Unpin(id))
 	}
-	err = errors.Join(err, firewall.Remove(), runtimecm.RestoreMemoryLimits(ctx))
+	err = errors.Join(err, firewall.Remove(), removeMonitorsCgroup(), runtimecm.RestoreMemoryLimits(ctx))
 	// containerd runs a program in runDir for each record that it removes.
 	err = errors.Join(err, cadvisor.RemoveRecords(ctx, left.containerdSocket))
 	if err == nil {
@@ -75,6 +76,14 @@ func (n Node) RemoveRest(ctx context.Context) error {
 		_, _ = unix.Rmdir(flagsDir), unix.Rmdir(filepath.Dir(flagsDir))
 	}
 	return err
+}
+
+func removeMonitorsCgroup() error {
+	cgroups, err := cgroup.Detect()
+	if err != nil {
+		return err
+	}
+	return cgroups.NewMonitorsCgroup(cgroup.SystemdRuns()).Remove()
 }
 
 // removeRunDir deletes nothing while a mount is there, as that could show a volume or an image.

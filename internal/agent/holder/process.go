@@ -25,9 +25,16 @@ func Open(pid int) (*Process, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open process %d: %w", pid, err)
 	}
+	p := FromPidfd(fd)
+	p.PID = pid
+	return p, nil
+}
+
+// FromPidfd takes over a descriptor. The PID is left unknown.
+func FromPidfd(fd int) *Process {
 	// Go's poller takes it only if it doesn't block. A wait then costs no thread.
 	_ = unix.SetNonblock(fd, true)
-	return &Process{PID: pid, pidfd: os.NewFile(uintptr(fd), "pidfd")}, nil
+	return &Process{pidfd: os.NewFile(uintptr(fd), "pidfd")}
 }
 
 // Kill does nothing to a process that has ended.

@@ -4,7 +4,7 @@ package holder
 
 import "errors"
 
-// Sleeper fails on the other machines. So the wrapper's trial fails there, and pods get pause containers.
+// Sleeper fails on the other machines. So the trial fails there, and pods get pause containers.
 func Sleeper() ([]byte, error) { return nil, errors.ErrUnsupported }
 
 func writeSleeper() (dir int, err error) { return 0, errors.ErrUnsupported }

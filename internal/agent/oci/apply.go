@@ -9,11 +9,6 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
 
-// ShimGroupAnnotation has containerd run a container under the shim process of another, as it does for
-// the pods of its own CRI. That spares each container a process, and its start the time to launch one.
-// A stuck shim then holds up its whole pod, but no other.
-const ShimGroupAnnotation = "io.containerd.runc.v2.group"
-
 // NamespacePath is where a process's namespace can be opened.
 func NamespacePath(pid int, kind specs.LinuxNamespaceType) string {
 	if kind == specs.NetworkNamespace {
@@ -24,9 +19,10 @@ func NamespacePath(pid int, kind specs.LinuxNamespaceType) string {
 
 // applyToSpec edits a bundle's config.json. Like all in this file, it touches nothing else.
 func (e *Edits) applyToSpec(spec object) error {
-	// The names belong to the pod. runc would set them again at each start.
-	delete(spec, "hostname")
-	delete(spec, "domainname")
+	if !e.InPause { // The names belong to the pod. runc would set them again at each start.
+		delete(spec, "hostname")
+		delete(spec, "domainname")
+	}
 	return errors.Join(
 		inside(spec, "process", e.applyToProcess),
 		inside(spec, "linux", e.applyToLinux),
@@ -46,15 +42,20 @@ func (e *Edits) applyToUpdate(resources object) error {
 }
 
 func (e *Edits) applyToLinux(linux object) error {
-	// Besides the Guard, these are Docker's defaults, which would overwrite the pod's own values.
-	delete(linux, "sysctl")
-	err := change(linux, "namespaces", func(list *[]specs.LinuxNamespace) error {
+	err := inside(linux, "sysctl", func(sysctls object) error {
+		delete(sysctls, Guard)
+		return nil
+	})
+	if !e.InPause { // The others are Docker's defaults, which would overwrite the pod's own values.
+		delete(linux, "sysctl")
+	}
+	err = errors.Join(err, change(linux, "namespaces", func(list *[]specs.LinuxNamespace) error {
 		*list = slices.DeleteFunc(*list, func(n specs.LinuxNamespace) bool { return slices.Contains(e.Join, n.Type) })
 		for _, kind := range e.Join {
 			*list = append(*list, specs.LinuxNamespace{Type: kind, Path: NamespacePath(e.HolderPID, kind)})
 		}
 		return nil
-	})
+	}))
 	if e.Users != nil {
 		err = errors.Join(err,
 			set(linux, "uidMappings", []specs.LinuxIDMapping{e.Users.UIDs}),
@@ -114,8 +115,4 @@ func (e *Edits) applyToMounts(mounts *[]object) error {
 		return fmt.Errorf("the spec from Docker has no mount at %q", slices.Sorted(maps.Keys(unmet)))
 	}
 	return nil
-}
-
-func (e *Edits) applyShimGroup(spec object) error {
-	return inside(spec, "annotations", func(annotations object) error { return set(annotations, ShimGroupAnnotation, e.ShimGroup) })
 }

@@ -58,7 +58,11 @@ func TestEditsChangeWhatTheyNameAndNothingElse(t *testing.T) {
 				"unified": {"pids.max": "7"}, "hugepageLimits": [{"pageSize": "2MB", "limit": 0}]}}}`)
 
 	wantEdited(t, `{"cpu": {"shares": 9}}`, (&Edits{}).applyToResources, `{"cpu": {"shares": 9}}`)
-	wantEdited(t, `{"annotations": null}`, (&Edits{ShimGroup: "abc"}).applyShimGroup, `{"annotations": {"`+ShimGroupAnnotation+`": "abc"}}`)
+}
+
+func TestAContainerThatJoinsAPauseKeepsDockersNamesAndSysctls(t *testing.T) {
+	wantEdited(t, `{"hostname": "web", "linux": {"sysctl": {"`+Guard+`": "1", "kernel.domainname": "org"}}}`, (&Edits{InPause: true}).applyToSpec,
+		`{"hostname": "web", "process": {}, "mounts": null, "linux": {"sysctl": {"kernel.domainname": "org"}, "namespaces": null, "resources": {}}}`)
 }
 
 func TestAnEditThatFindsNoPlaceIsAnError(t *testing.T) {

@@ -8,11 +8,11 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
 
-// Dir is fixed, since nothing can tell the wrapper where to look. A reboot empties it, and ends every pod too.
+// Dir is fixed, since nothing can tell the shim binary where to look. A reboot empties it, and ends every pod too.
 const Dir = "/run/dockshim/hook"
 
-// Guard is a sysctl that no kernel has. Each container that needs edits is created with it, and only the
-// wrapper removes it. So runc refuses a container that reaches it by any other way.
+// Guard is a sysctl that no kernel has. Each container that needs edits is created with it, and only
+// applying them removes it. So runc refuses a container that reaches it by any other way.
 const Guard = "dockshim.unedited"
 
 // Runc is both the program and Docker's name for the runtime that every Docker has.
@@ -23,13 +23,17 @@ type Edits struct {
 	// Runtime is the program that Docker would have run, with its first arguments.
 	Runtime       []string `json:"runtime"`
 	SystemdCgroup bool     `json:"systemdCgroup,omitempty"`
-	// ShimGroup has the container share the shim process of another. It is that shim's first container.
+	// Monitor is nil for a container that an earlier release made.
+	Monitor *Monitor `json:"monitor,omitempty"`
+	// ShimGroup is only read, from the edits of release fa87c66. It has no effect.
 	ShimGroup string `json:"shimGroup,omitempty"`
 
 	// The container joins these namespaces of its pod's holder.
 	PodID     string                     `json:"podID"`
 	HolderPID int                        `json:"holderPID"`
 	Join      []specs.LinuxNamespaceType `json:"join,omitempty"`
+	// InPause means that the holder is a pause container, whose namespaces Docker has the container join.
+	InPause bool `json:"inPause,omitempty"`
 	// Users is set for a pod with a user namespace.
 	Users *Users `json:"users,omitempty"`
 
@@ -40,6 +44,11 @@ type Edits struct {
 	// CDIDevices are the names that the kubelet gave. What they add is in the Adjustment.
 	CDIDevices []string   `json:"cdiDevices,omitempty"`
 	Adjustment Adjustment `json:"adjustment,omitzero"`
+}
+
+// Monitor is what the monitor of a container's pod must know of it.
+type Monitor struct {
+	LogPath string `json:"logPath,omitempty"` // Empty if its output is not to be kept.
 }
 
 // Users describes a pod's user namespace.

@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/dockshim/dockshim/internal/agent/holder"
@@ -59,7 +61,8 @@ func (e *Edits) RuntimeBundle(f Folder, dockersBundle string) string {
 	return dockersBundle
 }
 
-// EditBundle prepares for `runc create`. It may give the calling thread a mount namespace of its own, in which the runtime must run.
+// EditBundle prepares for `runc create`. If NeedsStage, it gives the calling thread a mount namespace
+// of its own, in which the runtime must run.
 func (e *Edits) EditBundle(f Folder, dockersBundle string) error {
 	if e.Users == nil {
 		return e.editSpec(f, dockersBundle)
@@ -84,22 +87,15 @@ func (e *Edits) editSpec(f Folder, bundle string) error {
 		if err := e.applyToSpec(spec); err != nil {
 			return err
 		}
-		if err := e.stageMounts(f, spec); err != nil {
-			return err
-		}
-		return e.HandOverPipes()
+		return e.stageMounts(f, spec)
 	})
 }
 
-// EditShimGroup tells containerd's shim, which is about to start in a bundle, to join the one of ShimGroup.
-func (e *Edits) EditShimGroup(bundle string) error {
-	return editFile(filepath.Join(bundle, specFile), e.applyShimGroup)
-}
+// EditExec returns the process to give `runc exec`, in place of Docker's.
+func (e *Edits) EditExec(process []byte) ([]byte, error) { return edited(process, e.applyToExec) }
 
-// EditExec prepares for `runc exec`, whose process is described in a file.
-func (e *Edits) EditExec(processFile string) error {
-	return errors.Join(editFile(processFile, e.applyToExec), e.HandOverPipes())
-}
+// EditExecFile is EditExec in place.
+func (e *Edits) EditExecFile(path string) error { return editFile(path, e.applyToExec) }
 
 // EditUpdate returns the limits to give `runc update`.
 func (e *Edits) EditUpdate(resources []byte) ([]byte, error) {
@@ -109,34 +105,61 @@ func (e *Edits) EditUpdate(resources []byte) ([]byte, error) {
 // EditUpdateFile is EditUpdate in place.
 func (e *Edits) EditUpdateFile(path string) error { return editFile(path, e.applyToUpdate) }
 
-// ExecProcess describes a command as the process of a running container, with all its edits, but for the arguments.
-func ExecProcess(bundle string, args, addedEnv []string) ([]byte, error) {
+// Command is a process to run in a container, as that container's first one runs.
+type Command struct {
+	Args        []string
+	Env         []string // It is added to the container's.
+	Terminal    bool
+	ConsoleSize specs.Box // Zero if it is not known.
+}
+
+// ExecProcess describes a command to `runc exec`. It starts from the edited spec in the container's bundle.
+func ExecProcess(bundle string, c Command) ([]byte, error) {
 	var spec struct{ Process object }
 	err := readSpec(bundle, &spec)
 	if err != nil || spec.Process == nil {
 		return nil, errors.Join(errors.New("the container's spec has no process"), err)
 	}
-	delete(spec.Process, "terminal")
-	delete(spec.Process, "consoleSize")
-	err = errors.Join(set(spec.Process, "args", args), change(spec.Process, "env", func(env *[]string) error {
-		*env = append(*env, addedEnv...)
-		return nil
-	}))
-	text, encodeErr := json.Marshal(spec.Process)
+	process := spec.Process
+	err = errors.Join(set(process, "args", c.Args), set(process, "terminal", c.Terminal), set(process, "consoleSize", c.ConsoleSize),
+		change(process, "env", func(env *[]string) error {
+			*env = append(*env, c.Env...)
+			if c.Terminal && !slices.ContainsFunc(*env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }) {
+				*env = append(*env, "TERM=xterm")
+			}
+			return nil
+		}))
+	text, encodeErr := json.Marshal(process)
 	return text, errors.Join(err, encodeErr)
 }
 
-// HandOverPipes gives a process's pipes to the root of its user namespace. Otherwise it could
-// write to them, but not open them again as /dev/stdout, which many images do.
-func (e *Edits) HandOverPipes() error {
-	for fd := 0; fd <= 2 && e.Users != nil; fd++ {
-		if stat := (unix.Stat_t{}); unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO {
-			if err := unix.Fchown(fd, int(e.Users.UIDs.HostID), int(e.Users.GIDs.HostID)); err != nil {
-				return fmt.Errorf("give descriptor %d to the pod's root: %w", fd, err)
-			}
-		}
+// CgroupOfBundle returns the cgroup of the container that is made from a bundle.
+func (e *Edits) CgroupOfBundle(bundle string) (string, error) {
+	var spec struct{ Linux struct{ CgroupsPath string } }
+	err := readSpec(bundle, &spec)
+	return CgroupPath(spec.Linux.CgroupsPath, e.SystemdCgroup), err
+}
+
+// HandOverPipe gives a process's pipe to the root of its user namespace. Otherwise it could
+// write to it, but not open it again as /dev/stdout, which many images do.
+func (e *Edits) HandOverPipe(pipe *os.File) error {
+	if info, err := pipe.Stat(); e.Users == nil || err != nil || info.Mode().Type() != fs.ModeNamedPipe {
+		return nil
 	}
-	return nil
+	return pipe.Chown(int(e.Users.UIDs.HostID), int(e.Users.GIDs.HostID))
+}
+
+// MemoryFile holds what a runtime must read from a file, but may have secrets in it.
+func MemoryFile(content []byte) (*os.File, error) {
+	fd, err := unix.MemfdCreate("dockshim", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd))
+	if _, err := file.WriteAt(content, 0); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
 }
 
 // RuntimeCommand returns the real runtime's path and arguments.

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Some of a container's mounts must be built first: id-mapped ones, and images. The wrapper builds them on
+// Some of a container's mounts must be built first: id-mapped ones, and images. They are built on
 // the stage, in a mount namespace that ends with `runc create`. The node never sees them, and nothing is left to clean up.
 const (
 	stageDir = Dir + "/stage"
@@ -45,14 +45,22 @@ func enterStage() error {
 	return unix.Mount("stage", stageDir, "tmpfs", 0, "mode=711")
 }
 
-// stageMounts builds what a container's edits ask for, and points its spec there.
-func (e *Edits) stageMounts(f Folder, spec object) error {
+// NeedsStage reports whether the container has such mounts. Building them changes a thread for good.
+func (e *Edits) NeedsStage() bool {
 	needed := e.Users != nil
 	for _, m := range e.Mounts {
 		needed = needed || len(m.Layers) > 0
 	}
-	if !needed {
+	return needed
+}
+
+// stageMounts builds what a container's edits ask for, and points its spec there.
+func (e *Edits) stageMounts(f Folder, spec object) error {
+	if !e.NeedsStage() {
 		return nil
+	}
+	if err := unix.Unshare(unix.CLONE_FS); err != nil { // The other threads keep their working folder.
+		return err
 	}
 	var userns *os.File
 	if e.Users == nil {

@@ -25,7 +25,7 @@ const (
 // Store is a folder that only root can enter, with a Folder for each container that has edits.
 type Store string
 
-// Folder is named by its container's id. It holds the edits, and what the wrapper notes of the container.
+// Folder is named by its container's id. It holds the edits, and what is noted at the container's start.
 type Folder string
 
 // Folder need not exist yet.
@@ -79,6 +79,12 @@ func (f Folder) HasEdits() bool {
 	return err == nil
 }
 
+// Exists is false once dockshim has removed the container.
+func (f Folder) Exists() bool {
+	_, err := os.Lstat(string(f))
+	return !os.IsNotExist(err)
+}
+
 // Load refuses edits that it doesn't know in full: one that it passed over might be a restriction.
 func (f Folder) Load() (*Edits, error) {
 	text, err := os.ReadFile(f.Path(editsFile))
@@ -99,7 +105,7 @@ func (f Folder) Load() (*Edits, error) {
 
 // Remove forgets a container, if it is known.
 func (f Folder) Remove() error {
-	// A wrapper that was killed may have left an image's layers mounted here, and RemoveAll would delete their files.
+	// A monitor or wrapper that was killed may have left an image's layers mounted here, and RemoveAll would delete their files.
 	scratch := f.Path(scratchDir)
 	for unix.Unmount(scratch, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
 		continue
@@ -114,7 +120,7 @@ func (f Folder) Remove() error {
 
 // Prune removes the unwanted containers' edits, but none that changed within the given time.
 func (s Store) Prune(grace time.Duration, unwanted func(id string) bool) (err error) {
-	entries, _ := os.ReadDir(string(s)) // A node without the wrapper has no such folder.
+	entries, _ := os.ReadDir(string(s)) // A node without monitors has no such folder.
 	for _, entry := range entries {
 		if !unwanted(entry.Name()) {
 			continue

@@ -4,7 +4,7 @@ package stub
 
 import (
 	"os"
-	"path/filepath"
+	"strings"
 )
 
 const (
@@ -14,14 +14,16 @@ const (
 	// Dir holds Link and Socket.
 	Dir = "/run/dockshim/cadvisor"
 	// Link leads to a program, and gives it this role by its name.
-	Link = Dir + "/dockshim-task-stub"
+	Link = Dir + "/" + name
+	name = "dockshim-task-stub"
 	// Socket is where dockshim serves the tasks.
 	Socket = Dir + "/tasks.sock"
 )
 
-// Main plays the role and exits, if this process was started through Link. Otherwise it returns.
-func Main() {
-	if filepath.Base(os.Args[0]) != filepath.Base(Link) {
+// init plays the role and exits, if this process was started through Link. A package with so few imports is set up
+// early, which spares the process the set-up of all the others.
+func init() {
+	if !strings.HasSuffix("/"+os.Args[0], "/"+name) {
 		return
 	}
 	// The other commands, delete and -info, expect a protobuf message, and no output is an empty one.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
@@ -21,17 +22,17 @@ func atBarrier(t *testing.T) (*rig, *net.UnixListener) {
 	short, err := os.MkdirTemp("/tmp", "")
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(short)) })
-	store := oci.Store(filepath.Join(short, "store"))
-	must(t, os.Symlink(string(r.store), string(store)))
-	r.store, r.folder = store, store.Folder(containerID)
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: BarrierPath(r.folder)})
+	r.home = control.Home(filepath.Join(short, "h"))
+	must(t, os.Symlink(r.dir, string(r.home)))
+	r.folder = r.home.Containers().Folder(containerID)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: r.folder.BarrierPath()})
 	must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	return r, listener
 }
 
 func TestAStartWaitsForDockshimsAnswer(t *testing.T) {
-	for name, answer := range map[string]string{"open": BarrierOpen, "refused": "a plugin said no", "dockshim is killed": ""} {
+	for name, answer := range map[string]string{"open": oci.BarrierOpen, "refused": "a plugin said no", "dockshim is killed": ""} {
 		t.Run(name, func(t *testing.T) {
 			r, listener := atBarrier(t)
 			start := r.call("start")
@@ -46,7 +47,7 @@ func TestAStartWaitsForDockshimsAnswer(t *testing.T) {
 			_, err = conn.Write([]byte(answer))
 			must(t, err)
 			must(t, conn.Close())
-			if answer == BarrierOpen {
+			if answer == oci.BarrierOpen {
 				r.wantCommand(start, "gpu --all "+r.line("start"))
 			} else {
 				r.wantRefusal(start, "did not let the container run: "+answer)

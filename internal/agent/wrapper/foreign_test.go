@@ -14,7 +14,7 @@ func foreignSpec(cgroup string) string {
 
 func newForeignRig(t *testing.T, spec string) *rig {
 	r := newRig(t)
-	must(t, os.RemoveAll(string(r.store)))
+	must(t, os.RemoveAll(string(r.home.Containers())))
 	r.write(r.spec(), spec)
 	return r
 }
@@ -30,7 +30,7 @@ func TestAForeignContainerRunsOnRuncAsDockerMadeIt(t *testing.T) {
 		}
 		r.equal("the spec", r.read(r.spec()), foreignSpec(cgroup))
 		r.equal("the shim that containerd will look for", r.read(r.bundle+"/shim-binary-path"), "/real/shim")
-		if _, err := os.Stat(string(r.store)); err == nil {
+		if _, err := os.Stat(string(r.home.Containers())); err == nil {
 			t.Error("it has left files in the store")
 		}
 	}

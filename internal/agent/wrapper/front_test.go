@@ -4,13 +4,10 @@ package wrapper
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
-
-	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 func shimLine(verb string) string { return "-namespace moby -id " + containerID + " " + verb }
@@ -30,18 +27,6 @@ func TestTheFrontBecomesTheShimWithTheWrapperOnItsPath(t *testing.T) {
 	r.equal("the spec", r.read(r.spec()), guardedSpec)
 }
 
-func TestTheFrontNamesTheShimToJoin(t *testing.T) {
-	r := newRig(t)
-	r.edits.ShimGroup = "first"
-	r.save()
-	r.wantShim("start")
-	r.equalJSON("the spec", r.read(r.spec()), `{"annotations": {"`+oci.ShimGroupAnnotation+`": "first"}, `+guardedSpec[1:])
-
-	r.write(r.spec(), "{")
-	r.wantRefusal(r.front("start"), "JSON")
-	r.wantShim("delete")
-}
-
 func TestTheFrontLooksForTheShimBesideContainerd(t *testing.T) {
 	r := newRig(t)
 	front := r.front("start")
@@ -55,24 +40,4 @@ func TestTheFrontLooksForTheShimBesideContainerd(t *testing.T) {
 	front.Path, front.Args = r.dir+"/bin/containerd", append([]string{"sh", "-c", `"$@"; exit`, "sh"}, front.Args...)
 	r.wantCommand(front, realShim+" "+shimLine("start"))
 	r.equal("the shim's own path", r.recorded("shim"), r.dir+"/bin/"+realShim)
-}
-
-func TestACleanUpIsSkippedOnlyAfterRuncHasDeletedTheContainer(t *testing.T) {
-	r := newRig(t)
-	record := r.dir + "/root/" + containerID
-	r.wantShim("delete")
-	r.wantRun("create")
-	r.wantShim("delete") // The shim has crashed, and never asked.
-
-	r.write(record, "")
-	r.wantRun("delete")
-	r.wantShim("delete") // runc has failed.
-
-	must(t, os.Remove(record))
-	front := r.front("delete")
-	r.wantCommand(front, "")
-	r.equal("the reply", fmt.Sprint(front.Stdout), killedReply)
-
-	r.wantRun("create") // Someone starts it again.
-	r.wantShim("delete")
 }

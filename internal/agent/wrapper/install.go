@@ -10,10 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
-// Install prepares oci.Dir, and points Path at the shim binary.
+// Install prepares oci.Dir, and points Path and the monitors' link at the shim binary.
 //
 // It uses a copy in copyDir where that can be run. Then a package can replace or remove the program
 // under running pods, and the wrapper is never older than the edits that it reads.
@@ -21,15 +22,20 @@ func Install(program, copyDir string) error {
 	if copied := filepath.Join(copyDir, filepath.Base(program)); copyProgram(program, copied) == nil {
 		program = copied
 	}
-	if err := errors.Join(oci.PrepareNode(), os.MkdirAll(filepath.Dir(Path), 0o755), os.Chmod(filepath.Dir(Path), 0o755)); err != nil {
+	if err := errors.Join(oci.PrepareNode(), os.MkdirAll(string(control.NodeHome.Statuses()), 0o700),
+		os.MkdirAll(filepath.Dir(Path), 0o755), os.Chmod(filepath.Dir(Path), 0o755)); err != nil {
 		return err
 	}
-	const next = oci.Dir + "/runc.next"
+	return errors.Join(link(program, Path), link(program, control.NodeHome.Program()))
+}
+
+func link(program, path string) error {
+	const next = oci.Dir + "/link.next"
 	_ = os.Remove(next)
 	if err := os.Symlink(program, next); err != nil {
 		return err
 	}
-	return os.Rename(next, Path)
+	return os.Rename(next, path)
 }
 
 func copyProgram(from, to string) error {

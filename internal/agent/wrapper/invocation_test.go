@@ -17,10 +17,10 @@ import (
 // A sample is never changed: a new field gets a new one.
 func TestStoredInvocationsOpenWhole(t *testing.T) {
 	r, set := newRig(t), map[string]bool{}
-	files, err := filepath.Glob("testdata/*/" + invocationFile)
+	files, err := filepath.Glob("testdata/*/launch.json")
 	must(t, err)
 	for _, file := range files {
-		l, err := loadInvocation(oci.Folder(filepath.Dir(file)))
+		l, err := oci.Folder(filepath.Dir(file)).LoadInvocation()
 		must(t, err)
 		again, err := json.Marshal(l)
 		must(t, err)
@@ -32,7 +32,7 @@ func TestStoredInvocationsOpenWhole(t *testing.T) {
 			set[field.Name] = set[field.Name] || !value.IsZero()
 		}
 	}
-	for field := range reflect.TypeFor[runcInvocation]().Fields() {
+	for field := range reflect.TypeFor[oci.Invocation]().Fields() {
 		if !set[field.Name] {
 			t.Errorf("no sample in testdata sets %s", field.Name)
 		}

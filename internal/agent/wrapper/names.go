@@ -1,9 +1,8 @@
 // Package wrapper stands in for runc. It applies a container's edits, and becomes the runtime that Docker would have run.
 //
-//	dockerd -> containerd -> front -> containerd's shim -> wrapper -> runc
+//	dockerd -> containerd -> containerd's shim -> wrapper -> runc
 //
-// Docker 20.10 can't name a shim, so it has no front, and reaches the wrapper through its daemon.json.
-// This package runs three times for each start and once for each exec, so it imports little.
+// It serves Docker 20.10, which can't name a shim of ours, and reaches the wrapper through its daemon.json.
 package wrapper
 
 import "github.com/dockshim/dockshim/internal/agent/oci"

@@ -19,11 +19,12 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 const (
-	roleVariable, storeVariable = "TEST_ROLE", "TEST_STORE"
+	roleVariable, homeVariable = "TEST_ROLE", "TEST_HOME"
 	// refused is the shim binary's exit code for a role that returns an error.
 	refused = 2
 
@@ -49,13 +50,12 @@ func TestMain(m *testing.M) {
 	runtime.LockOSThread()
 	var code int
 	var err error
-	switch store := oci.Store(os.Getenv(storeVariable)); os.Getenv(roleVariable) {
+	switch home := control.Home(os.Getenv(homeVariable)); os.Getenv(roleVariable) {
 	case "wrapper":
-		err = Wrap(store, os.Args[1:])
+		err = Wrap(home, os.Args[1:])
 	case "front":
-		err = Front(store, os.Args[1:])
-	case "runner":
-		code, err = RunCommand(store)
+		bundle, _ := os.Getwd()
+		err = BecomeRealShim(home.Containers().Folder(filepath.Base(bundle)), bundle, os.Args[1:])
 	default:
 		code = m.Run()
 	}
@@ -72,7 +72,7 @@ type rig struct {
 	dir    string
 	bundle string
 	path   string
-	store  oci.Store
+	home   control.Home
 	folder oci.Folder
 	edits  *oci.Edits
 }
@@ -83,9 +83,9 @@ func newRig(t *testing.T) *rig {
 	must(t, err)
 	r := &rig{
 		t: t, dir: dir, bundle: filepath.Join(dir, "bundles", containerID), path: dir + "/bin:/usr/bin:/bin",
-		store: oci.Store(dir + "/store"),
+		home: control.Home(dir),
 	}
-	r.folder = r.store.Folder(containerID)
+	r.folder = r.home.Containers().Folder(containerID)
 	for _, name := range []string{"runc", "gpu", realShim} {
 		r.write(dir+"/bin/"+name, recorder)
 	}
@@ -135,7 +135,7 @@ func (r *rig) role(name string, args ...string) *exec.Cmd {
 	must(r.t, errors.Join(err, os.RemoveAll(r.dir+"/out/command"), os.RemoveAll(r.bundle+"/log.json")))
 	cmd := exec.CommandContext(r.t.Context(), program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = r.bundle, new(bytes.Buffer), new(bytes.Buffer)
-	cmd.Env = []string{roleVariable + "=" + name, storeVariable + "=" + string(r.store), "PATH=" + r.path, "GORACE=atexit_sleep_ms=0"}
+	cmd.Env = []string{roleVariable + "=" + name, homeVariable + "=" + string(r.home), "PATH=" + r.path, "GORACE=atexit_sleep_ms=0"}
 	return cmd
 }
 

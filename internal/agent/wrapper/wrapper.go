@@ -16,26 +16,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/oci"
-)
-
-const (
-	// An exec inherits its umask, and dockerd gives its own containerd 0.
-	execUmask = 0o022
-	// deletedFile marks the folder of a container that its shim has had runc delete.
-	deletedFile = "deleted"
 )
 
 // Wrap is the role of the program when a shim runs it as runc. It applies the container's edits and
 // becomes the real runtime. It returns only if that fails, and must run on a locked thread.
-func Wrap(store oci.Store, args []string) error {
+func Wrap(home control.Home, args []string) error {
 	shim := os.Getenv(shimVariable)
 	_ = os.Unsetenv(shimVariable)
 	_ = os.Setenv("PATH", strings.TrimPrefix(os.Getenv("PATH"), pathPrefix))
-	unix.Umask(execUmask)
+	unix.Umask(oci.Umask)
 
 	c := parseCall(args)
-	err := c.run(store.Folder(c.id), shim)
+	c.home = home
+	err := c.run(home.Containers().Folder(c.id), shim)
 	// The shim takes the cause from runc's log, and passes it on to Docker's caller.
 	if log, openErr := os.OpenFile(c.flags["--log"], os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600); openErr == nil {
 		_ = json.NewEncoder(log).Encode(map[string]string{"level": "error", "msg": "dockshim's runc wrapper: " + err.Error(), "time": time.Now().Format(time.RFC3339)})
@@ -46,6 +41,7 @@ func Wrap(store oci.Store, args []string) error {
 
 // call is a shim's command line for runc.
 type call struct {
+	home     control.Home
 	verb, id string
 	flags    map[string]string
 	args     []string // The whole of it.
@@ -69,7 +65,7 @@ func (c *call) run(folder oci.Folder, shim string) error {
 }
 
 // flagsWithValues are those that may come before the verb, and those that we read.
-var flagsWithValues = []string{"--root", "--log", "--log-format", "--criu", "--bundle", "--pid-file", "--process", "--resources"}
+var flagsWithValues = []string{"--root", "--log", "--log-format", "--criu", "--bundle", "--pid-file", "--console-socket", "--process", "--resources"}
 
 func parseCall(args []string) *call {
 	c := &call{flags: map[string]string{}, args: args}
@@ -115,9 +111,6 @@ func (c *call) prepare(folder oci.Folder, shim string) (*oci.Edits, error) {
 		}
 		err = fmt.Errorf("%w, and %w", err, foreignErr)
 	}
-	if c.verb == "delete" {
-		awaitJoiners(folder)
-	}
 	switch {
 	case err != nil && (c.creates() || c.verb == "start" || c.verb == "exec" || c.verb == "update"):
 		return nil, err
@@ -128,25 +121,45 @@ func (c *call) prepare(folder oci.Folder, shim string) (*oci.Edits, error) {
 	case c.verb == "start":
 		return e, passBarrier(folder)
 	case c.verb == "exec":
-		return e, e.EditExec(c.flags["--process"])
+		return e, errors.Join(e.EditExecFile(c.flags["--process"]), handOverPipes(e))
 	case c.verb == "update":
 		return e, editUpdate(e, c.flags["--resources"])
-	case c.verb == "delete":
-		_ = os.WriteFile(folder.Path(deletedFile), nil, 0o600)
 	}
 	return e, nil
 }
 
 // create prepares the bundle from which the runtime makes a container.
 func (c *call) create(folder oci.Folder, e *oci.Edits, shim string) error {
-	_ = os.Remove(folder.Path(deletedFile)) // Someone may have started it again by hand.
 	bundle := c.flags["--bundle"]
 	c.replace("--bundle", e.RuntimeBundle(folder, bundle))
-	if err := c.saveInvocation(folder); err != nil {
+	if err := folder.SaveInvocation(oci.Invocation{Root: c.flags["--root"], Bundle: c.flags["--bundle"], PIDFile: c.flags["--pid-file"]}); err != nil {
 		return err
 	}
 	stepAside(bundle, shim)
-	return e.EditBundle(folder, bundle)
+	if err := e.EditBundle(folder, bundle); err != nil {
+		return err
+	}
+	if e.Monitor != nil {
+		if err := c.giveStdioTo(c.home.Socket(e.PodID)); err != nil {
+			return fmt.Errorf("give the container's output to its pod's monitor: %w", err)
+		}
+	}
+	return handOverPipes(e)
+}
+
+func handOverPipes(e *oci.Edits) error {
+	return errors.Join(e.HandOverPipe(os.Stdin), e.HandOverPipe(os.Stdout), e.HandOverPipe(os.Stderr))
+}
+
+func passBarrier(folder oci.Folder) error {
+	if !folder.HasBarrier() {
+		return nil
+	}
+	how, err := folder.LoadInvocation()
+	if err != nil {
+		return err
+	}
+	return folder.PassBarrier(how.PIDFile)
 }
 
 // editUpdate edits the new limits, which the shim sends on standard input.
@@ -161,16 +174,10 @@ func editUpdate(e *oci.Edits, source string) error {
 	if resources, err = e.EditUpdate(resources); err != nil {
 		return err
 	}
-	fd, err := memoryFile(resources)
+	edited, err := oci.MemoryFile(resources)
 	if err != nil {
 		return err
 	}
-	return unix.Dup3(fd, 0, 0)
-}
-
-func memoryFile(content []byte) (fd int, err error) {
-	if fd, err = unix.MemfdCreate("dockshim", unix.MFD_CLOEXEC); err == nil {
-		_, err = unix.Pwrite(fd, content, 0)
-	}
-	return fd, err
+	defer edited.Close()
+	return unix.Dup3(int(edited.Fd()), 0, 0)
 }

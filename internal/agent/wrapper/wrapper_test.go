@@ -51,7 +51,7 @@ func TestAFlagIsReplacedInEitherSpelling(t *testing.T) {
 
 func TestCreateEditsTheSpecAndBecomesTheRuntime(t *testing.T) {
 	r := newRig(t)
-	if WasCalled(r.folder) {
+	if r.folder.WasInvoked() {
 		t.Error("the wrapper counts as called before it was")
 	}
 	defer unix.Umask(unix.Umask(0))
@@ -62,10 +62,10 @@ func TestCreateEditsTheSpecAndBecomesTheRuntime(t *testing.T) {
 	r.equal("its folder and umask", r.recorded("place"), "/ 0022")
 	r.equal("what it sees of the front", r.recorded("shim"), "")
 	r.equal("the shim that containerd will look for", r.read(r.bundle+"/shim-binary-path"), "/real/shim")
-	l, err := loadInvocation(r.folder)
+	l, err := r.folder.LoadInvocation()
 	must(t, err)
 	r.equal("the invocation", fmt.Sprintln(l.Root, l.Bundle, l.PIDFile, l.Path), fmt.Sprintln(r.dir+"/root", r.bundle, r.bundle+"/init.pid", r.path))
-	if !WasCalled(r.folder) {
+	if !r.folder.WasInvoked() {
 		t.Error("the wrapper does not count as called")
 	}
 }

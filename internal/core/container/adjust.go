@@ -6,6 +6,7 @@ import (
 
 	"github.com/containerd/errdefs"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 	pb "github.com/dockshim/dockshim/proto"
@@ -37,7 +38,7 @@ func (s *Store) adjust(ctx context.Context, d *draft) (_ translate.Adjustment, r
 			return a, nil, err
 		}
 		if try == mostTries {
-			return a, nil, fmt.Errorf("NRI plugins adjusted the container differently each time, which only a pod without a pause container allows: %w",
+			return a, nil, fmt.Errorf("NRI plugins adjusted the container differently each time, which only a pod with a monitor allows: %w",
 				errdefs.ErrFailedPrecondition)
 		}
 		if err := s.discard(ctx, d); err != nil {
@@ -62,7 +63,7 @@ func (s *Store) prepare(ctx context.Context, d *draft, a translate.Adjustment) e
 	}
 	var moved string
 	if a.Spec != nil && a.Spec.Linux.CgroupsPath != "" {
-		moved = cgroup.FromSpec(s.node().Driver, a.Spec.Linux.CgroupsPath)
+		moved = oci.CgroupPath(a.Spec.Linux.CgroupsPath, s.node().Driver == cgroup.Systemd)
 	}
 	if moved != "" || c.Record.GetAwaitsPlugins() {
 		s.amend(c.ID, func(record *pb.ResourcesRecord) { record.Cgroup, record.Adjusted = moved, true })

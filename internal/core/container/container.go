@@ -78,9 +78,20 @@ func (c *Container) Inspect(ctx context.Context, p *pod.Pod) (*translate.Process
 	return c.launcher.Inspect(ctx, c, p)
 }
 
-// Exec runs the command of an exec probe to its end.
-func (c *Container) Exec(ctx context.Context, command Command) (*runtimeapi.ExecSyncResponse, error) {
-	return c.launcher.Exec(ctx, c, command)
+// ExecSync runs the command of an exec probe to its end.
+func (c *Container) ExecSync(ctx context.Context, command Command) (*runtimeapi.ExecSyncResponse, error) {
+	return c.launcher.ExecSync(ctx, c, command)
+}
+
+// Exec runs a command for a client.
+func (c *Container) Exec(ctx context.Context, args []string, client Client) (exitCode int, _ error) {
+	return c.launcher.Exec(ctx, c, args, client)
+}
+
+// Attach joins a client to the container's first process. The end of the client's input closes that of
+// a stdinOnce container without a terminal, and detaches from any other.
+func (c *Container) Attach(ctx context.Context, client Client) error {
+	return c.launcher.Attach(ctx, c, client)
 }
 
 // ReopenLog starts a new log file, after the kubelet has renamed the old one.

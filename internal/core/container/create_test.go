@@ -41,7 +41,7 @@ func (p panicky) Done() <-chan struct{} {
 
 func TestAPanicInCreateIsUndone(t *testing.T) {
 	// The first is while a transient container exists, and the second just after Docker has created the real one.
-	for _, inside := range []string{"docker.(*Client).ReadFile", "mirror.(*Mirror).show"} {
+	for _, inside := range []string{"docker.(*Client).ReadFile", "mirror.(*Mirror).require"} {
 		r := coretest.New(t, coretest.Failed)
 		podID := r.RunPod(0)
 		func() {

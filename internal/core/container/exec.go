@@ -1,6 +1,11 @@
 package container
 
-import "sync"
+import (
+	"context"
+	"io"
+	"iter"
+	"sync"
+)
 
 // maxOutput is for stdout and stderr together. The kubelet refuses a reply over 16 MiB.
 const maxOutput = 16<<20 - 1<<10
@@ -13,6 +18,20 @@ type Command struct {
 	// Abort kills the command with all that it started. The function waits for its pid, or returns 0 if it never starts.
 	Abort func(awaitPid func() int)
 }
+
+// Client is the caller's end of an exec or an attach.
+type Client struct {
+	In       io.Reader // Nil if it has no input.
+	Out, Err io.Writer
+	TTY      bool
+	Size     Size           // The terminal's first, if that is known.
+	Resizes  iter.Seq[Size] // Nil if there will be none.
+	// Reading ends, with the cause, when the client has gone, or has long taken no output.
+	Reading context.Context
+}
+
+// Size is that of a terminal.
+type Size struct{ Height, Width uint16 }
 
 // Output keeps what fits into the room that it shares with a command's other stream, and discards the rest.
 type Output struct {

@@ -24,10 +24,15 @@ type Launcher interface {
 	// Start returns once the Store shows the result.
 	Start(ctx context.Context, c *Container, start Start) error
 	Inspect(ctx context.Context, c *Container, p *pod.Pod) (*translate.ProcessDetails, error)
-	Exec(ctx context.Context, c *Container, command Command) (*runtimeapi.ExecSyncResponse, error)
+	ExecSync(ctx context.Context, c *Container, command Command) (*runtimeapi.ExecSyncResponse, error)
+	// Exec and Attach are given a context that ends when the client has gone.
+	Exec(ctx context.Context, c *Container, args []string, client Client) (exitCode int, _ error)
+	Attach(ctx context.Context, c *Container, client Client) error
 	// Update is given all of a container's limits, changed or not.
 	Update(ctx context.Context, c *Container, limits translate.Limits) error
 	ReopenLog(ctx context.Context, c *Container) error
+	// Signal takes a name as Docker spells it. It succeeds too for a container that has ended.
+	Signal(ctx context.Context, c *Container, name string) error
 
 	// Follow runs before a change shows, whoever caused it. It finishes the log at an exit, and frees what Prepare
 	// stored at a removal. Before is nil for a container that is new to us, and after for one that is gone.
@@ -36,9 +41,8 @@ type Launcher interface {
 
 // Start is what a launcher is told of a start, beside the container.
 type Start struct {
-	Pod      *pod.Pod
-	Siblings []*Container // The pod's containers.
-	Barrier  StartBarrier // Nil if nobody waits.
+	Pod     *pod.Pod
+	Barrier StartBarrier // Nil if nobody waits.
 }
 
 // StartBarrier must let a container pass before its program runs. It takes the container's pid, or 0 if

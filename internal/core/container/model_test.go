@@ -1,6 +1,7 @@
 package container_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -186,7 +187,7 @@ func followModel(r *coretest.Rig, seed uint64) {
 		m.Must(m.Pods.Remove(m.Context(), podID, m.Containers))
 	}
 	// These are for the containers that were removed while dockshim was down.
-	m.Must(errors.Join(m.Containers.Upkeep(), m.Wrapped.Upkeep(m.Containers.All().Get, false)))
+	m.Must(errors.Join(m.Containers.Upkeep(), m.Monitored.Upkeep(context.Background(), m.Containers.All().Get, false)))
 	if left := m.Engine.Containers(); len(left) > 0 || m.Kernel.Made() > 0 {
 		m.Errorf("left behind: %+v, and %d cgroups and mounts", left, m.Kernel.Made())
 	}

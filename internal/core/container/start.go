@@ -37,7 +37,7 @@ func (s *Store) Start(ctx context.Context, prefix string) error {
 		return err
 	}
 	// 5. Have its launcher start it.
-	if err := c.launcher.Start(ctx, c, Start{Pod: p, Siblings: s.In(p.ID), Barrier: barrier}); err != nil {
+	if err := c.launcher.Start(ctx, c, Start{Pod: p, Barrier: barrier}); err != nil {
 		go s.afterFailedStart(c.ID)
 		return err
 	}
@@ -90,7 +90,7 @@ func (s *Store) requireStartable(p *pod.Pod, c *Container) error {
 // limitOrKill leaves no container running without its limits.
 func (s *Store) limitOrKill(ctx context.Context, c *Container) error {
 	limited := false
-	defer calls.UndoUnless(ctx, &limited, c.ID, func(ctx context.Context, id string) error { return s.docker.Stop(ctx, id, 0) })
+	defer calls.UndoUnless(ctx, &limited, c.ID, func(ctx context.Context, _ string) error { return s.end(ctx, c, 0) })
 	err := s.writeExtraLimits(ctx, c)
 	limited = err == nil
 	return err

@@ -17,7 +17,7 @@ func (s *Store) Stop(ctx context.Context, prefix string, grace time.Duration) er
 }
 
 func (s *Store) stop(ctx context.Context, c *Container, grace time.Duration) error {
-	if err := s.docker.Stop(ctx, c.ID, grace); err != nil {
+	if err := s.end(ctx, c, grace); err != nil {
 		return err
 	}
 	// One that was never started stays as it is, and can still be.
@@ -27,10 +27,16 @@ func (s *Store) stop(ctx context.Context, c *Container, grace time.Duration) err
 	return nil
 }
 
+func (s *Store) end(ctx context.Context, c *Container, grace time.Duration) error {
+	return s.docker.Stop(ctx, c.ID, grace, func(ctx context.Context, signal string) error {
+		return c.launcher.Signal(ctx, s.Latest(c), signal)
+	})
+}
+
 // Remove leaves the log file, which is the kubelet's to delete.
 func (s *Store) Remove(ctx context.Context, prefix string) error {
 	c, err := s.Find(prefix)
-	// Stopping it first gets its last lines copied while Docker still has them.
+	// Stopping it first gets its last lines logged.
 	if err == nil && c.Running() {
 		err = s.stop(ctx, c, 0)
 	}

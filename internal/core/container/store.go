@@ -108,8 +108,8 @@ func (s *Store) FindRunning(prefix string) (*Container, error) {
 	return c, err
 }
 
-// FindForProbe is FindRunning for an exec probe, which must not fail just because Docker is out of touch.
-func (s *Store) FindForProbe(prefix string) (*Container, error) {
+// FindForExec is FindRunning for a probe or a session, which must not fail just because Docker is out of touch.
+func (s *Store) FindForExec(prefix string) (*Container, error) {
 	if known, outage := s.List(prefix); outage != nil && len(known) == 1 && known[0].Running() && !known[0].ProcessEnded() {
 		return known[0], nil
 	}

@@ -11,12 +11,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/holder"
+	"github.com/dockshim/dockshim/internal/agent/monitor"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 // The test's own program plays the holder: it reads its spec, closes its end as a sleeper does, and waits to be killed.
 func init() {
+	if os.Args[0] == control.Name { // It plays the monitor too, with the real one's code.
+		_ = monitor.Run(control.Home(os.Args[1]), os.Args[2])
+		os.Exit(0)
+	}
 	if os.Args[0] == holder.Name {
 		if json.NewDecoder(os.Stdin).Decode(&holder.Spec{}) == nil && errors.Join(os.Stdin.Close(), os.Stdout.Close(), os.Stderr.Close()) == nil {
 			time.Sleep(10 * timeout)

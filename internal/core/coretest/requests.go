@@ -62,7 +62,7 @@ func (r *Rig) Container(id string) *container.Container {
 	return c
 }
 
-// StoredEdits returns what the wrapper would find for a container.
+// StoredEdits returns what the monitor would find for a container.
 func (r *Rig) StoredEdits(id string) *oci.Edits {
 	r.Helper()
 	edits, err := r.Edits.Folder(id).Load()

@@ -1,5 +1,5 @@
-// Package coretest lets tests use the real owners of pods and containers, with both launchers, without root.
-// Docker is the fake Engine, so no container has a process and the wrapper never runs.
+// Package coretest lets tests use the real owners of pods and containers, with their launchers, without root.
+// Docker is the fake Engine, so no container has a process and each pod's monitor has nothing to do.
 package coretest
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/docker/docker/api/types/events"
 
 	"github.com/dockshim/dockshim/internal/admin/takeover"
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/core/container"
@@ -26,6 +27,7 @@ import (
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/internal/host/node"
+	"github.com/dockshim/dockshim/internal/launch/monitored"
 	"github.com/dockshim/dockshim/internal/launch/plain"
 	"github.com/dockshim/dockshim/internal/launch/wrapped"
 	pb "github.com/dockshim/dockshim/proto"
@@ -39,7 +41,7 @@ const (
 	Parent = "/pods/web"
 )
 
-// Passed and Failed are results of the wrapper's trial. They give new pods a holder process, and a pause container.
+// Passed and Failed are results of the trial. They give new pods a holder process, and a pause container.
 var (
 	Passed = &pb.TrialResult{DockerRuntime: wrapper.ShimRuntime, RecursiveReadOnly: true, UserNamespaces: true}
 	Failed = &pb.TrialResult{Problem: "the test says so"}
@@ -59,40 +61,47 @@ type Rig struct {
 	Engine *dockertest.Engine
 	Kernel *Kernel
 	Dir    string
+	Home   control.Home
 	Edits  oci.Store
 	// Trial is what each trial finds from now on.
 	Trial *pb.TrialResult
 	// NewPlugins, if set, is called at each Restart.
 	NewPlugins func() Plugins
-	// Unreached counts the starts that failed before the wrapper.
+	// Unreached counts the starts that failed before our shim binary.
 	Unreached atomic.Int64
 
 	// These are of the dockshim that runs now.
 	Pods       *pod.Store
 	Containers *container.Store
-	Wrapped    *wrapped.Launcher
+	Monitored  *monitored.Launcher
 	Stop       func()
 }
 
 // New returns a Rig whose dockshim runs.
-func New(t *testing.T, trial *pb.TrialResult) *Rig {
-	r := &Rig{T: t, Engine: dockertest.New(t, dockertest.Options{Shims: true}), Kernel: newKernel(t), Trial: trial, Stop: func() {}}
+func New(t *testing.T, trial *pb.TrialResult) *Rig { return NewWithExec(t, trial, nil) }
+
+// NewWithExec is New, where the command of each of Docker's execs is played by a function.
+func NewWithExec(t *testing.T, trial *pb.TrialResult, command dockertest.Command) *Rig {
+	r := &Rig{T: t, Engine: dockertest.New(t, dockertest.Options{Shims: true, Exec: command}), Kernel: newKernel(t), Trial: trial, Stop: func() {}}
 	dir, err := os.MkdirTemp("", "rig") // The test's name would make a socket's path too long.
 	r.Must(err)
-	r.Dir, r.Edits = dir, oci.Store(dir+"/e")
+	r.Dir, r.Home = dir, control.Home(dir+"/h")
+	r.Edits = r.Home.Containers()
 	t.Cleanup(func() {
 		r.Stop()
 		r.Must(os.RemoveAll(dir))
 	})
 	r.Engine.AddImage(dockertest.Image{RepoTags: []string{"pause:1", Image}})
 	r.Must(os.MkdirAll(dir+"/cgroup/memory", 0o700))
+	r.Must(os.MkdirAll(string(r.Home.Statuses()), 0o700))
+	r.Must(os.Symlink(made[string](r)(os.Executable()), r.Home.Program()))
 	r.Restart()
 	return r
 }
 
-// WithEitherLauncher runs a test on a Rig whose pods are wrapped, and on one whose pods are plain.
+// WithEitherLauncher runs a test on a Rig whose pods are monitored, and on one whose pods are plain.
 func WithEitherLauncher(t *testing.T, test func(*Rig)) {
-	for name, trial := range map[string]*pb.TrialResult{"wrapped": Passed, "plain": Failed} {
+	for name, trial := range map[string]*pb.TrialResult{"monitored": Passed, "plain": Failed} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(New(t, trial))
@@ -126,7 +135,7 @@ func (r *Rig) Restart() {
 	})
 	resume := sync.OnceFunc(func() { _, _ = processes.Resume(context.Background()) })
 	m := made[*mirror.Mirror](r)(mirror.Open(mirror.Options{
-		Engine: engine, StateDir: r.Dir, Unmarked: takeover.Describe, Heard: func(events.Message) {},
+		Engine: engine, StateDir: r.Dir, Statuses: r.Home.Statuses(), Unmarked: takeover.Describe, Heard: func(events.Message) {},
 		Changed: func(before, after *translate.Object) {
 			if o := cmp.Or(after, before); o.Sandbox != nil {
 				pods.Observe(o.ID, pod.DescribePause(n(), after))
@@ -139,13 +148,16 @@ func (r *Rig) Restart() {
 			containers.Connected()
 		},
 	}))
-	holders := pod.NewHolders(pod.HolderOptions{Engine: engine, Docker: m, Node: n, Images: images, Trials: r, Watcher: r, Processes: processes})
+	monitors := monitored.NewMonitors(r.Home, func(context.Context, int) error { return nil })
+	holders := pod.NewHolders(pod.HolderOptions{Engine: engine, Docker: m, Node: n, Images: images, Trials: r, Monitors: monitors, Watcher: r, Processes: processes})
 	pods = made[*pod.Store](r)(pod.Open(pod.Options{StateDir: r.Dir, Holders: holders, Plugins: plugins, Changed: func(_, _ *pod.Pod) {}}))
 	direct := plain.New(engine, m, logs, n)
-	r.Wrapped = wrapped.New(wrapped.Options{Plain: direct, Node: n, Edits: r.Edits, Wrapper: r.Dir + "/no-runner", StateDir: r.Dir, Unreached: func() { r.Unreached.Add(1) }})
+	r.Monitored = monitored.New(monitored.Options{Plain: direct, Docker: m, Monitors: monitors, Node: n, StateDir: r.Dir, Unreached: func() { r.Unreached.Add(1) }})
 	containers = made[*container.Store](r)(container.Open(container.Options{
 		StateDir: r.Dir, Docker: m, Node: n, Pods: pods, Images: images, Watcher: r, Plugins: plugins, Changed: func(_, _ *container.Container) {},
-		Launchers: map[pb.Launcher]container.Launcher{pb.Launcher_PLAIN: direct, pb.Launcher_WRAPPED: r.Wrapped},
+		Launchers: map[pb.Launcher]container.Launcher{
+			pb.Launcher_MONITORED: r.Monitored, pb.Launcher_WRAPPED: wrapped.New(r.Monitored, direct, logs), pb.Launcher_PLAIN: direct,
+		},
 	}))
 	r.Pods, r.Containers = pods, containers
 

@@ -169,7 +169,7 @@ func (s *Store) wantedHolds(ctx context.Context) map[string]use {
 	return wanted
 }
 
-// isHiddenMount reports whether the wrapper mounts an image's layers, which Docker then takes to be unused.
+// isHiddenMount reports whether the edits mount an image's layers, which Docker then takes to be unused.
 // Docker's own image mounts keep their files, whatever becomes of the image.
 func (s *Store) isHiddenMount(u use) bool { return u.volume && !s.engine.Daemon().ImageMounts }
 
@@ -231,7 +231,7 @@ func (s *Store) startHold(ctx context.Context, u use) (id string, err error) {
 	}
 	started := false
 	defer calls.UndoUnless(ctx, &started, spec.Name, s.engine.RemoveContainer)
-	if id, err = s.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host); err != nil {
+	if id, err = s.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host, spec.Platform); err != nil {
 		return "", err
 	} else if details, err := s.engine.InspectContainer(ctx, id); err != nil {
 		return "", err

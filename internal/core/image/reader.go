@@ -143,7 +143,7 @@ func (r *Reader) With(ctx context.Context, spec translate.Spec, use func(id stri
 		}
 		return err
 	})
-	if id, err = r.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host); err != nil {
+	if id, err = r.engine.CreateContainer(ctx, spec.Name, spec.Config, spec.Host, spec.Platform); err != nil {
 		return err
 	}
 	return use(id)

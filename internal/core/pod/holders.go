@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 
+	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/mirror"
@@ -20,6 +22,8 @@ import (
 type Holders interface {
 	// Create returns the new sandbox's id. If it meets a holder from an earlier try, it calls makeRoom, which may refuse.
 	Create(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, createdAt int64, makeRoom func(id string) error) (string, error)
+	// Choose returns a new pod's placement, with its launcher.
+	Choose(ctx context.Context, p *Pod) (*pb.Placement, error)
 	// Start calls attach as soon as the namespaces exist, and may finish its own work meanwhile.
 	Start(ctx context.Context, p *Pod, attach func(pid int) error) error
 	Stop(ctx context.Context, p *Pod) error
@@ -30,7 +34,13 @@ type Holders interface {
 	Placement(ctx context.Context, p *Pod) (*pb.Placement, error)
 }
 
-// Trials say whether the wrapper works with one of Docker's runtimes.
+// Monitors are the processes that run pods' containers.
+type Monitors interface {
+	// Prestart doesn't wait, so that the monitor starts while Docker creates the first container.
+	Prestart(podID string, holderPID int)
+}
+
+// Trials say whether the monitor works with one of Docker's runtimes.
 type Trials interface {
 	Await(ctx context.Context, runtime string) (*pb.TrialResult, error)
 }
@@ -42,8 +52,11 @@ type HolderOptions struct {
 	Node      func() *node.Node
 	Images    *image.Store
 	Trials    Trials
+	Monitors  Monitors
 	Watcher   Watcher
 	Processes *Processes
+	// PauseOnly gives new pods pause containers even where the trial passed.
+	PauseOnly bool
 }
 
 // holders are those of a node, where pods of both kinds live side by side.
@@ -51,17 +64,19 @@ type holders struct {
 	engine    *docker.Client
 	node      func() *node.Node
 	trials    Trials
+	monitors  Monitors
 	pauses    pauses
 	processes *Processes
+	pauseOnly bool
 }
 
 // NewHolders returns the Holders of a real node.
 func NewHolders(o HolderOptions) Holders {
-	return holders{o.Engine, o.Node, o.Trials, pauses{o.Docker, o.Images, o.Watcher}, o.Processes}
+	return holders{o.Engine, o.Node, o.Trials, o.Monitors, pauses{o.Engine, o.Docker, o.Images, o.Watcher}, o.Processes, o.PauseOnly}
 }
 
-// Create makes the one choice of a pod's holder and launcher. Only the wrapper can put a container in the
-// namespaces of a process, so where it doesn't work the pod gets a pause container.
+// Create makes the one choice of a pod's holder. Only edits can put a container in the
+// namespaces of a process, so where the trial has failed the pod gets a pause container.
 func (h holders) Create(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, createdAt int64, makeRoom func(id string) error) (string, error) {
 	in, err := h.lookUp(ctx, r, createdAt)
 	if err != nil {
@@ -71,10 +86,32 @@ func (h holders) Create(ctx context.Context, r *runtimeapi.RunPodSandboxRequest,
 	if err != nil {
 		return "", err
 	}
-	if trial.GetDockerRuntime() == "" {
+	if h.pauseOnly || trial.GetDockerRuntime() == "" {
 		return h.pauses.create(ctx, in, makeRoom)
 	}
-	return h.processes.create(in, pb.Launcher_WRAPPED, trial)
+	return h.processes.create(in, h.launcherFor(trial), trial)
+}
+
+// Choose completes the placement of a pause container, whose runtime may have been left to Docker.
+func (h holders) Choose(ctx context.Context, p *Pod) (*pb.Placement, error) {
+	if p.HasProcess() || !h.pauseOnly {
+		return p.Placement, nil
+	}
+	trial, err := h.trials.Await(ctx, p.Placement.GetRuntime())
+	if trial.GetDockerRuntime() == "" {
+		return p.Placement, err
+	}
+	placement := proto.CloneOf(p.Placement)
+	placement.Launcher, placement.Trial = h.launcherFor(trial), trial
+	return placement, nil
+}
+
+// launcherFor goes by Docker as it is now, since a pod may outlive a change of Docker's version.
+func (h holders) launcherFor(trial *pb.TrialResult) pb.Launcher {
+	if h.node().WrapperName(trial.GetDockerRuntime()) == wrapper.ShimRuntime {
+		return pb.Launcher_MONITORED
+	}
+	return pb.Launcher_WRAPPED
 }
 
 // lookUp finds all that translation needs, for either kind of holder.
@@ -96,10 +133,17 @@ func (h holders) lookUp(ctx context.Context, r *runtimeapi.RunPodSandboxRequest,
 }
 
 func (h holders) Start(ctx context.Context, p *Pod, attach func(pid int) error) error {
-	if p.HasProcess() {
-		return h.processes.start(ctx, p.ID, attach)
+	withMonitor := func(pid int) error {
+		err := attach(pid)
+		if err == nil && p.Placement.GetTrial() != nil {
+			h.monitors.Prestart(p.ID, pid)
+		}
+		return err
 	}
-	return h.pauses.start(ctx, p, attach)
+	if p.HasProcess() {
+		return h.processes.start(ctx, p.ID, withMonitor)
+	}
+	return h.pauses.start(ctx, p, withMonitor)
 }
 
 func (h holders) Stop(ctx context.Context, p *Pod) error {

@@ -6,6 +6,7 @@ import (
 	"github.com/containerd/errdefs"
 
 	"github.com/dockshim/dockshim/internal/core/image"
+	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/mirror"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/host/node"
@@ -14,6 +15,7 @@ import (
 
 // pauses are the holders that are pause containers. Such a sandbox has its container's id.
 type pauses struct {
+	engine  *docker.Client
 	docker  *mirror.Mirror
 	images  *image.Store
 	watcher Watcher
@@ -74,6 +76,8 @@ func (h pauses) start(ctx context.Context, p *Pod, attach func(pid int) error) e
 	}
 }
 
-func (h pauses) stop(ctx context.Context, p *Pod) error { return h.docker.Stop(ctx, p.ID, 0) }
+func (h pauses) stop(ctx context.Context, p *Pod) error {
+	return h.docker.Stop(ctx, p.ID, 0, func(ctx context.Context, signal string) error { return h.engine.SignalContainer(ctx, p.ID, signal) })
+}
 
 func (h pauses) remove(ctx context.Context, p *Pod) error { return h.docker.Remove(ctx, p.ID) }

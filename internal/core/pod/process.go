@@ -265,7 +265,7 @@ func (h *Processes) Release() {
 	}
 }
 
-// Borrow lends a holder that belongs to no pod, for a trial of the wrapper. The folder holds its /dev/shm.
+// Borrow lends a holder that belongs to no pod, for a trial. The folder holds its /dev/shm.
 func (h *Processes) Borrow(ctx context.Context, spec holder.Spec, use func(id string, pid int, folder string) error) error {
 	id, err := h.add(&pb.HolderRecord{}, spec)
 	if err != nil {

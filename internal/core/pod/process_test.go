@@ -109,7 +109,7 @@ func TestAHolderWhoseRecordIsLostIsStillEnded(t *testing.T) {
 
 func TestAPodKeepsItsLauncherWhateverLaterTrialsFind(t *testing.T) {
 	r := coretest.New(t, coretest.Passed)
-	launchers := map[string]pb.Launcher{r.RunPod(0): pb.Launcher_WRAPPED}
+	launchers := map[string]pb.Launcher{r.RunPod(0): pb.Launcher_MONITORED}
 	r.Trial = coretest.Failed
 	launchers[r.RunPod(1)] = pb.Launcher_PLAIN
 	for i, trial := range []*pb.TrialResult{coretest.Failed, coretest.Passed} {

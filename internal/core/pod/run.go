@@ -31,7 +31,7 @@ func (s *Store) Run(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, con
 		return "", err
 	}
 	defer unlock()
-	// 3. Create the holder, which gives the sandbox its id and its launcher. The sandbox is not listed until it is ready.
+	// 3. Create the holder, which gives the sandbox its id. The sandbox is not listed until it is ready.
 	createdAt := s.creationTime(config.GetMetadata())
 	show := s.unfinished.Mark(config.GetMetadata().GetUid(), createdAt)
 	defer show()
@@ -46,12 +46,15 @@ func (s *Store) Run(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, con
 }
 
 func (s *Store) bringUp(ctx context.Context, id string, record *pb.SandboxRecord, config *runtimeapi.PodSandboxConfig) error {
-	// 4. Record what a teardown will need, before there is anything to tear down.
+	// 4. Choose its launcher. Record that, and what a teardown will need, before there is anything to tear down.
 	p, err := s.withHolder(id)
 	if err != nil {
 		return err
 	}
-	record.Sandbox, record.Placement = p.Sandbox, p.Placement
+	record.Sandbox = p.Sandbox
+	if record.Placement, err = s.holders.Choose(ctx, p); err != nil {
+		return err
+	}
 	if err := s.save(id, record); err != nil {
 		return err
 	}
@@ -59,9 +62,9 @@ func (s *Store) bringUp(ctx context.Context, id string, record *pb.SandboxRecord
 	if err := s.writeFiles(p, config.GetDnsConfig()); err != nil {
 		return err
 	}
-	// 6. Start the holder.
+	// 6. Start the holder, and its monitor.
 	var ips []string
-	err = s.holders.Start(ctx, p, func(pid int) (err error) {
+	err = s.holders.Start(ctx, s.GetOrBare(id), func(pid int) (err error) {
 		// 7. Off the host's network, attach its network namespace.
 		if record.Attachment != nil {
 			ips, err = s.network.Add(ctx, id, pid, record.Attachment, networkSysctls(p, config))

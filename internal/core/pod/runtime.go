@@ -21,6 +21,15 @@ import (
 // installer stops, a pod that only had it as the default moves to today's default. Any other pod is refused.
 
 func (h holders) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
+	placement, err := h.withRuntime(ctx, p)
+	if trial := placement.GetTrial(); trial != nil && placement.GetLauncher() != h.launcherFor(trial) {
+		placement = proto.CloneOf(placement)
+		placement.Launcher = h.launcherFor(trial)
+	}
+	return placement, err
+}
+
+func (h holders) withRuntime(ctx context.Context, p *Pod) (*pb.Placement, error) {
 	began := p.Placement.GetRuntime()
 	if began == "" || h.node().HasRuntime(began) {
 		return p.Placement, nil

@@ -198,10 +198,6 @@ func (s *Store) compose(id string, before *Pod, holder *Holder) *Pod {
 		ID: id, Record: record, Holder: holder,
 		Sandbox: cmp.Or(record.GetSandbox(), standIn.Sandbox), Placement: cmp.Or(record.GetPlacement(), standIn.Placement),
 	}
-	if p.Placement.GetTrial() != nil && p.Placement.GetLauncher() == pb.Launcher_PLAIN { // Release fa87c66 stored no launcher.
-		p.Placement = proto.CloneOf(p.Placement)
-		p.Placement.Launcher = pb.Launcher_WRAPPED
-	}
 	if before != nil && before.Sandbox == p.Sandbox {
 		p.maps = before.maps
 	} else {

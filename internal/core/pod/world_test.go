@@ -177,3 +177,5 @@ func request(uid string, attempt uint32) *runtimeapi.RunPodSandboxRequest {
 func unconfirmed(h Holder) *Holder {
 	return &Holder{Sandbox: h.Sandbox, State: translate.State{Phase: h.Phase, Unconfirmed: true}}
 }
+
+func (*run) Choose(_ context.Context, p *Pod) (*pb.Placement, error) { return p.Placement, nil }

@@ -41,7 +41,7 @@ type Options struct {
 	CgroupDriver, CgroupVersion string
 	// ContainerdStore hides the folders of layers, as Docker's containerd image store does.
 	ContainerdStore bool
-	// Shims has it name runc's path, and take a containerd shim for a runtime, as the wrapper needs.
+	// Shims has it name runc's path, and take a containerd shim for a runtime, as a monitor needs.
 	Shims bool
 	// Processes backs each running container and exec with a sleeping process, and each container
 	// without a network with a namespace of its own. It needs root, so it is for a sealed node.

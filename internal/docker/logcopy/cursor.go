@@ -16,6 +16,7 @@ type cursor struct {
 	inode     uint64
 	size      int64
 	skipUntil int64 // drop frames until one is newer than this; 0 for none
+	gap       bool  // output has been lost, and the log has yet to say so
 	finished  bool  // the container has exited, and all was copied
 }
 
@@ -30,6 +31,7 @@ func cursorFrom(r *pb.LogCursor) cursor {
 		inode:     r.OutputInode,
 		size:      r.OutputSize,
 		skipUntil: r.SkipUntil,
+		gap:       r.Gap,
 		finished:  r.Finished,
 	}
 }
@@ -42,6 +44,7 @@ func (c cursor) record() *pb.LogCursor {
 		OutputInode:      c.inode,
 		OutputSize:       c.size,
 		SkipUntil:        c.skipUntil,
+		Gap:              c.gap,
 		Finished:         c.finished,
 	}
 }

@@ -28,12 +28,13 @@ type driver struct {
 	maxSize        int64
 	now            time.Time
 	want           bytes.Buffer
+	lost           bool // the next record is to follow a mark
 }
 
 func newJob(t testing.TB, id string, maxSize int64) (Job, *driver) {
 	root := t.TempDir()
 	job := Job{ID: id, Source: filepath.Join(root, "local-logs", "container.log"), format: localFormat, Path: filepath.Join(root, "pod", "app", "0.log")}
-	return job, &driver{t: t, path: job.Source, maxFiles: sourceFiles, maxSize: maxSize, now: time.Unix(1_800_000_000, 0)}
+	return job, &driver{t: t, path: job.Source, maxFiles: sourceFiles, maxSize: maxSize, now: time.Unix(1_700_000_000, 0)}
 }
 
 // print logs one line, in chunks of 16 KiB that share a timestamp.
@@ -59,7 +60,12 @@ func (d *driver) printLines(n int) {
 func (d *driver) log(stream string, text []byte, ordinal int, last bool) {
 	d.write(d.frame(stream, text, ordinal, last))
 	tag := map[bool]string{true: "F", false: "P"}[last]
-	fmt.Fprintf(&d.want, "%s %s %s %s\n", d.now.UTC().Format("2006-01-02T15:04:05.000000000Z07:00"), stream, tag, text)
+	stamp := d.now.UTC().Format("2006-01-02T15:04:05.000000000Z07:00")
+	if d.lost {
+		fmt.Fprintf(&d.want, "%s %s F %s\n", stamp, stream, gapMark)
+		d.lost = false
+	}
+	fmt.Fprintf(&d.want, "%s %s %s %s\n", stamp, stream, tag, text)
 }
 
 func (d *driver) frame(stream string, text []byte, ordinal int, last bool) []byte {

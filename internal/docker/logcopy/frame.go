@@ -46,6 +46,8 @@ var (
 	errUnreadable = errors.New("unreadable frame")
 )
 
+const gapMark = "[dockshim: output was lost here, before it could be copied from Docker]"
+
 // An entry is one line, or one chunk of a long line, without its newline.
 type entry struct {
 	stream  []byte
@@ -68,6 +70,7 @@ type converter struct {
 	records    []byte
 	enough     int    // unless 0, stop when the records have this many bytes
 	skipUntil  int64  // see cursor
+	gap        bool   // see cursor
 	unreadable uint64 // stretches skipped
 
 	second int64  // formatting a time is dear, so that of
@@ -86,7 +89,7 @@ func (c *converter) convert(data []byte, from int, final bool) (used int) {
 			if !damaged {
 				c.unreadable++
 			}
-			used, damaged = offset, true
+			used, damaged, c.gap = offset, true, true
 		}
 	}
 	for {
@@ -124,6 +127,10 @@ func (c *converter) add(e entry) {
 		return
 	}
 	c.skipUntil = 0
+	if c.gap { // The mark takes the entry's time, so that converting again gives the same bytes.
+		c.gap = false
+		c.add(entry{stream: e.stream, time: e.time, line: []byte(gapMark)})
+	}
 
 	at := time.Unix(0, e.time)
 	if c.stamp == nil || c.second != at.Unix() {

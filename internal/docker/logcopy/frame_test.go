@@ -69,7 +69,12 @@ func TestFramesAfterATearShowAtOnce(t *testing.T) {
 			}
 			data = append(data, after...)
 			once := convertInPieces(data, len(data))
-			between, hasFirst := strings.CutPrefix(once, first)
+			unmarked := strings.ReplaceAll(once, "2027-01-15T08:00:00.000000000Z stdout F "+gapMark+"\n", "")
+			unmarked = strings.ReplaceAll(unmarked, "2027-01-15T08:00:00.000000000Z stderr F "+gapMark+"\n", "")
+			if unmarked == once && strings.Count(once, "\n") == 2 {
+				t.Fatalf("%s, torn at %v: the loss is not marked: %q", name, tears, once)
+			}
+			between, hasFirst := strings.CutPrefix(unmarked, first)
 			between, hasLast := strings.CutSuffix(between, last)
 			// A frame that lacks only bytes which the next one starts with is as good as whole. If
 			// a stub too short to be known as a frame fills the gap, the line ends in that stub.

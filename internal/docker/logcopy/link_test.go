@@ -198,6 +198,7 @@ func TestDockersOwnRotationOfAnAdoptedLog(t *testing.T) {
 			a.restart()
 			must(t, a.tails.Get(a.c.ID).drain(t.Context()))
 			for range 4 {
+				a.docker.lost = test.gaps > 0
 				a.docker.printLines(lines)
 				awaitCopied(t, a.log, a.docker)
 			}
@@ -208,6 +209,25 @@ func TestDockersOwnRotationOfAnAdoptedLog(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAFileThatDockerDeletedUnreadIsAGap(t *testing.T) {
+	const lines = 6 // fill one file
+	a := newAdopted(t, 1000)
+	a.docker.maxFiles = 1
+	a.docker.printLines(lines)
+	a.restart()
+	a.rotate()
+	must(t, a.tails.Get(a.c.ID).locked(t.Context(), func() error {
+		copied := a.docker.want.Len()
+		a.docker.printLines(lines)
+		a.docker.want.Truncate(copied)
+		a.docker.now, a.docker.lost = time.Now().Add(time.Second), true
+		a.docker.printLines(lines)
+		return nil
+	}))
+	awaitCopied(t, a.log, a.docker)
+	a.wantGaps(1)
 }
 
 func TestFilesThatStartAlikeAreNotCopiedForEver(t *testing.T) {
@@ -302,7 +322,7 @@ func TestJSONFramesAfterATearShowAndCannotBeForged(t *testing.T) {
 	for size := 1; size < len(torn); size++ {
 		c := converter{format: jsonFormat}
 		c.convert(slices.Concat(torn[:size], after), 0, false)
-		if want := "2027-01-15T08:00:00.000000000Z stdout F after\n"; string(c.records) != want || c.unreadable != 1 {
+		if want := "2027-01-15T08:00:00.000000000Z stdout F " + gapMark + "\n2027-01-15T08:00:00.000000000Z stdout F after\n"; string(c.records) != want || c.unreadable != 1 {
 			t.Fatalf("torn at %d: got %q and %d unreadable, want %q and 1", size, c.records, c.unreadable, want)
 		}
 	}

@@ -14,7 +14,7 @@
 //     saved on the CRI file: see mark.go.
 //
 // Docker never waits for us. If it deletes a file that we have not read to its
-// end, the gap is logged and counted. Its older files that we have copied are
+// end, the gap is marked and counted. Its older files that we have copied are
 // emptied, since the kubelet doesn't count them against the pod.
 //
 // A silent container holds two descriptors and one watch on a shared inotify
@@ -250,6 +250,12 @@ func (l *Logs) Prune(keep func(id string) bool) {
 	for _, id := range slices.DeleteFunc(ids, keep) {
 		l.forget(id)
 	}
+}
+
+// Knows reports whether a container's log has ever been copied.
+func (l *Logs) Knows(id string) bool {
+	_, err := l.cursors.Load(id)
+	return l.tails.Get(id) != nil || err == nil
 }
 
 // Counters returns the current totals.

@@ -14,8 +14,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/containerd/errdefs"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -83,6 +85,19 @@ func isAt(f *os.File, path string) bool {
 	named, err := os.Stat(path)
 	held, heldErr := f.Stat()
 	return err == nil && heldErr == nil && os.SameFile(named, held)
+}
+
+// follows reports whether no file came between one that Docker has deleted and the next. Docker rotates with
+// a line in hand, so the first line of the very next file is older than the deletion.
+func (f format) follows(next, deleted *os.File) bool {
+	const clockTick = 10 * time.Millisecond // A file's times lag by up to this.
+	head, _ := io.ReadAll(io.LimitReader(contentOf(next), maxJSONFrame))
+	var stat unix.Stat_t
+	if f.find(head, 0) != 0 || unix.Fstat(int(deleted.Fd()), &stat) != nil {
+		return false
+	}
+	first, _, err := f.parse(head)
+	return err == nil && first.time <= stat.Ctim.Nano()+int64(clockTick)
 }
 
 // sizeOf returns 0 for a file that is absent.

@@ -74,7 +74,7 @@ func (t *tail) copyFrames(exited bool, enough int) (more bool, err error) {
 		return t.nextSource()
 	}
 
-	c := converter{format: t.format, records: b.records[:0], enough: enough, skipUntil: t.cursor.skipUntil}
+	c := converter{format: t.format, records: b.records[:0], enough: enough, skipUntil: t.cursor.skipUntil, gap: t.cursor.gap}
 	used := c.convert(b.frames[:n], int(behind), atEnd && (rotated || exited))
 	b.records = c.records
 
@@ -94,7 +94,7 @@ func (t *tail) copyFrames(exited bool, enough int) (more bool, err error) {
 
 	t.cursor.source.offset += int64(used) - behind
 	t.cursor.size += int64(len(c.records))
-	t.cursor.skipUntil = c.skipUntil
+	t.cursor.skipUntil, t.cursor.gap = c.skipUntil, c.gap
 	if t.cursor.size-t.saved.size >= checkpointBytes {
 		t.checkpoint()
 	}
@@ -134,9 +134,11 @@ func (t *tail) nextSource() (found bool, err error) {
 	switch {
 	case t.Adopted && first:
 		start.offset = t.backlogStart(source)
-	case at >= 0, t.Adopted && t.source != nil && len(files) == 1: // With max-file=1, Docker deletes each file that it rotates.
+	case at >= 0:
+	case t.Adopted && t.source != nil && len(files) == 1 && t.format.follows(source, t.source): // With max-file=1, Docker deletes each file that it rotates.
 	case !first || len(files) == sourceFiles: // Before our first read, only a full set of files can have lost one.
 		t.logs.gaps.Add(1)
+		t.cursor.gap = true
 		klog.ErrorS(nil, "Docker rotated a container's log faster than it was copied, so lines may be lost; raise --docker-log-size", "container", t.ID)
 	}
 	t.closeSource()

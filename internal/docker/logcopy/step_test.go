@@ -132,6 +132,7 @@ func TestNothingIsLostOrDoubledInAnyOrderOfEvents(t *testing.T) {
 					if random.IntN(10) == 0 && tears {
 						torn := r.docker.frame("stdout", line[:min(size, 16<<10)], 0, true)
 						r.docker.write(torn[:1+random.IntN(len(torn)-maxBorrowed-1)])
+						r.docker.lost = true
 					}
 					r.docker.print([]string{"stdout", "stderr"}[random.IntN(2)], line)
 				}
@@ -207,8 +208,8 @@ func TestAnOverrunIsCountedAndTheRestIsCopied(t *testing.T) {
 		if !ok || bytes.Contains(rest, lines[0]) || !bytes.HasSuffix(rest, bytes.Join(lines[len(lines)-30:], nil)) {
 			t.Errorf("killed %v: the log lacks the first lines or the last, or doubles one:\n%s", killed, rest)
 		}
-		if gaps := r.logs.Counters().Gaps; gaps != 1 {
-			t.Errorf("killed %v: %d gaps, want 1", killed, gaps)
+		if gaps, marks := r.logs.Counters().Gaps, bytes.Count(rest, []byte(gapMark)); gaps != 1 || marks != 1 {
+			t.Errorf("killed %v: %d gaps and %d marks, want 1 of each", killed, gaps, marks)
 		}
 	}
 }
@@ -220,6 +221,7 @@ func TestDamageCostsOnlyTheDamagedFrames(t *testing.T) {
 	for _, d := range damage {
 		r.docker.printLines(10)
 		r.docker.write(d)
+		r.docker.lost = true
 	}
 	r.finish()
 	wantCopied(t, r.Job, r.docker)
@@ -238,7 +240,7 @@ func TestHalfAFrameWaitsForItsRest(t *testing.T) {
 		r.docker.write(whole[i : i+1])
 		r.catchUp()
 	}
-	if got, want := string(written(t, r.Job)), "2027-01-15T08:00:00.000000000Z stderr F hello, world\n"; got != want {
+	if got, want := string(written(t, r.Job)), "2023-11-14T22:13:20.000000000Z stderr F hello, world\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

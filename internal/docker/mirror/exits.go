@@ -46,8 +46,9 @@ type exits struct {
 func exists(pid int) bool { return !errors.Is(unix.Kill(pid, 0), unix.ESRCH) }
 
 // processGone reports whether a running container's process has ended, and notes when that was first so.
+// It leaves a container with a monitor to that.
 func (e *exits) processGone(o *translate.Object) bool {
-	if o.Pid <= 0 || !e.engine.Daemon().SharesPIDs || exists(o.Pid) {
+	if o.Pid <= 0 || o.Monitored || !e.engine.Daemon().SharesPIDs || exists(o.Pid) {
 		return false
 	}
 	e.absent.Change(func(absent map[string]absence) {

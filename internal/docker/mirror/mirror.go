@@ -19,6 +19,7 @@ import (
 	"github.com/docker/docker/api/types/events"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
@@ -40,6 +41,7 @@ type Snapshot = calls.Sorted[*translate.Object]
 type Options struct {
 	Engine   *docker.Client
 	StateDir string
+	Statuses control.Statuses
 	Unmarked translate.Unmarked
 	// Changed is told of each change, in order for each id, and holds it back until it returns.
 	// Before is nil for a container that is new to the mirror, and after for one that is gone.
@@ -53,6 +55,7 @@ type Options struct {
 // Mirror is safe for concurrent use.
 type Mirror struct {
 	engine    *docker.Client
+	statuses  control.Statuses
 	unmarked  translate.Unmarked
 	changed   func(before, after *translate.Object)
 	connected func()
@@ -64,7 +67,8 @@ type Mirror struct {
 	stops   stops
 	cache   *records.Store[*pb.CacheRecord]
 
-	publishing       sync.Mutex // Orders the writes to snapshot.
+	showing          calls.Locks // By id, from reading a status until the result is published.
+	publishing       sync.Mutex  // Orders the writes to snapshot.
 	snapshot, cached atomic.Pointer[Snapshot]
 	published        atomic.Pointer[chan struct{}] // Each is closed at the next change to snapshot.
 	outage           atomic.Pointer[error]         // Nil while the snapshot can be trusted.
@@ -78,7 +82,7 @@ type Mirror struct {
 // Open returns a mirror that is Unavailable until Run has filled it.
 func Open(options Options) (m *Mirror, err error) {
 	m = &Mirror{
-		engine: options.Engine, unmarked: options.Unmarked, changed: options.Changed, connected: options.Connected, heard: options.Heard,
+		engine: options.Engine, statuses: options.Statuses, unmarked: options.Unmarked, changed: options.Changed, connected: options.Connected, heard: options.Heard,
 		tried: make(chan struct{}), restored: make(chan struct{}),
 		inspectSlots: make(chan struct{}, inspectConcurrency), reloaded: make(chan struct{}, 1),
 	}
@@ -123,6 +127,9 @@ func (m *Mirror) Contact() (last time.Time, resyncs uint64) {
 // Run keeps the mirror current until ctx ends.
 func (m *Mirror) Run(ctx context.Context) error {
 	defer m.saveCache()
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { m.followMonitors(ctx) })
 	for err := m.follow(ctx); ctx.Err() == nil; err = m.follow(ctx) {
 		m.report(err)
 		calls.Sleep(ctx, reconnectDelay)
@@ -181,7 +188,9 @@ func (m *Mirror) beat(ctx context.Context) error {
 		m.exits.lost.Flush()
 		m.records.table.Flush()
 		for _, o := range m.LastKnown() {
-			if m.exits.processGone(o) { // Asking the kernel costs next to nothing.
+			if o.Monitored && o.Running() {
+				m.checkMonitor(o)
+			} else if m.exits.processGone(o) { // Asking the kernel costs next to nothing.
 				m.queue.mark(o.ID, nil)
 			}
 		}

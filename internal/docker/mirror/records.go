@@ -56,9 +56,14 @@ func (m *Mirror) afterLoss(id string, known *translate.Object, timeout time.Dura
 	if known == nil || !known.HasStatus() {
 		known = cmp.Or(m.records.object(id), known)
 	}
+	status, monitored := m.loadStatus(id)
 	switch {
 	case m.records.unwanted.Get(id) || known == nil || known.Container == nil || known.NeverStarted() && m.records.table.Get(id) == nil:
 		return nil, nil
+	case monitored && !status.Ended(): // It is being killed.
+		return known.WithStatus(status), nil
+	case monitored:
+		return known.WithStatus(status).AfterLoss(nil, 0), nil
 	case known.Lost:
 		return known, nil
 	case known.Exited():
@@ -80,7 +85,12 @@ func (m *Mirror) afterLoss(id string, known *translate.Object, timeout time.Dura
 // standIn describes a container that is new to the mirror, and that Docker doesn't answer for.
 func (m *Mirror) standIn(id string, listed *container.Summary) *translate.Object {
 	described, recorded := translate.FromSummary(*listed, m.unmarked), m.records.object(id)
+	if status, monitored := m.loadStatus(id); monitored && recorded != nil {
+		recorded = recorded.WithStatus(status)
+	}
 	switch {
+	case recorded != nil && recorded.Exited() && recorded.Monitored:
+		return recorded
 	case recorded == nil || described != nil && described.Running():
 		return described
 	case recorded.Exited():

@@ -1,6 +1,7 @@
 package mirror_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/docker/docker/api/types/events"
 
+	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 )
@@ -71,7 +73,7 @@ func TestWhatRemainsOfAContainerThatDockerLosesWhileWeAreAway(t *testing.T) {
 		"nobody knows if it started": {failToStart, nothing, forget, "CONTAINER_EXITED 255 Unknown"},
 		"we saw it exit": {func(m *model, id string) {
 			start(m, id)
-			m.must(m.mirror.Stop(m.t.Context(), id, timeout))
+			m.stopContainer(id)
 		}, nothing, forget, "CONTAINER_EXITED 0 Completed"},
 		"it was removed by force": {start, nothing, nothing, "CONTAINER_EXITED 137 Error"},
 		"it ran out of memory": {start, func(m *model, id string) {
@@ -136,6 +138,15 @@ func TestAStopSignalThatFailsIsSentAgain(t *testing.T) {
 	m.advance(id)
 	m.converge()
 	m.engine.Inject(dockertest.Fault{Route: dockertest.ContainerKill, Nth: 1, Do: dockertest.Fail})
-	m.must(m.mirror.Stop(t.Context(), id, timeout))
+	m.stopContainer(id)
 	m.want(id, "CONTAINER_EXITED 0 Completed")
+}
+
+func (m *model) stopContainer(id string) {
+	m.t.Helper()
+	client, err := docker.New(m.engine.Endpoint(), timeout, nil)
+	m.must(err)
+	_, err = client.Connect(m.t.Context())
+	m.must(err)
+	m.must(m.mirror.Stop(m.t.Context(), id, timeout, func(ctx context.Context, signal string) error { return client.SignalContainer(ctx, id, signal) }))
 }

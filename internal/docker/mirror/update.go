@@ -40,33 +40,47 @@ func (m *Mirror) update(id string, listed *container.Summary) error {
 	if listed != nil {
 		timeout = resyncTimeout
 	}
+	earlier, monitored := m.statuses.Load(id)
 	details, err := m.inspect(id, timeout)
+	// An inspect waits for a start. So if Docker doesn't run what ran before we asked, it has given up on that start.
+	if monitored && !earlier.Ended() && (errdefs.IsNotFound(err) || err == nil && details.State != nil && !details.State.Running) {
+		killStray(id, earlier, "Docker does not know that it runs, and could delete its files")
+	}
+
+	defer m.showing.Hold(id)()
 	before := m.LastKnown().Get(id)
 	after := before
 	switch {
 	case err == nil:
 		after = translate.FromInspect(details, before, m.unmarked)
 		if after != nil {
-			after = m.exits.correctExit(after)
+			after = m.correct(after)
 		}
 	case errdefs.IsNotFound(err):
 		after, err = m.afterLoss(id, before, timeout)
 	case before == nil && listed != nil && !errdefs.IsUnavailable(err):
 		after = m.standIn(id, listed)
 	}
-	// The record comes first, so that no exit is reported and then forgotten.
-	if after != nil && !after.NeverStarted() {
-		m.records.save(after)
-	} else if after == nil && err == nil {
+	if after == nil && err == nil {
 		m.records.forget(id)
 		m.exits.forget(id)
 		m.stops.signalled.Delete(id)
+		_ = m.statuses.Remove(id) // Upkeep tries again.
+	}
+	m.show(id, before, after)
+	return err
+}
+
+// show needs the id's lock.
+func (m *Mirror) show(id string, before, after *translate.Object) {
+	// The record comes first, so that no exit is reported and then forgotten.
+	if after != nil && !after.NeverStarted() {
+		m.records.save(after)
 	}
 	if before != after && (before == nil || after == nil || *before != *after) {
 		m.changed(before, after)
 		m.publish(id, after)
 	}
-	return err
 }
 
 func (m *Mirror) publish(id string, o *translate.Object) {

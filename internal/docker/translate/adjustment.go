@@ -27,7 +27,7 @@ type Adjustment struct {
 }
 
 // NewAdjustment returns one that changes nothing yet. Its Spec has the user, to whom CDI gives a device's nodes.
-// The wrapper leaves these two ids out.
+// These two ids are left out when the edits are applied.
 func NewAdjustment(user *runtimeapi.LinuxContainerUser) Adjustment {
 	process := &specs.Process{User: specs.User{UID: uint32(user.GetUid()), GID: uint32(user.GetGid())}}
 	return Adjustment{Spec: &specs.Spec{Process: process, Linux: &specs.Linux{}}}

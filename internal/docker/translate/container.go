@@ -65,7 +65,8 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 	host.LogConfig = container.LogConfig{Type: "local", Config: map[string]string{"mode": "blocking"}}
 	maps.Copy(host.LogConfig.Config, in.LogOptions)
 	spec := Spec{
-		Name: ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host, Record: record,
+		Platform: &in.Image.Platform,
+		Name:     ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host, Record: record,
 		Edits: &oci.Edits{
 			Mounts: map[string]oci.Mount{}, CDIDevices: cdiNames(in.Config),
 			Ambient: ambientCapabilities(linux.GetSecurityContext().GetCapabilities(), in.Features.Capabilities),
@@ -82,7 +83,18 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 	return spec, err
 }
 
-// WithBufferedLog is for a Docker whose daemon.json sets max-buffer-size for the local log driver. That
+// WithMonitor returns a copy that comes to our shim binary, under the name that Docker knows it by, and can start no other way.
+func (s Spec) WithMonitor(dockerRuntime, podID string, placement *pb.Placement) Spec {
+	host, edits := *s.Host, *s.Edits
+	host.Runtime, host.Sysctls, host.Annotations = dockerRuntime, map[string]string{oci.Guard: "1"}, maps.Clone(host.Annotations)
+	maps.Copy(host.Sysctls, s.Host.Sysctls)
+	delete(host.Annotations, shimGroupAnnotation)
+	edits.PodID, edits.InPause, edits.Monitor = podID, placement.GetPauseId() != "", &oci.Monitor{LogPath: s.Record.GetLogPath()}
+	s.Host, s.Edits = &host, &edits
+	return s
+}
+
+// WithBufferedLog is for a Docker whose daemon.json sets max-buffer-size for its log driver. That
 // can't be unset, and forbids the blocking mode. So the buffer is made as large as one of the log's files.
 func (s Spec) WithBufferedLog() Spec {
 	host := *s.Host

@@ -121,7 +121,7 @@ func TestNoEditIsDroppedWhereNothingCanMakeIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := WithoutEdits(spec, capableNode); !strings.Contains(fmt.Sprint(err), needsWrapper) {
+	if _, err := WithoutEdits(spec, capableNode); !strings.Contains(fmt.Sprint(err), needsMonitor) {
 		t.Errorf("a container that must join a holder process: got %v, want a refusal", err)
 	}
 }

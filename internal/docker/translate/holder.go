@@ -19,7 +19,7 @@ type HeldSandbox struct {
 	Holder    holder.Spec
 }
 
-// HolderSpec is SandboxSpec for a runtime with which the wrapper works.
+// HolderSpec is SandboxSpec for a runtime that has passed its trial.
 func HolderSpec(in SandboxInput, launcher pb.Launcher, trial *pb.TrialResult, nodeName string) (HeldSandbox, error) {
 	sandbox, security := sandboxRecord(in), in.Config.GetLinux().GetSecurityContext()
 	hostUTS := HostNetwork(sandbox) && in.Config.GetHostname() == ""

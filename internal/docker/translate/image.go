@@ -25,13 +25,15 @@ type Image struct {
 	// Layers are its folders, the topmost first. Only overlay2 tells them.
 	Layers []string
 	// DiffIDs are the digests of its layers, the lowest first.
-	DiffIDs []string
+	DiffIDs  []string
+	Platform ocispec.Platform
 }
 
 // ImageFromInspect describes an image the same way for either image store.
 func ImageFromInspect(details image.InspectResponse) *Image {
 	// The kubelet takes an image of size 0 for a broken one.
 	img := Image{ID: details.ID, Size: uint64(max(details.Size, 1)), DiffIDs: details.RootFS.Layers}
+	img.Platform = ocispec.Platform{OS: details.Os, Architecture: details.Architecture, Variant: details.Variant}
 	if details.Config != nil {
 		img.User = details.Config.User
 	}

@@ -132,7 +132,7 @@ func mountPath(made *mount.Mount, edit *oci.Mount, m *runtimeapi.Mount, node Fea
 // RefuseRecursiveReadOnly is for a launcher that can't make such mounts on this node.
 func RefuseRecursiveReadOnly(mounts []*runtimeapi.Mount) error {
 	if i := slices.IndexFunc(mounts, func(m *runtimeapi.Mount) bool { return m.GetRecursiveReadOnly() && m.GetImage() == nil }); i >= 0 {
-		return unsupported(fmt.Sprintf("mounts[%d].recursive_read_only", i), "it needs runc 1.1 and Linux 5.12 or later, and in a pod with a pause container, Docker 25")
+		return unsupported(fmt.Sprintf("mounts[%d].recursive_read_only", i), "it needs runc 1.1 and Linux 5.12 or later, and in a pod without a monitor, Docker 25")
 	}
 	return nil
 }
@@ -159,7 +159,7 @@ func mountImage(made *mount.Mount, edit *oci.Mount, field string, m *runtimeapi.
 }
 
 func errNoImageVolumes(field string) error {
-	return unsupported(field+".image", "image volumes need Docker 28 or later, or else overlay2 and a pod without a pause container")
+	return unsupported(field+".image", "image volumes need Docker 28 or later, or else overlay2 and a pod with a monitor")
 }
 
 // statusMounts are the mounts as asked for, each image volume with the image that it resolved to.

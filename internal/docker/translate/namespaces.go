@@ -8,7 +8,6 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/oci"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -17,6 +16,10 @@ const (
 	containerMode = runtimeapi.NamespaceMode_CONTAINER
 	targetMode    = runtimeapi.NamespaceMode_TARGET
 )
+
+// shimGroupAnnotation has containerd run a container under the shim process of another, as it does for
+// the pods of its own CRI. That spares each container a process, and its start the time to launch one.
+const shimGroupAnnotation = "io.containerd.runc.v2.group"
 
 func checkNamespaces(options *runtimeapi.NamespaceOption) error {
 	if err := checkUserNamespace(options); err != nil {
@@ -109,7 +112,7 @@ func joinPause(host *container.HostConfig, options *runtimeapi.NamespaceOption, 
 		host.PidMode = container.PidMode(inPause)
 	}
 	if SharesShim(in.Sandbox, in.Features) {
-		host.Annotations[oci.ShimGroupAnnotation] = in.Placement.GetPauseId()
+		host.Annotations[shimGroupAnnotation] = in.Placement.GetPauseId()
 	}
 }
 

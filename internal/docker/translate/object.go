@@ -9,6 +9,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	pb "github.com/dockshim/dockshim/proto"
 )
@@ -41,18 +42,21 @@ type State struct {
 	Unconfirmed bool
 	// Lost means that Docker no longer has it, as after a prune. It has exited, and only our record tells of it.
 	Lost bool
+	// Monitored means that its start, and its exit if it has ended, are as its pod's monitor saw them.
+	Monitored bool
 
 	Phase                 runtimeapi.ContainerState
 	StartedAt, FinishedAt int64 // Nanoseconds since the epoch, or 0.
 	ExitCode              int32
 	Reason, Message       string
-	Pid                   int
+	Pid, MonitorPid       int
 
 	CgroupParent string // As Docker takes it.
 	Runtime      string
 	Hostname     string
 	HostUTS      bool
 	TTY, Stdin   bool
+	StdinOnce    bool
 	CDI          bool   // It has CDI devices.
 	StopSignal   string // As Docker spells it. It is empty for SIGTERM.
 	MountLabel   string
@@ -92,6 +96,29 @@ func (o Object) WithLostExit(finishedAt int64) *Object {
 	return &o
 }
 
+// WithStatus returns a copy that runs, or has ended, as its monitor says.
+func (o Object) WithStatus(s control.Status) *Object {
+	o.Monitored, o.Phase, o.Pid, o.StartedAt = true, runtimeapi.ContainerState_CONTAINER_RUNNING, s.PID, s.StartedAt
+	o.MonitorPid, o.FinishedAt, o.ExitCode, o.Reason, o.Message = s.MonitorPID, 0, 0, "", ""
+	switch {
+	case s.ExitLost:
+		lost := o.WithLostExit(s.FinishedAt)
+		lost.Message = "The pod's monitor was killed, so the container was too, and its exit code is unknown"
+		return lost
+	case s.Ended():
+		o.Phase, o.Pid, o.FinishedAt = runtimeapi.ContainerState_CONTAINER_EXITED, 0, s.FinishedAt
+		o.ExitCode, o.Reason = s.ExitCode, exitReason(int(s.ExitCode), s.OOMKilled)
+	}
+	return &o
+}
+
+// WithExitOf returns a copy that has ended as another copy did.
+func (o Object) WithExitOf(known *Object) *Object {
+	o.Monitored, o.Phase, o.Pid, o.StartedAt, o.FinishedAt = known.Monitored, known.Phase, 0, known.StartedAt, known.FinishedAt
+	o.ExitCode, o.Reason, o.Message = known.ExitCode, known.Reason, known.Message
+	return &o
+}
+
 // FromInspect returns nil for a container that is no part of a pod. Known is what was last seen
 // of it, if anything: its record can't have changed, whatever it has been renamed to.
 func FromInspect(details container.InspectResponse, known *Object, unmarked Unmarked) *Object {
@@ -109,6 +136,7 @@ func FromInspect(details container.InspectResponse, known *Object, unmarked Unma
 		Hostname:     config.Hostname,
 		TTY:          config.Tty,
 		Stdin:        config.OpenStdin,
+		StdinOnce:    config.StdinOnce,
 		CDI:          len(host.DeviceRequests) > 0,
 		StopSignal:   config.StopSignal,
 		MountLabel:   details.MountLabel,
@@ -220,7 +248,7 @@ func (o *Object) setState(state *container.State) {
 
 func exitReason(code int, oomKilled bool) string {
 	switch {
-	case code == 0: // Docker's OOM flag is also set when only a child was killed.
+	case code == 0: // The OOM flag is also set when only a child was killed.
 		return "Completed"
 	case oomKilled:
 		return "OOMKilled"

@@ -15,11 +15,11 @@ import (
 // Where nothing can edit a container's OCI spec, Docker is asked for as much of the edits as its API can say.
 // The rest is refused here, and for NRI plugins in plain_adjustment.go.
 
-// needsWrapper ends the message of such a refusal.
-const needsWrapper = "it needs a pod without a pause container; see dockshim doctor"
+// needsMonitor ends the message of such a refusal.
+const needsMonitor = "it needs a pod with a monitor; see dockshim doctor"
 
-// NeedsWrapper refuses what a pod with a pause container can't have.
-func NeedsWrapper(what string) error { return unsupported(what, needsWrapper) }
+// NeedsMonitor refuses what a pod without a monitor can't have.
+func NeedsMonitor(what string) error { return unsupported(what, needsMonitor) }
 
 // WithoutEdits takes over a spec from ContainerSpec, and returns one that has no Edits and needs none.
 func WithoutEdits(spec Spec, node Features) (Spec, error) {
@@ -32,11 +32,11 @@ func WithoutEdits(spec Spec, node Features) (Spec, error) {
 	)
 	rest.Mounts, rest.CDIDevices = nil, nil
 	if len(rest.Ambient) > 0 {
-		err = cmp.Or(err, NeedsWrapper(securityField+".capabilities.add_ambient_capabilities"))
+		err = cmp.Or(err, NeedsMonitor(securityField+".capabilities.add_ambient_capabilities"))
 	}
 	rest.Ambient = nil
 	if !reflect.ValueOf(rest).IsZero() { // This knows no field, so it can't overlook a new one.
-		err = cmp.Or(err, NeedsWrapper("config"))
+		err = cmp.Or(err, NeedsMonitor("config"))
 	}
 	spec.Edits = nil
 	return spec, err
@@ -49,9 +49,9 @@ func mountsWithoutEdits(spec Spec, edits map[string]oci.Mount, node Features) er
 		case len(edit.Layers) > 0:
 			return errNoImageVolumes(field)
 		case slices.ContainsFunc(edit.Options, func(option string) bool { return option != "rw" && option != recursiveReadOnly }):
-			return NeedsWrapper(field + ".mount_options")
+			return NeedsMonitor(field + ".mount_options")
 		case edit.IDMap != "":
-			return NeedsWrapper(field + ".uidMappings")
+			return NeedsMonitor(field + ".uidMappings")
 		}
 	}
 	if !node.RecursiveReadOnly {
@@ -67,7 +67,7 @@ func mountsWithoutEdits(spec Spec, edits map[string]oci.Mount, node Features) er
 
 func refuseSmallMemory(field string, small oci.Limits) error {
 	if small.Memory > 0 {
-		return invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB, so %s", small.Memory, needsWrapper)
+		return invalid(field+".memory_limit_in_bytes", "%d is below Docker's minimum of 6 MiB, so %s", small.Memory, needsMonitor)
 	}
 	return nil
 }
@@ -78,7 +78,7 @@ func requestCDIDevices(host *container.HostConfig, field string, names []string,
 		return nil
 	}
 	if !node.CDI {
-		return unsupported(field, fmt.Sprintf("%q need a pod without a pause container (see dockshim doctor), or else Docker 25 or later with CDI on. "+
+		return unsupported(field, fmt.Sprintf("%q need a pod with a monitor (see dockshim doctor), or else Docker 25 or later with CDI on. "+
 			`Set "features": {"cdi": true} in daemon.json and restart Docker; a reload is not enough`, names))
 	}
 	host.DeviceRequests = append(slices.Clip(host.DeviceRequests), container.DeviceRequest{Driver: "cdi", DeviceIDs: names})

@@ -148,7 +148,7 @@ func firstSet(fields map[string]json.RawMessage) string {
 }
 
 func inexpressible(field string) error {
-	return NeedsWrapper("an NRI plugin's adjustment of " + field)
+	return NeedsMonitor("an NRI plugin's adjustment of " + field)
 }
 
 func hasAll[T any](items []T, names []string, name func(T) string) bool {

@@ -16,6 +16,7 @@ func (o *Object) Record() *pb.ContainerRecord {
 		Container: o.Container, State: o.Phase, StartedAt: o.StartedAt, FinishedAt: o.FinishedAt,
 		ExitCode: o.ExitCode, Reason: o.Reason, Message: o.Message,
 		Name: o.Name, Image: o.Image, Runtime: o.Runtime, CgroupParent: o.CgroupParent, StopSignal: o.StopSignal, Adopted: o.Adopted,
+		Monitored: o.Monitored,
 	}
 }
 
@@ -27,6 +28,7 @@ func FromRecord(id string, r *pb.ContainerRecord) *Object {
 	return &Object{ID: id, Container: r.Container, maps: encodeContainerMaps(r.Container), State: State{
 		Phase: r.State, StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, ExitCode: r.ExitCode, Reason: r.Reason, Message: r.Message,
 		Name: r.Name, Image: r.Image, Runtime: r.Runtime, CgroupParent: r.CgroupParent, StopSignal: r.StopSignal, Adopted: r.Adopted,
+		Monitored: r.Monitored,
 	}}
 }
 

@@ -35,7 +35,7 @@ func SandboxSpec(in SandboxInput) (Spec, error) {
 		sandbox.UtsSysctls = map[string]string{domainSysctl: domain}
 	}
 	if PodUsers(sandbox) != nil {
-		return Spec{}, unsupported(usernsField, needsWrapper)
+		return Spec{}, unsupported(usernsField, "it needs a pod without a pause container; see dockshim doctor")
 	}
 	labels, err := dockerLabels(&pb.Label{Kind: &pb.Label_Sandbox{Sandbox: sandbox}})
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/docker"
@@ -24,6 +25,8 @@ type Spec struct {
 	Name   string
 	Config *container.Config
 	Host   *container.HostConfig
+	// Platform, if set, is the image's own. It spares Docker one look at the image.
+	Platform *ocispec.Platform
 	// Record is what the labels of a pod's container hold.
 	Record *pb.Container
 	// Edits are all that Docker's API can't say of it. It must never start without them.

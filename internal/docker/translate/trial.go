@@ -8,7 +8,7 @@ import (
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 )
 
-// TrialSpec describes the container that proves the wrapper. It has no image: the shim binary is mounted
+// TrialSpec describes the container of a trial. It has no image: the shim binary is mounted
 // in it, and sleeps. It also has a folder that holds a writable mount, to try mounts on.
 func TrialSpec(unique, dockerRuntime, folder string, node Features) Spec {
 	spec := TransientSpec("", unique)

@@ -13,8 +13,7 @@ import (
 // UsualSocket is where the kubelet's cAdvisor looks for containerd.
 const UsualSocket = "/run/containerd/containerd.sock"
 
-// FindProgram returns the shim binary that is installed beside this one, or else on PATH. Without it, this one stands in,
-// and so must call stub.Main first of all.
+// FindProgram returns the shim binary that is installed beside this one, or else on PATH. Without it, this one stands in.
 func FindProgram() (path string, standsIn bool, err error) {
 	self, err := os.Executable()
 	if err != nil {

@@ -58,7 +58,7 @@ type session struct {
 	ctx    context.Context
 }
 
-// New returns a Keeper whose tasks have containerd run the program, which must call stub.Main.
+// New returns a Keeper whose tasks have containerd run the program, which must import package stub.
 // With no program it makes no records, and removes those that it finds. The caretaker is started from the scratch folder.
 func New(program, scratch string) *Keeper {
 	k := &Keeper{program: program, scratch: scratch, connected: make(chan struct{}, 1), sweepWanted: make(chan struct{}, 1)}

@@ -15,7 +15,7 @@ import (
 )
 
 // translateAdjustment has NRI's library make an adjustment to an empty spec, which then holds just what is new.
-// Where the library would heed the old spec, as for its lists and the propagation of its root, the wrapper does so in its place.
+// Where the library would heed the old spec, as for its lists and the propagation of its root, the edits do so in its place.
 func (h *Host) translateAdjustment(wanted *api.ContainerAdjustment, c *container.Container, draft container.Draft) (_ translate.Adjustment, err error) {
 	a := translate.NewAdjustment(c.Record.GetUser())
 	resources := wanted.GetLinux().GetResources()

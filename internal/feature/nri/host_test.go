@@ -18,7 +18,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/core/coretest"
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
 	"github.com/dockshim/dockshim/internal/feature/nri"
@@ -145,7 +145,7 @@ func startAsWrapper(r *coretest.Rig, id string) (answer string, _ error) {
 	started := make(chan error, 1)
 	go func() { started <- r.Containers.Start(r.Context(), id) }()
 	<-held.Hit()
-	conn, err := net.Dial("unix", wrapper.BarrierPath(r.Edits.Folder(id)))
+	conn, err := net.Dial("unix", r.Edits.Folder(id).BarrierPath())
 	r.Must(err)
 	defer conn.Close()
 	_, err = fmt.Fprintln(conn, 42)
@@ -160,7 +160,7 @@ func TestAPluginHearsEachStepOnceAndInOrder(t *testing.T) {
 	p := connect(r, &plugin{})
 	podID := r.RunPod(0)
 	id := r.Create(podID, "app")
-	if answer, err := startAsWrapper(r, id); answer != wrapper.BarrierOpen || err != nil {
+	if answer, err := startAsWrapper(r, id); answer != oci.BarrierOpen || err != nil {
 		t.Fatalf("the wrapper was told %q, and the start gave %v", answer, err)
 	}
 	r.Must(r.Containers.Update(t.Context(), id, &runtimeapi.LinuxContainerResources{CpuShares: 5}))

@@ -26,8 +26,8 @@ func (s *Server) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (r
 		defer cancel()
 	}
 	marker := markerName + "=" + rand.Text()
-	reply, err = target.Exec(ctx, container.Command{
-		Args: r.GetCmd(), Env: append(deviceEnv(target), marker),
+	reply, err = target.ExecSync(ctx, container.Command{
+		Args: r.GetCmd(), Env: []string{marker},
 		Abort: func(awaitPid func() int) { s.abort(target, marker, awaitPid) },
 	})
 	if err != nil && ctx.Err() != nil {

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
@@ -21,13 +21,13 @@ const (
 	abortWait = 500 * time.Millisecond
 )
 
-// abort kills an exec and all that it started, for which Docker has no call.
+// abort kills an exec and all that it started.
 // One that is slow to start is killed when it appears.
-func (s *Server) abort(target Target, marker string, awaitPid func() int) {
+func (s *Server) abort(target *container.Container, marker string, awaitPid func() int) {
 	waiting, done := context.WithTimeout(context.Background(), abortWait)
 	go func() {
 		defer done()
-		s.killFamily(target, marker, 0) // needs nothing of Docker, which may be what hangs
+		s.killFamily(target, marker, 0) // needs nothing of the command's launcher, which may be what hangs
 		s.killFamily(target, marker, awaitPid())
 	}()
 	<-waiting.Done()
@@ -36,7 +36,7 @@ func (s *Server) abort(target Target, marker string, awaitPid func() int) {
 // killFamily kills those of a container's processes that carry the marker, are
 // in the session of leader, or are a child or in a session of such a process.
 // Every exec leads a session of its own, so no other is touched.
-func (s *Server) killFamily(target Target, marker string, leader int) {
+func (s *Server) killFamily(target *container.Container, marker string, leader int) {
 	sessions := map[int]bool{leader: true}
 	proc.Family{
 		Candidates: func() []int { return s.processes(target) },
@@ -52,16 +52,7 @@ func (s *Server) killFamily(target Target, marker string, leader int) {
 	}.Kill()
 }
 
-// hangUp tells the leader of a terminal's session that its client has gone.
-// Docker would keep an abandoned shell for ever.
-func (s *Server) hangUp(ctx context.Context, target Target, execID string) {
-	pid := s.engine.AwaitPid(ctx, execID)
-	if slices.Contains(s.processes(target), pid) {
-		_ = syscall.Kill(pid, syscall.SIGHUP)
-	}
-}
-
-func (s *Server) processes(target Target) []int {
+func (s *Server) processes(target *container.Container) []int {
 	if target.Cgroup == "" {
 		return nil // not the whole machine's
 	}

@@ -5,9 +5,8 @@
 // client connects to it, and k8s.io/cri-streaming speaks SPDY or WebSocket with
 // it; websocket.go adds the two newer protocols that the library lacks.
 //
-// A slow client gets all of the output, at its own pace. A stalled one is cut
-// off from Docker, where unread output would block its container, and finds an
-// error at the end of its stream.
+// A slow client gets all of the output, at its own pace. Where a stalled one would
+// block its container, it is cut off, and finds an error at the end of its stream.
 package stream
 
 import (
@@ -24,10 +23,8 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/core/container"
-	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
@@ -39,19 +36,9 @@ const (
 	stallTimeout = 15 * time.Second
 )
 
-// Target is a running container.
-type Target struct {
-	ID, Cgroup string
-	Pid        int
-	TTY, Stdin bool
-	CDI        bool // it has CDI devices, which may have added to its environment
-	// Exec runs a command to its end, as container.Container.Exec does.
-	Exec func(context.Context, container.Command) (*runtimeapi.ExecSyncResponse, error)
-}
-
 // Locator resolves the ids in requests.
 type Locator interface {
-	RunningContainer(id string) (Target, error)
+	RunningContainer(id string) (*container.Container, error)
 	// SandboxNetNS returns the path of a ready pod's network namespace, or "" for the host's.
 	SandboxNetNS(id string) (path string, err error)
 }
@@ -61,7 +48,6 @@ type handler func(c *client, w http.ResponseWriter, r *http.Request)
 
 // Server serves the streams of all containers.
 type Server struct {
-	engine       *docker.Client
 	cgroups      *cgroup.Host
 	locator      Locator
 	listener     *net.TCPListener
@@ -74,7 +60,7 @@ type Server struct {
 
 // New listens on bindAddr, which is a host, a host and port, or empty for
 // loopback. Without a port, the kernel picks one.
-func New(bindAddr string, engine *docker.Client, cgroups *cgroup.Host, l Locator) (*Server, error) {
+func New(bindAddr string, cgroups *cgroup.Host, l Locator) (*Server, error) {
 	address := bindAddr
 	if _, _, err := net.SplitHostPort(address); err != nil {
 		address = net.JoinHostPort(cmp.Or(strings.Trim(address, "[]"), "127.0.0.1"), "0")
@@ -93,7 +79,7 @@ func New(bindAddr string, engine *docker.Client, cgroups *cgroup.Host, l Locator
 	}
 	port := listener.Addr().(*net.TCPAddr).Port
 	return &Server{
-		engine: engine, cgroups: cgroups, locator: l, listener: listener,
+		cgroups: cgroups, locator: l, listener: listener,
 		baseURL:      "http://" + net.JoinHostPort(host, strconv.Itoa(port)),
 		stallTimeout: stallTimeout,
 		pending:      map[string]handler{},

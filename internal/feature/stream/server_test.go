@@ -13,29 +13,23 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
 	"golang.org/x/net/websocket"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	core "github.com/dockshim/dockshim/internal/core/container"
-	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/core/container"
+	"github.com/dockshim/dockshim/internal/core/coretest"
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
-	"github.com/dockshim/dockshim/internal/launch/plain"
+	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
 // oneContainer knows a container, under any id but "", and a pod on the host network.
-type oneContainer struct {
-	id     string
-	engine *docker.Client
-}
+type oneContainer struct{ *container.Container }
 
-func (l oneContainer) RunningContainer(id string) (Target, error) {
+func (l oneContainer) RunningContainer(id string) (*container.Container, error) {
 	if id == "" {
-		return Target{}, errdefs.ErrNotFound
+		return nil, errdefs.ErrNotFound
 	}
-	return Target{ID: l.id, Exec: func(ctx context.Context, command core.Command) (*runtimeapi.ExecSyncResponse, error) {
-		return plain.ExecInDocker(ctx, l.engine, l.id, command)
-	}}, nil
+	return l.Container, nil
 }
 
 func (oneContainer) SandboxNetNS(string) (string, error) { return "", nil }
@@ -48,21 +42,18 @@ func must(t *testing.T, err error) {
 }
 
 func startServer(t *testing.T, command dockertest.Command) (*Server, *dockertest.Engine) {
-	fake := dockertest.New(t, dockertest.Options{Exec: command})
-	fake.AddImage(dockertest.Image{RepoTags: []string{"app:latest"}})
-	id, err := fake.Add(dockertest.Container{Config: container.Config{Image: "app:latest"}, Status: container.StateRunning})
+	r := coretest.NewWithExec(t, coretest.Failed, command)
+	id := r.Create(r.RunPod(0), "app")
+	must(t, r.Containers.Start(t.Context(), id))
+	cgroups, err := cgroup.Open(r.Dir + "/cgroup")
 	must(t, err)
-	engine, err := docker.New(fake.Endpoint(), time.Minute, nil)
-	must(t, err)
-	_, err = engine.Connect(t.Context())
-	must(t, err)
-	s, err := New("", engine, nil, oneContainer{id, engine})
+	s, err := New("", cgroups, oneContainer{r.Container(id)})
 	must(t, err)
 	s.stallTimeout = 2 * time.Second
 	done := make(chan error)
 	go func() { done <- s.Run(t.Context()) }()
 	t.Cleanup(func() { must(t, <-done) })
-	return s, fake
+	return s, r.Engine
 }
 
 func dialExec(t *testing.T, s *Server, protocol string, cmd ...string) *websocket.Conn {
@@ -91,14 +82,14 @@ func TestBindAddress(t *testing.T) {
 	for address, want := range map[string]string{
 		"": "http://127.0.0.1:", "127.0.0.2": "http://127.0.0.2:", "127.0.0.3:0": "http://127.0.0.3:", "localhost": "http://127.0.0.1:",
 	} {
-		s, err := New(address, nil, nil, nil)
+		s, err := New(address, nil, nil)
 		must(t, err)
 		if s.baseURL != "http://"+s.listener.Addr().String() || !strings.HasPrefix(s.baseURL, want) {
 			t.Errorf("%q: listens on %s and hands out %s, want %s", address, s.listener.Addr(), s.baseURL, want)
 		}
 		must(t, s.listener.Close())
 	}
-	if _, err := New("127.0.0.1:99999", nil, nil, nil); !errdefs.IsInvalidArgument(err) {
+	if _, err := New("127.0.0.1:99999", nil, nil); !errdefs.IsInvalidArgument(err) {
 		t.Errorf("a bad port: %v", err)
 	}
 }
@@ -163,7 +154,7 @@ func TestBothWebSocketVersionsCarryTheExitCode(t *testing.T) {
 }
 
 func TestAStalledClientIsCutOffAndASlowOneIsNot(t *testing.T) {
-	const size = 40 << 20
+	const size, chunkSize = 40 << 20, 32 << 10
 	written := make(chan error, 1)
 	s, _ := startServer(t, func(_ context.Context, _ []string, _ io.Reader, out, _ io.Writer) int {
 		var err error

@@ -1,33 +1,27 @@
 package stream
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
-	"golang.org/x/sys/unix"
 	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
-	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 
-	"github.com/dockshim/dockshim/internal/calls"
-	"github.com/dockshim/dockshim/internal/docker"
+	"github.com/dockshim/dockshim/internal/core/container"
 )
 
-const (
-	chunkSize = 32 << 10
-	// reserveBytes holds, several times over, what Docker and its pipes buffer.
-	reserveBytes = 4 << 20
-	pidUnknown   = -1
-	exitPoll     = 100 * time.Millisecond
-)
+// firstSizeWait lets a command start in a terminal of the right size.
+const firstSizeWait = 100 * time.Millisecond
+
+// wanted says which streams a client has asked for, and whether they are a terminal's.
+type wanted struct{ Stdin, Stdout, Stderr, TTY bool }
 
 // stdio is the client's end of an exec or attach.
 type stdio struct {
@@ -36,12 +30,11 @@ type stdio struct {
 	resize   <-chan remotecommand.TerminalSize
 }
 
-// A session joins a client to a process, and returns how that ended. Its
-// context ends when the client has gone or stalled.
-type session func(ctx context.Context, client stdio) error
+// A session joins a client to a process, and returns how that ended. Its context ends when the client has gone.
+type session func(ctx context.Context, client container.Client) error
 
 // offerSession returns a URL for an exec or attach.
-func (s *Server) offerSession(kind string, want docker.Stdio, run session) (string, error) {
+func (s *Server) offerSession(kind string, want wanted, run session) (string, error) {
 	if want.TTY && want.Stderr {
 		return "", fmt.Errorf("a tty has no separate stderr: %w", errdefs.ErrInvalidArgument)
 	}
@@ -63,7 +56,7 @@ func (s *Server) offerSession(kind string, want docker.Stdio, run session) (stri
 // An executor runs one session for whichever protocol the client speaks.
 type executor struct {
 	client *client
-	want   docker.Stdio
+	want   wanted
 	run    session
 }
 
@@ -72,13 +65,18 @@ func (e executor) ExecInContainer(_ context.Context, _, _, _ string, _ []string,
 	return e.execute(stdio{in: in, out: out, err: errOut, resize: resize})
 }
 
-func (e executor) execute(client stdio) error {
-	if !e.want.Stdin {
-		client.in = nil
-	}
-	client.out, client.err = cmp.Or(client.out, io.Discard), cmp.Or(client.err, io.Discard)
-	ctx, cancel := context.WithCancel(e.client.reading)
+func (e executor) execute(streams stdio) error {
+	ctx, cancel := context.WithCancel(e.client.present)
 	defer cancel()
+	reading, cancel := context.WithCancel(e.client.reading)
+	defer cancel()
+	client := container.Client{Out: cmp.Or(streams.out, io.Discard), Err: cmp.Or(streams.err, io.Discard), TTY: e.want.TTY, Reading: reading}
+	if e.want.Stdin {
+		client.In = streams.in
+	}
+	if e.want.TTY && streams.resize != nil {
+		client.Size, client.Resizes = sizes(streams.resize)
+	}
 	err := e.run(ctx, client)
 	if errors.Is(context.Cause(ctx), errGone) {
 		return nil // there is no one to tell
@@ -86,112 +84,17 @@ func (e executor) execute(client stdio) error {
 	return err
 }
 
-// A process is Docker's end of an exec or attach.
-type process struct {
-	conn       *docker.Conn
-	ended      chan<- struct{} // if set, closed when no more is read from conn
-	tty        bool
-	closeStdin bool       // pass the end of the client's stdin on
-	pid        func() int // pidUnknown until Docker has told
-	resize     func(ctx context.Context, height, width uint) error
-}
-
-// relay copies both ways until the output or ctx ends.
-func relay(ctx context.Context, client stdio, p process) error {
-	defer p.conn.Close()
-	defer context.AfterFunc(ctx, p.conn.Close)() // at once, though a write to the client may be blocked
-
-	if client.in != nil {
-		go func() {
-			if _, err := io.Copy(p.conn, client.in); err != nil {
-				_, _ = io.Copy(io.Discard, client.in) // or it would block the client's other streams
-			} else if p.closeStdin {
-				_ = p.conn.CloseWrite()
-			}
-		}()
+// sizes waits a moment for a terminal's first size. All of them are in the sequence.
+func sizes(resize <-chan remotecommand.TerminalSize) (first container.Size, all iter.Seq[container.Size]) {
+	select {
+	case size := <-resize:
+		first = container.Size{Height: size.Height, Width: size.Width}
+	case <-time.After(firstSizeWait):
 	}
-	if client.resize != nil {
-		go func() {
-			for size := range client.resize {
-				if err := p.resize(ctx, uint(size.Height), uint(size.Width)); err != nil {
-					klog.V(4).InfoS("Cannot resize a terminal", "err", err)
-				}
-			}
-		}()
-	}
-
-	output := &readAhead{added: make(chan struct{}, 1), taken: make(chan struct{}, 1)}
-	go output.fill(ctx, p)
-	err := docker.Split(client.out, client.err, output, p.tty)
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}
-
-// readAhead passes back-pressure on to a process for as long as it runs. Once
-// it has exited, Docker waits two seconds for its output to be read and then
-// drops the rest in silence, so that rest is fetched without waiting for the client.
-type readAhead struct {
-	added, taken chan struct{} // news for the other side
-	err          error         // why added was closed
-
-	mu   sync.Mutex
-	held bytes.Buffer
-}
-
-func (r *readAhead) fill(ctx context.Context, p process) {
-	defer close(r.added)
-	if p.ended != nil {
-		defer close(p.ended)
-	}
-	buf := make([]byte, chunkSize)
-	for r.err == nil {
-		if r.size() >= allowance(p.pid()) {
-			select {
-			case <-r.taken:
-			case <-time.After(exitPoll):
-			case <-ctx.Done():
-				r.err = ctx.Err()
-			}
-			continue
-		}
-		var n int
-		n, r.err = p.conn.Read(buf)
-		r.mu.Lock()
-		r.held.Write(buf[:n])
-		r.mu.Unlock()
-		calls.Signal(r.added)
-	}
-}
-
-func (r *readAhead) Read(p []byte) (int, error) {
-	for r.size() == 0 {
-		if _, open := <-r.added; !open && r.size() == 0 {
-			return 0, r.err
+	return first, func(yield func(container.Size) bool) {
+		more := first == (container.Size{}) || yield(first)
+		for size := range resize {
+			more = more && yield(container.Size{Height: size.Height, Width: size.Width})
 		}
 	}
-	defer calls.Signal(r.taken)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.held.Read(p)
-}
-
-func (r *readAhead) size() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.held.Len()
-}
-
-// allowance is how many bytes may be read ahead of the client. A process that
-// can't be watched yet may have exited or may run on, so it gets half of the
-// reserve, and the other half is kept for its exit.
-func allowance(pid int) int {
-	switch {
-	case pid == pidUnknown:
-		return reserveBytes / 2
-	case pid > 0 && unix.Kill(pid, 0) == nil:
-		return 2 * chunkSize
-	}
-	return reserveBytes
 }

@@ -32,7 +32,7 @@ type DaemonCgroup struct {
 	host    *Host
 	path    string
 	systemd bool   // systemd runs this machine
-	scope   bool   // path is a scope of our own
+	scope   string // the description of path, if that is a scope of our own
 	unit    string // the unit that owns path, if any, as of the last Prepare
 	warned  bool
 }
@@ -58,8 +58,8 @@ func (h *Host) NewDaemonCgroup(target string, systemd bool) (*DaemonCgroup, erro
 		p.path = path.Join(p.path, scopeName(path.Base(p.path)))
 	}
 	slice := path.Base(path.Dir(p.path))
-	p.scope = systemd && path.Base(p.path) == scopeName(slice)
-	if p.scope {
+	if systemd && path.Base(p.path) == scopeName(slice) {
+		p.scope = "Docker's daemons and shims, placed by dockshim"
 		if !sliceName.MatchString(slice) {
 			return refuse("is not a valid name for a systemd slice")
 		}

@@ -81,14 +81,3 @@ func ContainerPath(d Driver, dockerParent, id string) string {
 	}
 	return path.Join(ParentPath(d, dockerParent), id)
 }
-
-// FromSpec returns the cgroup that an OCI spec's cgroupsPath names. For systemd that is slice:prefix:name.
-func FromSpec(d Driver, cgroupsPath string) string {
-	parts := strings.Split(cgroupsPath, ":")
-	if d != Systemd || len(parts) != 3 {
-		return path.Join("/", cgroupsPath)
-	} else if strings.HasSuffix(parts[2], ".slice") {
-		return path.Join(ParentPath(d, parts[0]), parts[2])
-	}
-	return path.Join(ParentPath(d, parts[0]), parts[1]+"-"+parts[2]+".scope")
-}

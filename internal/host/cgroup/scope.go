@@ -41,7 +41,7 @@ func (p *DaemonCgroup) prepareUnit(ctx context.Context, pid int) (string, error)
 	switch {
 	case properties["ControlGroup"] == p.host.hidden+p.path:
 		return unit, nil
-	case p.scope:
+	case p.scope != "":
 		return unit, p.startScope(ctx, conn, pid)
 	case slice != "" && ParentPath(Systemd, slice) == path.Dir(p.path):
 		return "", fmt.Errorf("cannot join %s, which is not running: %w", unit, errdefs.ErrUnavailable)
@@ -54,7 +54,7 @@ func (p *DaemonCgroup) startScope(ctx context.Context, conn *systemd.Conn, pid i
 	done := make(chan string, 1)
 	_, err := conn.StartTransientUnitContext(ctx, unit, "fail", []systemd.Property{
 		memoryAccounting,
-		systemd.PropDescription("Docker's daemons and shims, placed by dockshim"),
+		systemd.PropDescription(p.scope),
 		systemd.PropSlice(path.Base(path.Dir(p.path))),
 		systemd.PropPids(uint32(pid)),
 		// Stopping a scope kills its members, so at shutdown Docker must stop first.

@@ -1,7 +1,7 @@
 // Package devices resolves CDI devices: it reads from the node's CDI files what each one adds to a container.
 //
-// The wrapper adds that to the finished spec, as containerd does, whether the kubelet or an NRI plugin named the device.
-// In a pod with a pause container only Docker can inject a device, and this package refuses what would be lost there.
+// The edits add that to the finished spec, as containerd does, whether the kubelet or an NRI plugin named the device.
+// In a pod without a monitor only Docker can inject a device, and this package refuses what would be lost there.
 package devices
 
 import (

@@ -33,7 +33,7 @@ func LeaveToDocker(spec translate.Spec, dirs []string) (translate.Spec, error) {
 func leaveToDocker(spec translate.Spec, added *specs.Spec) (translate.Spec, error) {
 	for _, m := range added.Mounts {
 		if fate := fateInDocker(m, spec.Host); fate != "" {
-			return spec, translate.NeedsWrapper(fmt.Sprintf("CDI_devices: a mount at %s, which %s", m.Destination, fate))
+			return spec, translate.NeedsMonitor(fmt.Sprintf("CDI_devices: a mount at %s, which %s", m.Destination, fate))
 		}
 	}
 	host := *spec.Host

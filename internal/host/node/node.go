@@ -72,7 +72,7 @@ func (n *Node) WrapperName(first string) string {
 	return first
 }
 
-// CompleteEdits adds what the wrapper must know of this node, to run the runtime as Docker would have.
+// CompleteEdits adds what the monitor must know of this node, to run the runtime as Docker would have.
 func (n *Node) CompleteEdits(e *oci.Edits, runtime string, holderPID int) error {
 	e.Runtime, e.SystemdCgroup, e.HolderPID = n.Runtimes[runtime].Command, n.Driver == cgroup.Systemd, holderPID
 	if e.Users != nil {

@@ -10,23 +10,20 @@ import (
 	"github.com/dockshim/dockshim/internal/docker"
 )
 
-// Exec fails at once while Docker is out of touch. A probe that timed out instead would count against the container.
-func (l *Launcher) Exec(ctx context.Context, c *container.Container, command container.Command) (*runtimeapi.ExecSyncResponse, error) {
+// ExecSync fails at once while Docker is out of touch. A probe that timed out instead would count against the container.
+func (l *Launcher) ExecSync(ctx context.Context, c *container.Container, command container.Command) (*runtimeapi.ExecSyncResponse, error) {
 	if err := l.docker.Outage(); err != nil {
 		return nil, err
 	}
-	return ExecInDocker(ctx, l.engine, c.ID, command)
-}
-
-// ExecInDocker runs a command as `docker exec` does.
-func ExecInDocker(ctx context.Context, engine *docker.Client, id string, command container.Command) (*runtimeapi.ExecSyncResponse, error) {
-	execID, err := engine.CreateExec(ctx, id, docker.Command{Args: command.Args, Env: command.Env, Stdio: docker.Stdio{Stdout: true, Stderr: true}})
+	execID, err := l.engine.CreateExec(ctx, c.ID, docker.Command{
+		Args: command.Args, Env: append(deviceEnv(c), command.Env...), Stdio: docker.Stdio{Stdout: true, Stderr: true},
+	})
 	if err != nil {
 		return nil, err
 	}
-	reply, err := collect(ctx, engine, execID)
+	reply, err := collect(ctx, l.engine, execID)
 	if err != nil {
-		command.Abort(func() int { return engine.AwaitPid(context.WithoutCancel(ctx), execID) })
+		command.Abort(func() int { return l.engine.AwaitPid(context.WithoutCancel(ctx), execID) })
 	}
 	return reply, err
 }

@@ -1,6 +1,6 @@
 // Package plain runs a container as Docker runs any other, with no edits to its OCI spec.
 //
-// It serves pods with a pause container: those from cri-dockerd, and new ones where the wrapper failed its trial.
+// It serves pods without a monitor: those from cri-dockerd, and new ones where the trial failed.
 // Docker holds the container's output and its exit code, and runs its exec probes.
 package plain
 
@@ -113,6 +113,11 @@ func (l *Launcher) UpdateInDocker(ctx context.Context, c *container.Container, u
 // ReopenLog starts a new copy of Docker's log.
 func (l *Launcher) ReopenLog(ctx context.Context, c *container.Container) error {
 	return l.logs.Reopen(ctx, c.Object())
+}
+
+// Signal asks Docker.
+func (l *Launcher) Signal(ctx context.Context, c *container.Container, name string) error {
+	return l.engine.SignalContainer(ctx, c.ID, name)
 }
 
 // Follow keeps that copy in step.

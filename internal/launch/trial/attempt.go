@@ -11,9 +11,12 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/holder"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/stub"
@@ -47,11 +50,19 @@ type Containers interface {
 	With(ctx context.Context, spec translate.Spec, use func(id string) error) error
 }
 
-// tester starts containers through the wrapper.
+// Monitors starts a holder's monitor, and finds its process.
+type Monitors interface {
+	Ensure(ctx context.Context, podID string, holderPID int) error
+	Processes(podID string) []int
+}
+
+// tester starts containers as a pod's would be.
 type tester struct {
 	engine     *docker.Client
 	containers Containers
 	holders    Holders
+	monitors   Monitors
+	home       control.Home
 	edits      oci.Store
 }
 
@@ -77,7 +88,7 @@ func escalate(names []string, attempt func(name string, users bool) (outcome, er
 		}
 		plain, err := attempt(name, false)
 		if err != nil {
-			failure.result = &pb.TrialResult{Problem: "the runc wrapper's trial failed: " + text(err)}
+			failure.result = &pb.TrialResult{Problem: "the trial failed: " + text(err)}
 			failure.uncertain = failure.uncertain || isUncertain(err)
 			if errors.As(err, new(unreachedError)) && name == wrapper.ShimRuntime {
 				failure.result.Remedy = unreachedRemedy
@@ -100,7 +111,7 @@ func isUncertain(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errdefs.IsUnavailable(err) || strings.Contains(err.Error(), "client connection is closing")
 }
 
-// unreachedError is that of a start that failed before it came to the wrapper.
+// unreachedError is that of a start that failed before it came to our shim binary.
 type unreachedError struct{ error }
 
 func (e unreachedError) Unwrap() error { return e.error }
@@ -135,11 +146,20 @@ func (a *attempt) run(ctx context.Context) error {
 	spec.Namespaces, edits.Mounts = edits.Join, map[string]oci.Mount{translate.TrialMount: mount}
 
 	return a.tester.holders.Borrow(ctx, spec, func(podID string, holderPID int, folder string) error {
-		edits.PodID = podID
+		edits.PodID, edits.Monitor = podID, &oci.Monitor{}
 		if err := a.node.CompleteEdits(edits, a.runtime, holderPID); err != nil {
 			return err
 		}
-		return a.runContainer(ctx, folder, edits)
+		if err := a.tester.monitors.Ensure(ctx, podID, holderPID); err != nil {
+			return err
+		}
+		err := a.runContainer(ctx, folder, edits)
+		if translate.IsLogDriverFailure(err) {
+			klog.ErrorS(err, "Docker's log driver fails, so pods' containers get the local one")
+			a.result.LogDriverProblem = text(err)
+			err = a.runContainer(ctx, folder, edits)
+		}
+		return err
 	})
 }
 
@@ -150,10 +170,13 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 	defer func() {
 		watchdog.release()
 		if id != "" {
-			_ = a.tester.edits.Folder(id).Remove() // Upkeep prunes what is left.
+			_, _ = a.tester.edits.Folder(id).Remove(), a.tester.home.Statuses().Remove(id) // Upkeep prunes what is left.
 		}
 	}()
 	spec := translate.TrialSpec(rand.Text(), a.result.GetDockerRuntime(), folder, a.node.FeaturesFor(a.runtime))
+	if translate.SendsLogsAway(a.node.LogDriver) && a.result.GetLogDriverProblem() == "" {
+		spec.Host.LogConfig = container.LogConfig{}
+	}
 	return a.tester.containers.With(ctx, spec, func(created string) error {
 		id = created
 		if err := a.tester.edits.Folder(id).Save(edits); err != nil {
@@ -172,7 +195,7 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 
 func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits) error {
 	err := a.tester.engine.StartContainer(ctx, id)
-	if err != nil && !wrapper.WasCalled(a.tester.edits.Folder(id)) {
+	if err != nil && !a.tester.edits.Folder(id).WasInvoked() {
 		return unreachedError{err}
 	} else if err != nil {
 		return err
@@ -180,13 +203,13 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits)
 	details, err := a.tester.engine.InspectContainer(ctx, id)
 	if err != nil {
 		return err
-	} else if !wrapper.WasCalled(a.tester.edits.Folder(id)) || details.State == nil || !details.State.Running {
-		return errors.New("its container is not running with the runc wrapper's edits")
+	} else if !a.tester.edits.Folder(id).WasInvoked() || details.State == nil || !details.State.Running {
+		return errors.New("its container is not running with its edits")
 	}
 	if details.HostConfig != nil {
 		a.result.ShmSize = details.HostConfig.ShmSize
 	}
-	a.programs = programsOf(a.result.GetDockerRuntime(), details.State.Pid)
+	a.programs = programsOf(a.tester.edits.Folder(id))
 	return a.look(id, details.State.Pid, edits)
 }
 

@@ -3,16 +3,13 @@ package trial
 import (
 	"os"
 	"path/filepath"
-	"strings"
 
-	"github.com/prometheus/procfs"
-
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
-	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
-// programs are the files by which a container reaches the wrapper, each with what was there at the trial, or nil.
+// programs are the files by which a container reaches its monitor, each with what was there at the trial, or nil.
 // Comparing them takes microseconds, where a trial takes a container.
 type programs map[string]os.FileInfo
 
@@ -37,30 +34,14 @@ func (p programs) changed() bool {
 	return false
 }
 
-// programsOf takes the process of a trial's container. Its shim has containerd's PATH, and is most often in
-// containerd's folder. Those are the places where containerd looks for our shim.
-func programsOf(dockerRuntime string, pid int) programs {
+// programsOf takes the folder of a trial's container. containerd looks for our shim on its PATH, and then beside itself.
+func programsOf(folder oci.Folder) programs {
 	paths := []string{wrapper.Path}
-	if dockerRuntime == wrapper.ShimRuntime {
-		for _, folder := range shimFolders(pid) {
-			paths = append(paths, filepath.Join(folder, stub.Program))
+	if how, _ := folder.LoadInvocation(); how.Shim != "" {
+		paths = append(paths, how.Shim)
+		for _, dir := range filepath.SplitList(how.Path) {
+			paths = append(paths, filepath.Join(dir, stub.Program))
 		}
 	}
 	return statPrograms(paths...)
-}
-
-func shimFolders(pid int) []string {
-	shim, err := procfs.NewProc(proc.Parent(pid))
-	if err != nil {
-		return nil // The container has ended, and fails its trial.
-	}
-	program, _ := shim.Executable()
-	environment, _ := shim.Environ()
-	folders := []string{filepath.Dir(program)}
-	for _, variable := range environment {
-		if path, found := strings.CutPrefix(variable, "PATH="); found {
-			folders = append(folders, filepath.SplitList(path)...)
-		}
-	}
-	return folders
 }

@@ -22,14 +22,14 @@ type series struct {
 
 	// The lock of Trials guards these.
 	certain  bool     // An outcome has shown how things are.
-	programs programs // As they were when the wrapper last worked.
+	programs programs // As they were when a trial last passed.
 }
 
 // outcome is what one trial found.
 type outcome struct {
 	result   *pb.TrialResult
 	programs programs
-	// uncertain means that a step timed out or lost Docker, as can happen where the wrapper works.
+	// uncertain means that a step timed out or lost Docker, as can happen where monitors work.
 	uncertain bool
 }
 
@@ -94,13 +94,13 @@ func (t *Trials) conclude(s *series, found outcome) {
 
 	switch result := found.result; {
 	case kept:
-		klog.InfoS("The runc wrapper's trial went wrong, and its last result stands", "runtime", s.runtime, "problem", result.GetProblem()+result.GetUserNamespacesProblem())
+		klog.InfoS("The trial went wrong, and its last result stands", "runtime", s.runtime, "problem", result.GetProblem()+result.GetUserNamespacesProblem())
 		return
 	case !first && gradeOf(result) == gradeOf(earlier):
 	case gradeOf(result) == failed:
-		klog.InfoS("Pods get pause containers", "runtime", s.runtime, "reason", result.GetProblem())
+		klog.InfoS("Pods get pause containers, and no monitors", "runtime", s.runtime, "reason", result.GetProblem())
 	default:
-		klog.InfoS("Pods need no pause container", "runtime", s.runtime, "userNamespaces", result.GetUserNamespaces(), "problem", result.GetUserNamespacesProblem())
+		klog.InfoS("Pods get monitors", "runtime", s.runtime, "userNamespaces", result.GetUserNamespaces(), "problem", result.GetUserNamespacesProblem())
 	}
 	if t.store != nil {
 		_ = t.store.SaveLazily(s.key, found.result)

@@ -16,6 +16,7 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/holder"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
@@ -68,7 +69,9 @@ func newBench(t *testing.T, timeout time.Duration) *bench {
 	must(t, err)
 	b.reader, b.node = images.Reader, node.Follow(engine, cgroups)()
 	b.node.Daemon = recentDocker()
-	b.tester = &tester{engine: engine, containers: b, holders: b, edits: oci.Store(t.TempDir())}
+	home := control.Home(t.TempDir())
+	must(t, os.Mkdir(string(home.Containers()), 0o700))
+	b.tester = &tester{engine: engine, containers: b, holders: b, monitors: b, home: home, edits: home.Containers()}
 	b.docker.Inject(dockertest.Fault{Route: dockertest.ContainerStart, Match: func(r dockertest.Request) bool {
 		b.onStart(r.ID)
 		return false
@@ -90,6 +93,10 @@ func (b *bench) Borrow(_ context.Context, spec holder.Spec, use func(string, int
 	defer func() { b.borrowed-- }()
 	return use("pod", os.Getpid(), "/pod")
 }
+
+func (*bench) Ensure(context.Context, string, int) error { return nil }
+
+func (*bench) Processes(string) []int { return nil }
 
 // With leaves out what the fake Engine lacks: other runtimes, containers without an image, and the node's files.
 func (b *bench) With(ctx context.Context, spec translate.Spec, use func(string) error) error {

@@ -1,9 +1,9 @@
-// Package trial finds out whether the wrapper works on this node, by starting a container through it.
+// Package trial finds out whether monitors work on this node, by starting a container under one.
 //
 // Nothing less would do. Docker accepts a runtime whose program is missing, and one that takes runc's
-// command line may join no namespace. Where the trial fails, pods get pause containers.
+// command line may join no namespace. Where the trial fails, pods get pause containers and no monitors.
 //
-//   - Each runtime is tried when Docker starts or is reloaded, and when the wrapper's programs change. New pods wait for that.
+//   - Each runtime is tried when Docker starts or is reloaded, and when the shim binary changes. New pods wait for that.
 //   - A trial that fails, if only for user namespaces, is retried with backoff. No pod waits for a retry.
 //   - A report reads the last result. It starts no trial and waits for none.
 package trial
@@ -22,6 +22,7 @@ import (
 
 	"github.com/containerd/errdefs"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker"
@@ -43,6 +44,7 @@ type Options struct {
 	Node      func() *node.Node
 	Reader    Containers
 	Processes Holders
+	Monitors  Monitors
 	// Unwanted, if set, is the answer for every runtime.
 	Unwanted *pb.TrialResult
 }
@@ -71,12 +73,15 @@ type Trials struct {
 	reported map[string]*pb.TrialResult // By handler.
 }
 
-// tryFunc makes one trial. It fails only if Docker is away or ctx has ended, which says nothing of the wrapper.
+// tryFunc makes one trial. It fails only if Docker is away or ctx has ended, which says nothing of the runtime.
 type tryFunc func(ctx context.Context, n *node.Node, runtime string) (outcome, error)
 
 // New makes no trial until Begin.
 func New(options Options) *Trials {
-	tester := &tester{engine: options.Engine, containers: options.Reader, holders: options.Processes, edits: oci.NodeStore}
+	tester := &tester{
+		engine: options.Engine, containers: options.Reader, holders: options.Processes, monitors: options.Monitors,
+		home: control.NodeHome, edits: oci.NodeStore,
+	}
 	t := newTrials(options.Node, options.Engine.Described(), options.Unwanted, tester.try, resultsDir)
 	t.tester = tester
 	return t
@@ -124,8 +129,8 @@ func (t *Trials) Run(ctx context.Context) error {
 	return nil
 }
 
-// Invalidate is for when a container that should have reached the wrapper did not. Docker refuses starts for
-// many other reasons, so the trials are repeated only if the wrapper's programs have changed.
+// Invalidate is for when a container that should have reached our shim binary did not. Docker refuses starts for
+// many other reasons, so the trials are repeated only if our programs have changed.
 func (t *Trials) Invalidate() { calls.Signal(t.invalidated) }
 
 // Await returns what holds for a new pod on one of Docker's runtimes.
@@ -144,7 +149,7 @@ func (t *Trials) Await(ctx context.Context, runtime string) (*pb.TrialResult, er
 			return t.resultOf(s), nil
 		case <-s.retired:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("wait for the runc wrapper's trial with the runtime %q: %w", runtime, context.Cause(ctx))
+			return nil, fmt.Errorf("wait for the trial of the runtime %q: %w", runtime, context.Cause(ctx))
 		}
 	}
 }
@@ -169,7 +174,7 @@ func (t *Trials) Latest(n *node.Node, handler string) *pb.TrialResult {
 // not been tried yet for one that is missing. Only the default runtime can hold it up for long.
 func (t *Trials) Known() <-chan struct{} { return t.allKnown }
 
-// refusal is the answer where no trial is needed to know that the wrapper can't be used.
+// refusal is the answer where no trial is needed to know that pods can have no monitor.
 func (t *Trials) refusal(n *node.Node, runtime string) *pb.TrialResult {
 	return cmp.Or(t.unwanted, Unsupported(n, runtime))
 }

@@ -11,7 +11,7 @@ import (
 // Entry is how a Docker before 23 is told of the wrapper.
 const Entry = `"runtimes": {"` + wrapper.NamedRuntime + `": {"path": "` + wrapper.Path + `"}}`
 
-// Unsupported says what in Docker's settings rules the wrapper out, or returns nil.
+// Unsupported says what in Docker's settings rules monitors out, or returns nil.
 func Unsupported(n *node.Node, runtime string) *pb.TrialResult {
 	switch {
 	case n.IsWrapper(runtime):

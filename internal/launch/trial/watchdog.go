@@ -71,25 +71,29 @@ func (w *watchdog) release() {
 
 // abort ends all that a runtime has started for a trial's container.
 func (t *tester) abort(n *node.Node, id string) {
-	// Without its edits the wrapper refuses to start the container, and has plain runc clean up after it.
+	var monitors []int
+	if edits, err := t.edits.Folder(id).Load(); err == nil {
+		monitors = t.monitors.Processes(edits.PodID)
+	}
+	// Without its edits the container can't start, and plain runc cleans up after it.
 	_ = t.edits.Folder(id).Remove()
 	// The shim goes too. Docker tries to delete a task only once, and would leave the shim for ever if that failed.
-	killed := shimFamily(id).Kill()
+	killed := shimFamily(id, monitors).Kill()
 	ctx, cancel := context.WithTimeout(context.Background(), abortInterval)
 	defer cancel()
 	// A runtime that is killed halfway leaves a cgroup that no record names.
 	err := n.Cgroups.Destroy(ctx, cgroup.HolderCgroup{Driver: n.Driver, ID: id})
-	klog.InfoS("Ended an unfinished trial of the runc wrapper", "id", id, "processes", killed, "err", err)
+	klog.InfoS("Ended an unfinished trial", "id", id, "processes", killed, "err", err)
 }
 
-// shimFamily is the shim that containerd started for a container, and its descendants. The shim adopts orphans,
+// shimFamily is a container's monitor, the shim that containerd may have started for it, and their descendants. Both adopt orphans,
 // so none is missed. It is looked for only once, since containerd cleans up after it with a like command.
-func shimFamily(id string) proc.Family {
+func shimFamily(id string, monitors []int) proc.Family {
 	shims := slices.DeleteFunc(proc.Named("containerd-shim"), func(pid int) bool { return proc.ArgsOf(pid).Flag("id") != id })
 	return proc.Family{
 		Candidates: proc.All,
 		Includes: func(stat procfs.ProcStat, parentIncluded bool) bool {
-			return parentIncluded || slices.Contains(shims, stat.PID)
+			return parentIncluded || slices.Contains(shims, stat.PID) || slices.Contains(monitors, stat.PID)
 		},
 	}
 }
