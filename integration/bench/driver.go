@@ -36,6 +36,7 @@ type driver struct {
 // pod is a sandbox that the driver ran, with its running container.
 type pod struct {
 	id, container string
+	sidecars      []string
 	config        *runtimeapi.PodSandboxConfig
 }
 
@@ -132,6 +133,20 @@ func (d *driver) runContainer(p *pod, name string, command ...string) (string, e
 	return id, d.start(id)
 }
 
+// awaitSuccess asks so often, until a container has exited with 0.
+func (d *driver) awaitSuccess(id string, every time.Duration) error {
+	for began := time.Now(); time.Since(began) < testnode.Timeout; time.Sleep(every) {
+		resp, err := d.Runtime.ContainerStatus(d.ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id})
+		if err != nil {
+			return err
+		}
+		if resp.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
+			return testnode.Is("the exit code", resp.GetStatus().GetExitCode(), 0)
+		}
+	}
+	return fmt.Errorf("container %s has not exited", id)
+}
+
 var idle = []string{"sleep", "86400"}
 
 // startPod runs a sandbox and one container.
@@ -143,6 +158,23 @@ func (d *driver) startPod(p *pod) (err error) {
 	return err
 }
 
+// runJob runs a sandbox, and one container to its end.
+func (d *driver) runJob(p *pod) (err error) {
+	if err := d.runSandbox(p); err != nil {
+		return err
+	}
+	if p.container, err = d.runContainer(p, "setup", "true"); err != nil {
+		return err
+	}
+	return d.awaitSuccess(p.container, 2*time.Millisecond)
+}
+
+func (d *driver) addSidecar(p *pod) error {
+	id, err := d.runContainer(p, fmt.Sprint("sidecar-", len(p.sidecars)), idle...)
+	p.sidecars = append(p.sidecars, id)
+	return err
+}
+
 func (d *driver) stopContainer(id string) error {
 	_, err := d.Runtime.StopContainer(d.ctx, &runtimeapi.StopContainerRequest{ContainerId: id})
 	return err
@@ -151,6 +183,9 @@ func (d *driver) stopContainer(id string) error {
 // removePod takes a pod down in the kubelet's order, with no grace period.
 func (d *driver) removePod(p *pod) error {
 	errKill := d.stopContainer(p.container)
+	for _, id := range p.sidecars { // CRI-O would give each a grace period.
+		errKill = cmp.Or(errKill, d.stopContainer(id))
+	}
 	_, errStop := d.Runtime.StopPodSandbox(d.ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: p.id})
 	_, errContainer := d.Runtime.RemoveContainer(d.ctx, &runtimeapi.RemoveContainerRequest{ContainerId: p.container})
 	_, errSandbox := d.Runtime.RemovePodSandbox(d.ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: p.id})

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"fmt"
-	"os"
-	"strings"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -43,6 +41,9 @@ func (b *bench) lifecycle(prefix string) {
 	for range max(*pods*4/11, 2) {
 		b.endTurn()
 		b.oneLife(w)
+		if prefix == onEmptyNode {
+			b.otherShapes(w)
+		}
 	}
 	for range max(*pods/22, 1) {
 		b.endTurn()
@@ -82,37 +83,27 @@ func (b *bench) oneLife(w stopwatch) {
 	w.add(podRemovalCPU, b.nodeCPU()-before)
 }
 
+// otherShapes times a job, and a pod of several containers.
+func (b *bench) otherShapes(w stopwatch) {
+	job, three := b.newPod(), b.newPod()
+	w.add(shortJob, b.timed(func() error { return b.runJob(job) }))
+	time.Sleep(pause)
+	w.add(podOfThree, b.timed(func() (err error) {
+		if err := cmp.Or(b.runJob(three), b.addSidecar(three)); err != nil {
+			return err
+		}
+		three.container, err = b.runContainer(three, "server", idle...)
+		return err
+	}))
+	testnode.Must(b, cmp.Or(b.removePod(job), b.removePod(three)))
+	time.Sleep(pause)
+}
+
 func (b *bench) startAtOnce(w stopwatch) {
 	pods := b.newPods(burst(*pods))
 	w.add(podBurst, b.timed(func() error { return forAll(pods, len(pods), b.startPod) }))
 	testnode.Must(b, forAll(pods, len(pods), b.removePod))
 	time.Sleep(5 * pause) // the kernel takes its time over dead network namespaces
-}
-
-// logs measures dockshim's CPU while a container prints 100-byte lines as fast as it can.
-func (b *bench) logs() {
-	const lines, lineSize = 300_000, 100
-	p := b.standing[0]
-	id, err := b.create(p, "chatty", "sh", "-c", fmt.Sprintf("yes %s | head -n %d", strings.Repeat("x", lineSize-1), lines))
-	testnode.Must(b, err)
-	before := b.processCPU(b.daemon.PID())
-	testnode.Must(b, b.start(id))
-	testnode.Eventually(b, func() error {
-		resp, err := b.Runtime.ContainerStatus(b.ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id})
-		if err == nil && resp.GetStatus().GetState() != runtimeapi.ContainerState_CONTAINER_EXITED {
-			err = fmt.Errorf("the container is %v", resp.GetStatus().GetState())
-		}
-		return err
-	})
-	used := b.processCPU(b.daemon.PID()) - before
-	log, err := os.ReadFile(p.config.GetLogDirectory() + "/chatty/0.log")
-	testnode.Must(b, err)
-	if copied := bytes.Count(log, []byte("\n")); copied != lines {
-		b.Fatalf("the log has %d lines, want %d", copied, lines)
-	}
-	b.saveValue(logCPU, milliseconds(used)/(lines*lineSize/1e6), "ms/MB")
-	_, err = b.Runtime.RemoveContainer(b.ctx, &runtimeapi.RemoveContainerRequest{ContainerId: id})
-	testnode.Must(b, err)
 }
 
 // restart times dockshim from SIGTERM until it lists every container again.

@@ -1,4 +1,4 @@
-// Bench measures dockshim beside containerd and, when CRI_DOCKERD names its binary, cri-dockerd.
+// Bench measures dockshim beside containerd, and beside CRI-O and cri-dockerd when CRIO and CRI_DOCKERD name their binaries.
 //
 // One driver that speaks only CRI gives each runtime the same work, in turn, each in a fresh node of its own. Every
 // figure is saved as it comes, so a run can be cut short, or repeated in part, and still be reported.
@@ -29,6 +29,7 @@ const (
 	tuned      = "containerd-tuned"
 	dockshim   = "dockshim"
 	containerd = "containerd"
+	crio       = "cri-o"
 	criDockerd = "cri-dockerd"
 	fake       = "fake"
 )
@@ -37,7 +38,7 @@ var (
 	stores  = []testnode.Setup{testnode.Overlay2, testnode.Containerd}
 	allRuns = []run{
 		{fake, ""}, // which takes one turn, and is gone before the others have pods
-		{containerd, ""}, {tuned, ""},
+		{containerd, ""}, {tuned, ""}, {crio, ""},
 		{criDockerd, testnode.Containerd}, {paused, testnode.Containerd},
 		{dockshim, testnode.Overlay2}, {dockshim, testnode.Containerd}, // which ends with the slow growth to more pods
 	}
@@ -95,8 +96,8 @@ func runAll() error {
 		if !chosen(*runNames, r.String()) {
 			continue
 		}
-		if r.runtime == criDockerd && os.Getenv("CRI_DOCKERD") == "" {
-			log.Printf("%s: left out, as CRI_DOCKERD names no binary", r)
+		if name := peerVariables[r.runtime]; name != "" && os.Getenv(name) == "" {
+			log.Printf("%s: left out, as %s names no binary", r, name)
 			continue
 		}
 		setup := r.store

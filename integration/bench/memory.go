@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,10 +11,14 @@ import (
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
+const helpers = "helper processes"
+
 var (
+	// helperNames begin the names of the shims, monitors and holders.
+	helperNames = []string{"containerd-shim", "dockshim-monito", "conmon", "pause"}
 	// podSizes are the numbers of containers in the pods whose memory is measured.
 	podSizes    = []int{1, 3}
-	memoryParts = []string{"shims", "holder", "kernel", "all three"}
+	memoryParts = []string{helpers, "the anonymous part of that", "kernel"}
 )
 
 func podMemory(containers int, part string) string {
@@ -24,13 +29,13 @@ func podMemory(containers int, part string) string {
 func (b *bench) memory() {
 	const settle = 3 * time.Second
 	for _, containers := range podSizes {
-		added := b.newPods(burst(*pods))
+		added := b.newPods(2 * burst(*pods))
 		time.Sleep(settle)
 		before := b.overhead()
 		testnode.Must(b, forAll(added, 1, func(p *pod) (err error) {
 			err = b.startPod(p)
 			for i := 1; i < containers && err == nil; i++ {
-				_, err = b.runContainer(p, fmt.Sprint("sidecar-", i), idle...)
+				err = b.addSidecar(p)
 			}
 			return err
 		}))
@@ -42,17 +47,16 @@ func (b *bench) memory() {
 	}
 }
 
-// overhead returns the memoryParts in bytes. Programs' files are shared, so only anonymous memory counts.
-func (b *bench) overhead() [4]int64 {
+// overhead returns the memoryParts in bytes. The helpers count by their PSS, which spreads a shared page among its users.
+func (b *bench) overhead() [3]int64 {
 	processes, err := procfs.AllProcs()
 	testnode.Must(b, err)
-	var shims, holders int64
+	var proportional, anonymous int64
 	for _, p := range processes {
-		switch status, _ := p.NewStatus(); { // It may just have ended.
-		case strings.HasPrefix(status.Name, "containerd-shim"):
-			shims += int64(status.RssAnon)
-		case status.Name == "pause":
-			holders += int64(status.RssAnon + status.RssShmem)
+		status, _ := p.NewStatus() // It may just have ended.
+		if slices.ContainsFunc(helperNames, func(name string) bool { return strings.HasPrefix(status.Name, name) }) {
+			rollup, _ := p.ProcSMapsRollup()
+			proportional, anonymous = proportional+int64(rollup.Pss), anonymous+int64(status.RssAnon+status.RssShmem)
 		}
 	}
 	var kernel int64
@@ -61,5 +65,5 @@ func (b *bench) overhead() [4]int64 {
 	} else {
 		kernel = b.numberAfter("/sys/fs/cgroup/memory/memory.kmem.usage_in_bytes", "")
 	}
-	return [4]int64{shims, holders, kernel, shims + holders + kernel}
+	return [3]int64{proportional, anonymous, kernel}
 }

@@ -28,7 +28,7 @@ func loadResults() (results, error) {
 // columns are the runs that share the main table.
 var columns = []run{
 	{dockshim, testnode.Overlay2}, {dockshim, testnode.Containerd},
-	{containerd, ""}, {tuned, ""}, {criDockerd, testnode.Containerd},
+	{containerd, ""}, {tuned, ""}, {crio, ""}, {criDockerd, testnode.Containerd},
 }
 
 // startColumns are those of the tables about starting and ending pods.
@@ -38,6 +38,8 @@ func (r run) title() string {
 	switch r.runtime {
 	case paused:
 		return "dockshim, pause containers"
+	case crio:
+		return "CRI-O"
 	case tuned:
 		return "containerd, tuned"
 	case dockshim:
@@ -81,7 +83,11 @@ func (all results) targets() []target {
 	share := func(measure string, most float64) target {
 		return target{measure + ": share of containerd's", 0, most, func(s testnode.Setup) float64 { return ours(measure)(s) / containerds(measure) }}
 	}
+	besideCRIO := func(measure string) target {
+		return target{measure + ": share of CRI-O's", 0, 1, func(s testnode.Setup) float64 { return ours(measure)(s) / all.median(run{crio, ""}, measure) }}
+	}
 	return []target{
+		besideCRIO(onEmptyNode + podStart), besideCRIO(onEmptyNode + podOfThree), besideCRIO(onEmptyNode + shortJob), besideCRIO(logTime), besideCRIO(logCPU),
 		{listContainerStats + ": times faster than the fastest peer", 25, math.Inf(1), func(s testnode.Setup) float64 {
 			fastest := math.NaN()
 			for _, r := range columns {
@@ -96,12 +102,11 @@ func (all results) targets() []target {
 		{dockerRequests, 0, 0, ours(dockerRequests)},
 		share(onEmptyNode+podStart, 0.8), share(podStart, 0.8), share(onEmptyNode+podBurst, 0.75), share(podBurst, 0.75),
 		share(onEmptyNode+podRemoval, 0.8), share(podRemoval, 0.8), share(onEmptyNode+execSync, 1), share(execSync, 1),
-		share(podMemory(1, "all three"), 1), share(podMemory(3, "all three"), 1),
+		share(podMemory(1, helpers), 0.5), share(podMemory(3, helpers), 0.5),
 		{podStart + ": ms added by cAdvisor's records", math.Inf(-1), 10, func(s testnode.Setup) float64 { return ours(withRecords)(s) - ours(withoutRecords)(s) }},
 		{rss + ": share of cri-dockerd's", 0, 0.6, func(s testnode.Setup) float64 {
 			return ours(rss)(s) / all.median(run{criDockerd, testnode.Containerd}, rss)
 		}},
-		{logCPU + ": ms of CPU for each MB", 0, 20, ours(logCPU)},
 		{restart + ": ms", 0, 2000, ours(restart)},
 	}
 }
@@ -169,7 +174,7 @@ func (all results) report() string {
 		restCPU, restDaemonCPU, idleCPU, rss, anonymousRSS)
 	lives := slices.Concat([]string{podStart}, criSteps, []string{podBurst, podRemoval, execSync, podStartCPU, podRemovalCPU})
 	var onEmpty, memories []string
-	for _, measure := range lives {
+	for _, measure := range slices.Concat(lives, []string{podOfThree, shortJob}) {
 		onEmpty = append(onEmpty, onEmptyNode+measure)
 	}
 	for _, containers := range podSizes {
@@ -177,7 +182,7 @@ func (all results) report() string {
 			memories = append(memories, podMemory(containers, part))
 		}
 	}
-	all.compare(&m, "Pods on an empty node", startColumns, onEmpty...)
+	all.compare(&m, "Pods on an empty node", startColumns, append(onEmpty, logTime, logCPU)...)
 	all.compare(&m, "Pods beside the standing ones", startColumns, lives...)
 	all.compare(&m, "Memory", startColumns, memories...)
 

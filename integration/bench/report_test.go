@@ -19,7 +19,7 @@ func TestReportJudgesOnlyWhatWasMeasured(t *testing.T) {
 		{criDockerd, testnode.Containerd}: took(200),
 	}
 	testnode.Contains(t, "the report", all.report(),
-		"| ListContainerStats | 4 / 8 ms | 10 / 20 ms | 400 / 800 ms | - | 200 / 400 ms |",
+		"| ListContainerStats | 4 / 8 ms | 10 / 20 ms | 400 / 800 ms | - | - | 200 / 400 ms |",
 		"than the fastest peer | at least 25 | 50 | 20 **missed** |",
 		"| Docker requests caused by reads | at most 0 | not measured | not measured |")
 

@@ -4,11 +4,8 @@ import (
 	"fmt"
 	"log"
 	"net"
-	"os"
-	"os/exec"
 	"runtime"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
@@ -39,6 +36,7 @@ type section struct {
 var emptySections = []section{
 	{"extras", (*bench).extras, ""},
 	{"empty", func(b *bench) { b.lifecycle(onEmptyNode) }, ""},
+	{"logs", (*bench).logs, ""},
 	{"memory", (*bench).memory, ""},
 }
 
@@ -47,7 +45,6 @@ var sections = []section{
 	{"rest", (*bench).rest, ""},
 	{"lifecycle", func(b *bench) { b.lifecycle("") }, ""},
 	{"metrics", (*bench).metrics, dockshim},
-	{"logs", (*bench).logs, dockshim},
 	{"restart", func(b *bench) { b.restart("") }, dockshim},
 	{"baseline", func(b *bench) { b.baseline("") }, dockshim},
 	{"requests", (*bench).requests, dockshim},
@@ -62,20 +59,6 @@ func sectionNames() (names []string) {
 }
 
 const pprofAddress = "127.0.0.1:6060"
-
-// The peers' settings are their defaults, but for what a node without CAP_SYS_RESOURCE needs.
-const containerdConfig = `version = 3
-[plugins."io.containerd.cri.v1.runtime"]
-restrict_oom_score_adj = true
-[plugins."io.containerd.cri.v1.images".pinned_images]
-sandbox = "` + testnode.Pause + `"
-`
-
-// tunedConfig stops containerd from reading each container's cgroup every second, and from keeping metrics that no one scrapes.
-var tunedConfig = strings.Replace(containerdConfig, "restrict_oom", "stats_collect_period = \"24h\"\nrestrict_oom", 1) + `
-[plugins."io.containerd.monitor.task.v1.cgroups"]
-no_prometheus = true
-`
 
 func newBench(t testnode.T, node *testnode.Node, r run) *bench {
 	saved, err := loadFigures(r)
@@ -94,9 +77,9 @@ func measure(t testnode.T, node *testnode.Node, r run) {
 	case dockshim, paused:
 		b.startDockshim()
 	case containerd, tuned:
-		node.Dockerd.Stop(b)
-		testnode.WriteFile(b, "/etc/containerd/config.toml", map[string]string{containerd: containerdConfig, tuned: tunedConfig}[r.runtime])
-		b.startPeer(testnode.ContainerdSocket, node.Setup.Command("containerd"))
+		b.startContainerd()
+	case crio:
+		b.startCRIO()
 	case criDockerd:
 		b.startCRIDockerd()
 	}
@@ -136,19 +119,6 @@ func (b *bench) dockshimFlags(more ...string) []string {
 func (b *bench) startDockshim(flags ...string) {
 	b.node.Shim.Restart(b, b.dockshimFlags(flags...)...)
 	b.daemon = b.node.Shim.Process
-}
-
-func (b *bench) startCRIDockerd() {
-	const socket = "/run/cri-dockerd.sock"
-	b.startPeer(socket, exec.Command(os.Getenv("CRI_DOCKERD"), "--container-runtime-endpoint=unix://"+socket,
-		"--network-plugin=cni", "--streaming-bind-addr=127.0.0.1", "--pod-infra-container-image="+testnode.Pause))
-}
-
-func (b *bench) startPeer(socket string, cmd *exec.Cmd) {
-	b.CRI = testnode.Connect(b, socket)
-	b.daemon = testnode.StartProcess(b, b.run.runtime, cmd)
-	b.daemon.Await(b, b.Ready)
-	b.daemon.Await(b, func() error { return b.Condition("NetworkReady") })
 }
 
 // grow adds pods, each with one running and one exited container, until n stand.
