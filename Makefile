@@ -31,7 +31,7 @@ endif
 .PHONY: build install package proto proto-check lint unit fuzz integration test test-more parity soak conformance node-conformance e2e cluster cluster-up dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards test-vm-critest test-vm-faults test-vm-lifetime test-arm64 bench demo
 
 build:
-	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
+	packaging/build bin '$(STAMP)'
 
 # It builds only if it must, so that `make && sudo make install` needs no Go as root.
 install:
@@ -147,7 +147,10 @@ takeover:
 	$(call in_node,containerd,./integration/e2e) -v -tags integration,takeover -run TestTakeover
 
 test-install:
-	integration/install/check
+	integration/install/run ways $(TESTFLAGS)
+
+test-install-%:
+	integration/install/run $* $(TESTFLAGS)
 
 test-vm:
 	integration/vm/run -test.v -test.run '$(RUN)'
@@ -174,7 +177,7 @@ test-vm-lifetime:
 
 QEMU_ARM64 = $(CURDIR)/bin/tools/qemu-user/bin/qemu-aarch64
 test-arm64:
-	GOARCH=arm64 go build -o bin/arm64/ ./cmd/...
+	GOARCH=arm64 packaging/build bin/arm64
 	DOCKSHIM_ARM64_BIN=$(CURDIR)/bin/arm64/dockshim $(call in_node,$(DOCKER),./integration/arm64) -v
 	GOARCH=arm64 go test -count 1 -exec $(QEMU_ARM64) ./internal/agent/holder -v -emulator $(QEMU_ARM64)
 

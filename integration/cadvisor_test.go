@@ -138,7 +138,7 @@ func TestRecordsAreMadeWholeAgain(t *testing.T) {
 				})
 			}
 		}},
-		{"the small program is removed", func(t *testing.T) {
+		{"the shim binary is missing", func(t *testing.T) {
 			// Its link goes first, as this pod's containers need the program itself to start.
 			testnode.Must(t, os.Remove(testnode.TaskStub))
 			// Now no record can have a task, and so none is left.
@@ -147,15 +147,11 @@ func TestRecordsAreMadeWholeAgain(t *testing.T) {
 				records, _ := listRecords(t)
 				return testnode.Is("the new container has a record", records[withdrawn.ID] != nil, false)
 			})
-			testnode.Must(t, os.Rename(testnode.SmallProgram, testnode.SmallProgram+".away"))
-			t.Cleanup(func() {
-				testnode.Must(t, os.Rename(testnode.SmallProgram+".away", testnode.SmallProgram))
-				node.Shim.Restart(t)
-			})
+			t.Cleanup(func() { node.Shim.Restart(t) })
 			node.Shim.Stop(t)
 			// The stop may fall into a new try for the withdrawn record, which is then parked too.
 			testnode.AwaitParkedRecords(t, pod.ID, c.ID)
-			node.Shim.Start(t)
+			startBare(t, "dockshim")
 			wantDoctor(t, "dockshim", "", "kubelet metrics", proto.Finding_WARN, "containerd-shim-dockshim-v1 is missing")
 			testnode.Eventually(t, testnode.RecordsMatchDocker)
 		}},

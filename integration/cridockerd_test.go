@@ -7,8 +7,10 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/dockshim/dockshim/integration/internal/testnode"
@@ -88,12 +90,36 @@ func TestOtherCRIDockerdsAreNoObstacle(t *testing.T) {
 		return testnode.Is("the container's name", testnode.ReadFile(t, "/proc/"+named.PID(t)+"/comm"), "cri-dockerd\n")
 	})
 	node.Shim.Restart(t)
+}
 
-	// An installer may insist on that name.
-	dir := t.TempDir()
-	testnode.Command(t, "cp", testnode.Binary, dir+"/cri-dockerd")
-	_, cri := insteadOfShim(t, exec.Command(dir+"/cri-dockerd"), testnode.Socket)
-	testnode.Must(t, cri.Ready())
+func TestDockshimRefusesToStartBesideK3ssCRIDockerd(t *testing.T) {
+	t.Cleanup(func() { node.Shim.Restart(t) })
+	testnode.Must(t, os.MkdirAll("/run/k3s/cri-dockerd", 0o755))
+	listener, err := net.Listen("unix", "/run/k3s/cri-dockerd/cri-dockerd.sock")
+	testnode.Must(t, err)
+	defer listener.Close()
+	node.Shim.Stop(t)
+	node.Shim.Launch(t)
+	testnode.Equal(t, "the exit code", node.Shim.Wait(t), 1)
+	testnode.Contains(t, "the complaint", node.Shim.Log(), "k3s", "in place of --docker")
+}
+
+func TestDockshimUnderCRIDockerdsName(t *testing.T) {
+	useNoShim(t)
+	program := t.TempDir() + "/cri-dockerd"
+	testnode.Command(t, "cp", testnode.Binary, program)
+	version := testnode.Command(t, program, "--version")
+	testnode.Equal(t, version+" has cri-dockerd's shape", regexp.MustCompile(`^cri-dockerd [^v\s]\S* \(\w{7}\)$`).MatchString(version), true)
+
+	process, cri := insteadOfShim(t, exec.Command(program), "/run/cri-dockerd.sock")
+	process.Signal(t, syscall.SIGHUP)
+	process.Await(t, func() error {
+		return testnode.Is("it has heard", strings.Contains(process.Log(), "Nothing to reload"), true)
+	})
+	pod := cri.NewPod(t)
+	testnode.Equal(t, "the pod has a pause container", hasPause(t, pod), false)
+	testnode.Equal(t, "the signals that its container ignores", outputOf(t, pod, "app", "awk '/SigIgn/ { print substr($2, 16) % 2 }' /proc/1/status", nil), "0")
+	testnode.Equal(t, "doctor takes it for cri-dockerd", strings.Contains(testnode.Command(t, "dockshim", "doctor"), "cri-dockerd is running"), false)
 }
 
 // systemd would start cri-dockerd at the first connection to its socket.
@@ -114,7 +140,9 @@ func TestAStoppedCRIDockerdIsNotWoken(t *testing.T) {
 	node.NewPod(t)
 	node.Shim.Stop(t)
 	for _, command := range []string{"status", "doctor", "reset"} {
-		_, _ = testnode.Output(exec.Command(testnode.Binary, command)) // The daemon is stopped, and a pod runs.
+		for _, name := range []string{"dockshim", "cri-dockerd"} {
+			_, _ = testnode.Output(&exec.Cmd{Path: testnode.Binary, Args: []string{name, command}}) // The daemon is stopped, and a pod runs.
+		}
 	}
 	node.Shim.Start(t)
 	testnode.Equal(t, "connections", calls.Load(), 0)

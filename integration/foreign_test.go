@@ -88,7 +88,7 @@ func applyTmpfiles(t *testing.T) {
 	_, link, _ := strings.Cut(testnode.ReadFile(t, "../packaging/dockshim.tmpfiles"), "\nL ")
 	fields := strings.Fields(link)
 	testnode.Must(t, os.MkdirAll(filepath.Dir(fields[0]), 0o755))
-	testnode.Must(t, os.Symlink(strings.Replace(fields[5], "/usr/bin", filepath.Dir(testnode.SmallProgram), 1), fields[0]))
+	testnode.Must(t, os.Symlink(strings.Replace(fields[5], "/usr/bin", testnode.Built(), 1), fields[0]))
 }
 
 func TestForeignContainersOnTheWrapperComeBackAtABoot(t *testing.T) {

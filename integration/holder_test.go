@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -46,7 +47,7 @@ func inPod(pod *testnode.Pod, name, script string) *runtimeapi.ContainerConfig {
 
 func TestAHolderGivesAwayNothing(t *testing.T) {
 	withHolderProcesses(t)
-	program := testnode.Command(t, "sha256sum", testnode.SmallProgram, "/run/dockshim/hook/bin/runc")
+	program := testnode.Command(t, "sha256sum", testnode.KeptShimBinary, "/run/dockshim/hook/bin/runc")
 	for name, config := range map[string]*runtimeapi.PodSandboxConfig{
 		"the node's users": sharingPIDs(testnode.PodConfig(t)), "its own users": testnode.WithOwnUsers(sharingPIDs(testnode.PodConfig(t)), 1<<20),
 	} {
@@ -83,7 +84,7 @@ func TestAHolderGivesAwayNothing(t *testing.T) {
 		testnode.Contains(t, name+": a write after the end", fmt.Sprint(os.WriteFile(fmt.Sprint("/proc/self/fd/", kept.Fd()), nil, 0)), "read-only")
 		testnode.Must(t, kept.Close())
 	}
-	testnode.Equal(t, "the program", testnode.Command(t, "sha256sum", testnode.SmallProgram, "/run/dockshim/hook/bin/runc"), program)
+	testnode.Equal(t, "the program", testnode.Command(t, "sha256sum", testnode.KeptShimBinary, "/run/dockshim/hook/bin/runc"), program)
 }
 
 func TestAHolderReapsOrphansAndEndsWhenAsked(t *testing.T) {
@@ -110,7 +111,7 @@ func TestFlagsChooseTheHolderAndBothKindsLiveSideBySide(t *testing.T) {
 	for _, c := range []struct{ flags, kind, reason string }{
 		{"--pod-holder=pause", "pause", "--pod-holder=pause"},
 		{"", "process", "the trial passed"},
-		{"--pod-infra-container-image=" + testnode.Pause, "pause", "--pod-infra-container-image"},
+		{"--pod-infra-container-image=" + testnode.Pause, "process", "--pod-infra-container-image"},
 		{"--pod-infra-container-image=registry.k8s.io/absent:1 --pod-holder=process", "process", "the trial passed"},
 	} {
 		node.Shim.Stop(t)
@@ -137,6 +138,37 @@ func TestFlagsChooseTheHolderAndBothKindsLiveSideBySide(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Installers pass that flag, and restart the control plane by removing its pause containers.
+func TestThePauseFlagGivesOnlySystemPodsOnTheNodesNetworkAPauseContainer(t *testing.T) {
+	t.Cleanup(func() { node.Shim.Restart(t) })
+	run := func(namespace string, network runtimeapi.NamespaceMode) *testnode.Pod {
+		config := testnode.PodConfig(t)
+		config.Metadata.Namespace, config.Linux.SecurityContext.NamespaceOptions.Network = namespace, network
+		return node.RunPod(t, config)
+	}
+	const onNode, own, flag = runtimeapi.NamespaceMode_NODE, runtimeapi.NamespaceMode_POD, "--pod-infra-container-image=" + testnode.Pause
+	for _, flags := range []string{"", flag + " --pod-holder=process", flag} {
+		node.Shim.Stop(t)
+		node.Shim.StartWithOnly(t, strings.Fields(flags)...)
+		got := []bool{hasPause(t, run("kube-system", onNode)), hasPause(t, run("kube-system", own)), hasPause(t, run("default", onNode))}
+		testnode.Equal(t, "with "+flags+", the pods that have one", fmt.Sprint(got), fmt.Sprint([]bool{flags == flag, false, false}))
+	}
+	wantDoctor(t, "dockshim", "", "pause image", proto.Finding_OK, testnode.Pause)
+	_, handlers := runtimeStatus(t)
+	testnode.Equal(t, "user namespaces are offered", handlers[""].GetUserNamespaces(), true)
+
+	system := run("kube-system", onNode)
+	c := system.Run(t, "kube-apiserver", testnode.Idle)
+	testnode.Equal(t, "its container has a monitor", testnode.Docker(t, "inspect", "--format", "{{.HostConfig.Runtime}}", c.ID) != "runc", true)
+	testnode.Shell(t, "docker ps --all --quiet --filter name=k8s_POD_"+system.Config.GetMetadata().GetName()+" | xargs docker rm --force")
+	testnode.Eventually(t, func() error {
+		ready, err := node.Runtime.ListPodSandbox(t.Context(), &runtimeapi.ListPodSandboxRequest{Filter: &runtimeapi.PodSandboxFilter{
+			Id: system.ID, State: &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY},
+		}})
+		return errors.Join(err, testnode.Is("the sandboxes that the kubelet would keep", len(ready.GetItems()), 0))
+	})
 }
 
 func TestAPodNeedsNoPauseImage(t *testing.T) {

@@ -4,7 +4,6 @@ package integration
 
 import (
 	"context"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -74,31 +73,5 @@ func TestNetworkModesThatAreNotOfferedAreRefused(t *testing.T) {
 			t.Errorf("%s was accepted", flag)
 		}
 		testnode.Contains(t, "the refusal of "+flag, string(output), "--network-plugin=cni", "bridge")
-	}
-}
-
-func TestSocketActivation(t *testing.T) {
-	socket := filepath.Join(t.TempDir(), "cri.sock")
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
-	testnode.Must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	file, err := listener.File()
-	testnode.Must(t, err)
-	defer file.Close()
-
-	cmd := exec.Command("sh", "-c", `LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" --container-runtime-endpoint fd://`, testnode.Binary)
-	cmd.ExtraFiles = []*os.File{file}
-	process, cri := insteadOfShim(t, cmd, socket)
-	t.Run("a pod runs", func(t *testing.T) {
-		testnode.Equal(t, "the output", cri.NewPod(t).Run(t, "app", "echo hello").Output(t), "hello")
-	})
-	process.Stop(t)
-	if _, err := os.Stat(socket); err != nil {
-		t.Errorf("the socket is systemd's, and must outlast dockshim: %v", err)
-	}
-
-	output, err := exec.Command(testnode.Binary, "--container-runtime-endpoint=fd://").CombinedOutput()
-	if err == nil || !strings.Contains(string(output), "fd://") {
-		t.Errorf("fd:// with no socket passed: %v: %s", err, output)
 	}
 }

@@ -24,6 +24,7 @@ const (
 
 var node = testnode.New(testnode.Config{
 	Tools: []string{"prometheus"},
+	Bare:  true,
 	Dockerd: testnode.DockerdOptions{Config: map[string]any{
 		"runtimes": map[string]any{tracedRuntime: map[string]string{"path": "/opt/traced-runtime"}},
 	}},

@@ -102,7 +102,7 @@ func TestAWrapperThatGoesMissingIsNoticed(t *testing.T) {
 	node.Shim.Use(t, "--pod-holder=process")
 	program := wrapperPath
 	if node.Dockerd.HasAPI(t, "1.42") {
-		program = testnode.SmallProgram
+		program = testnode.ShimBinary
 	}
 	c := node.NewPod(t).Create(t, testnode.ContainerConfig("app", "true"))
 	testnode.Must(t, os.Rename(program, program+".away"))
@@ -112,7 +112,7 @@ func TestAWrapperThatGoesMissingIsNoticed(t *testing.T) {
 	testnode.Equal(t, "a start fails", c.TryStart(t) != nil, true)
 	awaitHolder(t, "pause")
 	testnode.Equal(t, "a new pod has a pause container", hasPause(t, node.NewPod(t)), true)
-	if program == testnode.SmallProgram {
+	if program == testnode.ShimBinary {
 		testnode.Contains(t, "the doctor's report", testnode.Command(t, "dockshim", "doctor"), "restart containerd")
 	}
 	putBack()

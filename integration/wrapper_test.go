@@ -33,23 +33,23 @@ func hasPause(t *testing.T, pod *testnode.Pod) bool {
 	return strings.Contains(strings.Join(inDocker(t, pod.Config), " "), pod.ID)
 }
 
-func TestWithoutTheWrapperPodsGetPauseContainers(t *testing.T) {
-	// This dockshim is installed where containerd doesn't look, and Docker 20.10 is not told of it.
-	elsewhere := t.TempDir()
-	testnode.Command(t, "cp", testnode.Binary, elsewhere)
-	testnode.Command(t, "mv", testnode.SmallProgram, elsewhere)
-	install := func() {
-		testnode.Command(t, "install", filepath.Join(elsewhere, filepath.Base(testnode.SmallProgram)), testnode.SmallProgram)
+// startBare runs, in place of the node's dockshim, one that go install has made. Its folder holds only the named programs, and is on no PATH.
+func startBare(t *testing.T, programs ...string) {
+	t.Helper()
+	dir := t.TempDir()
+	for _, program := range programs {
+		testnode.Command(t, "cp", testnode.Built("bare", program), dir)
 	}
-	t.Cleanup(func() { install(); node.Shim.Restart(t) })
-	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{NoHook: true})
-
-	node.Shim.Restart(t, "--pod-holder=process")
-	wantDoctor(t, "dockshim", "", "pod holder", proto.Finding_WARN, "containerd-shim-dockshim-v1 is missing")
-
 	node.Shim.Stop(t)
-	node.Shim.Process = testnode.StartProcess(t, "dockshim", exec.Command(elsewhere+"/dockshim"))
+	node.Shim.Process = testnode.StartProcess(t, "dockshim", exec.Command(dir+"/dockshim"))
 	node.Shim.Await(t, node.Ready)
+}
+
+func TestWithoutTheWrapperPodsGetPauseContainers(t *testing.T) {
+	useNoShim(t)
+	node.Dockerd.Use(t, node.Setup, testnode.DockerdOptions{NoHook: true})
+	startBare(t, "dockshim")
+	wantDoctor(t, "dockshim", "", "pod holder", proto.Finding_WARN, "containerd-shim-dockshim-v1 is missing")
 	pod := node.NewPod(t)
 	testnode.Equal(t, "the pod has a pause container", hasPause(t, pod), true)
 	testnode.Equal(t, "its output", pod.Run(t, "app", "echo hello").Output(t), "hello")
@@ -57,17 +57,15 @@ func TestWithoutTheWrapperPodsGetPauseContainers(t *testing.T) {
 	_, err := node.TryRunPod(t, testnode.WithOwnUsers(testnode.PodConfig(t), 1<<20), "")
 	wantRefusal(t, err, "userns_options", "dockshim doctor")
 
-	// The remedy is followed to the letter.
-	report := testnode.Command(t, "dockshim", "doctor")
-	if node.Dockerd.HasAPI(t, "1.42") {
-		testnode.Contains(t, "the doctor's report", report, "trial failed", "on containerd's PATH")
-		install()
-	} else {
-		_, entry, _ := strings.Cut(report, "to fix: add ")
+	// Each remedy is followed to the letter.
+	testnode.Contains(t, "the doctor's report", testnode.Command(t, "dockshim", "doctor"), "put it beside dockshim")
+	startBare(t, "dockshim", filepath.Base(testnode.ShimBinary))
+	if !node.Dockerd.NamesShims {
+		_, entry, _ := strings.Cut(testnode.Command(t, "dockshim", "doctor"), "to fix: add ")
 		entry, _, _ = strings.Cut(entry, " to /etc/docker/daemon.json")
 		testnode.WriteFile(t, "/etc/docker/daemon.json", "{"+entry+", "+testnode.ReadFile(t, "/etc/docker/daemon.json")[1:])
+		node.Dockerd.Signal(t, syscall.SIGHUP)
 	}
-	node.Dockerd.Signal(t, syscall.SIGHUP)
 	awaitHolder(t, "process")
 	testnode.Equal(t, "the next pod has a pause container", hasPause(t, node.NewPod(t)), false)
 }
@@ -144,7 +142,7 @@ func TestAContainerNeverStartsWithoutItsEdits(t *testing.T) {
 
 	// With containerd's own shim or plain runc in the place of ours, the container would reach runc as Docker made it.
 	bypassed := create("bypassed")
-	ours, standIn := testnode.SmallProgram, "exec containerd-shim-runc-v2"
+	ours, standIn := testnode.ShimBinary, "exec containerd-shim-runc-v2"
 	if !node.Dockerd.NamesShims {
 		ours, standIn = wrapperPath, "PATH=${PATH#"+filepath.Dir(wrapperPath)+":} exec runc"
 	}

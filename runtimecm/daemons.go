@@ -38,6 +38,12 @@ type server struct {
 	socket string
 }
 
+// FindDockerd returns the id of the process that serves an endpoint.
+func FindDockerd(ctx context.Context, endpoint string) (pid int, _ error) {
+	found, err := findDockerd(ctx, endpoint)
+	return found.dockerd.pid, err
+}
+
 func findDockerd(ctx context.Context, endpoint string) (daemons, error) {
 	socket, isLocal := strings.CutPrefix(endpoint, "unix://")
 	if !isLocal {

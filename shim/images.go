@@ -16,7 +16,7 @@ func (s *Shim) openImages() (err error) {
 	c := s.config
 	s.images, err = image.New(s.engine, image.Options{
 		Pause: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion, Pinned: c.PinnedImages,
-		CollectAll: c.CollectAllImages, PullProgressDeadline: c.PullProgressDeadline,
+		CollectAll: c.CollectAllImages, PreferLocal: c.PreferLocalImages, UseDockerLogin: c.UseDockerLogin, PullProgressDeadline: c.PullProgressDeadline,
 		StateDir: c.StateDir, Pods: podView{s},
 	})
 	return err

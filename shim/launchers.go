@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/dockshim/dockshim/internal/agent/stub"
-	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/container"
+	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/internal/host/node"
 	"github.com/dockshim/dockshim/internal/host/proc"
@@ -43,24 +41,6 @@ func shelterMonitor(group *cgroup.MonitorsCgroup) func(ctx context.Context, pid 
 	}
 }
 
-// installWrapper returns why new pods get no monitor whatever Docker can do, or nil.
-func installWrapper(c Config) *pb.TrialResult {
-	// It is installed even if new pods won't use it, since running ones may.
-	var err error
-	if c.ShimBinary != "" {
-		err = wrapper.Install(c.ShimBinary, filepath.Join(c.StateDir, "bin"))
-	}
-	switch {
-	case c.NoMonitor != "":
-		return &pb.TrialResult{Problem: c.NoMonitor}
-	case c.ShimBinary == "":
-		return &pb.TrialResult{Problem: stub.Program + " is missing", Remedy: "install it beside dockshim or on its PATH, and restart dockshim"}
-	case err != nil:
-		return &pb.TrialResult{Problem: "the runc wrapper cannot be set up: " + err.Error(), Remedy: "run dockshim as root, with /run writable"}
-	}
-	return nil
-}
-
 // Trial says whether new pods on the default runtime get a monitor. It returns nil while that is unknown.
 func (s *Shim) Trial() *pb.TrialResult {
 	if n := s.node(); n != nil {
@@ -84,7 +64,7 @@ func (s *Shim) handlers(n *node.Node) []*runtimeapi.RuntimeHandler {
 		runtime, _ := n.Runtime("", name)
 		features := &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: n.RecursiveReadOnly(runtime)}
 		if trial := s.trials.Latest(n, name); trial.GetDockerRuntime() != "" {
-			features.RecursiveReadOnlyMounts, features.UserNamespaces = trial.GetRecursiveReadOnly(), trial.GetUserNamespaces() && s.config.PauseContainers == ""
+			features.RecursiveReadOnlyMounts, features.UserNamespaces = trial.GetRecursiveReadOnly(), trial.GetUserNamespaces() && s.config.PausePods != pod.PauseForAll
 		}
 		return &runtimeapi.RuntimeHandler{Name: name, Features: features}
 	})

@@ -59,6 +59,11 @@ func (s *Shim) podChanged(before, after *pod.Pod) {
 func (s *Shim) connected() {
 	var listing sync.WaitGroup // A restart need not wait for Docker's lists in turn.
 	listing.Go(s.images.Connected)
+	listing.Go(func() {
+		if err := s.publishProgram(context.Background()); err != nil {
+			klog.ErrorS(err, "Cannot give containerd the shim binary yet")
+		}
+	})
 	var damagedHolders []string
 	if !s.resumed.Load() {
 		s.trials.AbortLeftovers()
@@ -98,6 +103,9 @@ func (s *Shim) upkeep(ctx context.Context) error {
 			if s.mirror.Outage() == nil { // Only a whole snapshot can tell that something is gone.
 				s.takeover.Retry(ctx)
 				s.pods.Flush()
+				if s.unpublished.Load() {
+					_ = s.publishProgram(ctx) // The first failure was logged.
+				}
 				err = errors.Join(s.containers.Upkeep(), s.tidyMonitors(ctx, true), s.images.Reader.Sweep(ctx))
 			}
 		}

@@ -54,6 +54,8 @@ type Config struct {
 	AnyPauseVersion      bool // The newest tag of PauseImage that is on the node stands in for it.
 	PinnedImages         []string
 	CollectAllImages     bool
+	PreferLocalImages    bool
+	UseDockerLogin       bool
 	PullProgressDeadline time.Duration
 
 	CNIConfDir    string
@@ -65,15 +67,15 @@ type Config struct {
 	StreamingAddr string
 	CRIDockerdDir string
 
-	// CAdvisorStub is the path of containerd-shim-dockshim-v1. Without it, the kubelet's metrics name no container.
-	CAdvisorStub string
+	CAdvisorRecords bool
 
-	// ShimBinary is the path of containerd-shim-dockshim-v1 too. Without it, pods get pause containers.
-	ShimBinary string
-	// PauseContainers, if set, is the reason to give new pods pause containers even where the trial passes.
-	PauseContainers string
+	// PausePods get pause containers even where the trial passes.
+	PausePods pod.PausePods
 	// NoMonitor, if set, is the reason to leave new pods to Docker alone, with pause containers.
 	NoMonitor string
+
+	// OnlyRemoves is for `dockshim reset`, which installs no program and starts nothing.
+	OnlyRemoves bool
 
 	// NRI, if set, lets NRI plugins see and adjust pods.
 	NRI *nri.Config
@@ -92,6 +94,9 @@ type Shim struct {
 	stateLock   *os.File
 	started     chan struct{}
 	reconnected chan struct{} // It wakes the upkeep.
+
+	program     string      // The kept copy of the shim binary, if there is one.
+	unpublished atomic.Bool // containerd has yet to get its copy.
 
 	engine     *docker.Client
 	mirror     *mirror.Mirror
@@ -122,7 +127,7 @@ func New(config Config) (_ *Shim, err error) {
 	if config.StateDir, err = filepath.Abs(config.StateDir); err != nil {
 		return nil, err
 	}
-	s := &Shim{config: config, started: make(chan struct{}), reconnected: make(chan struct{}, 1), cadvisor: cadvisor.New(config.CAdvisorStub, config.StateDir)}
+	s := &Shim{config: config, started: make(chan struct{}), reconnected: make(chan struct{}, 1)}
 	if s.stateLock, err = records.Lock(config.StateDir); err != nil {
 		return nil, fmt.Errorf("state folder %s: %w", config.StateDir, err)
 	}
@@ -141,6 +146,12 @@ func (s *Shim) open(c Config) error {
 	if err = errors.Join(engineErr, logErr, err); err != nil {
 		return err
 	}
+	noMonitors := s.installProgram()
+	taskStub, err := s.taskStub()
+	if err != nil {
+		return err
+	}
+	s.cadvisor = cadvisor.New(taskStub, c.StateDir)
 	s.engine, s.node, s.layers.engine = engine, node.Follow(engine, cgroups), engine
 	if s.layers.records, err = records.Open[*pb.LayerRecord](filepath.Join(c.StateDir, "layers")); err != nil {
 		return err
@@ -167,11 +178,11 @@ func (s *Shim) open(c Config) error {
 	})
 	s.monitors = monitored.NewMonitors(control.NodeHome, shelterMonitor(cgroups.NewMonitorsCgroup(cgroup.SystemdRuns())))
 	s.trials = trial.New(trial.Options{
-		Engine: engine, Node: s.node, Reader: s.images.Reader, Processes: s.processes, Monitors: s.monitors, Unwanted: installWrapper(c),
+		Engine: engine, Node: s.node, Reader: s.images.Reader, Processes: s.processes, Monitors: s.monitors, Unwanted: noMonitors,
 	})
 	pods := pod.Options{StateDir: c.StateDir, Network: s.network, Changed: s.podChanged, Holders: pod.NewHolders(pod.HolderOptions{
 		Engine: engine, Docker: s.mirror, Node: s.node, Images: s.images, Trials: s.trials, Monitors: s.monitors, Watcher: s.cadvisor, Processes: s.processes,
-		PauseOnly: c.PauseContainers != "",
+		PausePods: c.PausePods,
 	})}
 	containers := container.Options{
 		StateDir: c.StateDir, Docker: s.mirror, Node: s.node, Images: s.images, Launchers: s.openLaunchers(), Watcher: s.cadvisor,

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dockshim/dockshim/internal/admin/doctor"
+	"github.com/dockshim/dockshim/internal/admin/setup"
 	"github.com/dockshim/dockshim/internal/feature/nri"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
@@ -53,8 +54,14 @@ func newDoctorCommand(o *options) *cobra.Command {
 	}
 	format := addFormatFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		hasOwnFlags := slices.ContainsFunc([]string{"docker-endpoint", "pod-holder", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir", "pod-forwarding"}, command.Flags().Changed)
-		findings := diagnose(command.Context(), o, o.daemonEndpoints(command), hasOwnFlags)
+		hasOwnFlags := slices.ContainsFunc([]string{"config", "docker-endpoint", "pod-holder", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir", "pod-forwarding"}, command.Flags().Changed)
+		endpoints, flags := o.daemonEndpoints(command), command.Root().LocalFlags()
+		_, settingsErr := o.readFiles(flags)
+		o.chooseHolder(flags)
+		findings := diagnose(command.Context(), o, endpoints, hasOwnFlags)
+		if settingsErr != nil {
+			findings = append(findings, &pb.Finding{Check: "settings", Level: pb.Finding_FAIL, Detail: settingsErr.Error(), Remedy: "fix that line, or dockshim will not start"})
+		}
 		if err := format.print(command, &pb.DoctorResponse{Findings: findings}, doctor.Table(findings)); err != nil {
 			return err
 		}
@@ -70,7 +77,7 @@ func (o *options) adminConfig() doctor.Config {
 	c := o.shim
 	config := doctor.Config{
 		Version: c.Version, DockerEndpoint: c.DockerEndpoint, PauseImage: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion,
-		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: o.cadvisorRecords, PauseContainers: c.PauseContainers, NoMonitor: c.NoMonitor,
+		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: c.CAdvisorRecords, PausePods: c.PausePods, NoMonitor: c.NoMonitor,
 		StateDir: c.StateDir, PodForwarding: c.PodForwarding,
 	}
 	if o.nri.on {
@@ -109,7 +116,7 @@ func (o *options) daemonEndpoints(command *cobra.Command) []string {
 	if command.Flags().Changed("container-runtime-endpoint") {
 		return []string{o.endpoint}
 	}
-	return []string{o.endpoint, socketLink}
+	return []string{setup.DefaultSocket, socketLink}
 }
 
 // ask makes one call to the admin API at the first endpoint that has it. An error is about the first endpoint.

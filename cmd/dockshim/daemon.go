@@ -4,8 +4,9 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -15,7 +16,6 @@ import (
 	"github.com/dockshim/dockshim/cri"
 	"github.com/dockshim/dockshim/internal/admin/doctor"
 	"github.com/dockshim/dockshim/internal/admin/takeover"
-	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
@@ -29,9 +29,28 @@ const startTimeout = 4 * time.Second
 // claimNode keeps every other dockshim off the node until the file is closed. It fails beside another runtime.
 func claimNode(dockerEndpoint string) (*os.File, error) {
 	if err := takeover.CheckStopped(dockerEndpoint); err != nil {
-		return nil, fmt.Errorf("%w: %s", err, takeover.StopAdvice)
+		return nil, err
 	}
 	return records.LockNode()
+}
+
+// surviveHangups is for the units that send SIGHUP as a reload. An ignored signal would be ignored by our children too.
+func surviveHangups() {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	go func() {
+		for range hangups {
+			klog.InfoS("Nothing to reload: settings are read at the start, and a restart harms no pod")
+		}
+	}()
+}
+
+// lowerOOMScore is for the units that don't. Without CAP_SYS_RESOURCE it fails, and doctor says so.
+func lowerOOMScore() {
+	const file, lowest = "/proc/self/oom_score_adj", "-1000\n"
+	if score, _ := os.ReadFile(file); string(score) != lowest {
+		_ = os.WriteFile(file, []byte("-999"), 0)
+	}
 }
 
 // serve runs the daemon until ctx ends.
@@ -61,16 +80,7 @@ func serve(ctx context.Context, o *options) error {
 	if err := linkSocket(listener.Addr().String()); err != nil {
 		klog.ErrorS(err, "Cannot tell status and doctor where the socket is")
 	}
-	program, standsIn, err := cadvisor.FindProgram()
-	if err != nil {
-		klog.ErrorS(err, "Cannot find dockshim's own programs")
-	}
-	if o.cadvisorRecords {
-		o.shim.CAdvisorStub = program
-	}
-	if !standsIn {
-		o.shim.ShimBinary = program
-	}
+	lowerOOMScore()
 	if o.nri.on {
 		o.shim.NRI = &o.nri.settings
 	}

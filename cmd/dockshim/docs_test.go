@@ -40,7 +40,7 @@ func tableRows(t *testing.T, page string) map[string][]string {
 }
 
 func TestTheManualListsEveryFlagWithItsDefault(t *testing.T) {
-	rows, command := tableRows(t, "flags.md"), newCommand()
+	rows, command := tableRows(t, "flags.md"), newCommand("dockshim")
 	command.InitDefaultHelpFlag()
 	command.InitDefaultVersionFlag()
 	command.InitDefaultCompletionCmd()

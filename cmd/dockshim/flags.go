@@ -15,6 +15,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/admin/doctor"
+	"github.com/dockshim/dockshim/internal/admin/setup"
+	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
 )
@@ -22,28 +24,29 @@ import (
 // defaultDockerTimeout ends a call just before the kubelet would give up on it.
 const defaultDockerTimeout = 2*time.Minute - time.Second
 
-// options are the command line's settings.
+// options are the settings, from the command line and from files.
 type options struct {
-	endpoint        string
-	shim            shim.Config
-	manager         runtimecm.Config
-	holder          choice
-	podMonitor      bool
-	failSwapOn      bool
-	cadvisorRecords bool
-	monitoring      monitoring
-	nri             nriOptions
-	legacy          legacyOptions
+	configFile string
+	endpoint   string
+	shim       shim.Config
+	manager    runtimecm.Config
+	holder     choice
+	podMonitor bool
+	failSwapOn bool
+	monitoring monitoring
+	nri        nriOptions
+	legacy     legacyOptions
 }
 
 // addFlags spells each flag as cri-dockerd does, where it has one.
-func (o *options) addFlags(command *cobra.Command) {
+func (o *options) addFlags(command *cobra.Command, socket string) {
 	// These describe the node, so the subcommands take them too.
 	flags := command.PersistentFlags()
-	flags.StringVar(&o.endpoint, "container-runtime-endpoint", "unix:///run/dockshim.sock", "The CRI socket, or fd:// for the one that systemd passes")
+	flags.StringVar(&o.configFile, "config", setup.ConfigFile, "A YAML file whose keys are the names of flags; a flag wins over it")
+	flags.StringVar(&o.endpoint, "container-runtime-endpoint", "unix://"+socket, "The CRI socket, or fd:// for the one that systemd passes")
 	flags.StringVar(&o.shim.DockerEndpoint, "docker-endpoint", "unix:///var/run/docker.sock", "Docker's socket")
 	flags.StringVar(&o.shim.PauseImage, "pod-infra-container-image", "registry.k8s.io/pause:3.10.1",
-		"The image of pause containers. Giving this flag chooses them; without it, the newest version on the node will do")
+		"The image of pause containers. With this flag, host-network pods in kube-system get one; without it, the newest version on the node will do")
 	o.holder = choose("kind", doctor.ProcessHolder, doctor.PauseHolder)
 	flags.Var(&o.holder, "pod-holder", "What holds a new pod's namespaces: process, where pods get a monitor, or pause for a pause container")
 	flags.BoolVar(&o.podMonitor, "pod-monitor", true, "Run each new pod's containers under a monitor; false leaves them to Docker alone, with a pause container")
@@ -57,6 +60,8 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.shim.StateDir, "state-dir", "/var/lib/dockshim", "The folder of dockshim's records")
 	flags.StringSliceVar(&o.shim.PinnedImages, "pinned-images", nil, "Names, ids or patterns of images that garbage collection must spare, though dockshim pulled them")
 	flags.BoolVar(&o.shim.CollectAllImages, "collect-all-images", false, "Let the kubelet collect every unused image, and not only those that dockshim pulled")
+	flags.BoolVar(&o.shim.PreferLocalImages, "prefer-local-images", false, "Answer the pull of a name that was built or loaded on this node with that image")
+	flags.BoolVar(&o.shim.UseDockerLogin, "use-docker-login", false, "Pull with root's Docker login where the kubelet sends no credentials; every pod gains that access")
 	flags.DurationVar(&o.shim.PullProgressDeadline, "image-pull-progress-deadline", time.Minute, "Cancel a pull whose download stalls for this long; 0 never does")
 	flags.DurationVar(&o.shim.DockerTimeout, "runtime-request-timeout", defaultDockerTimeout, "The time limit of a call to Docker, but for pulls, streams and grace periods")
 	flags.StringVar(&o.shim.StreamingAddr, "streaming-bind-addr", "127.0.0.1", "The address, and perhaps port, of exec, attach and port-forward streams")
@@ -68,7 +73,7 @@ func (o *options) addFlags(command *cobra.Command) {
 	flags.StringVar(&o.manager.MemoryLimit, "runtime-cgroups-memory-limit", "", "The memory limit of that cgroup: a size such as 2GiB, or a share of RAM such as 70%")
 	flags.BoolVar(&o.failSwapOn, "fail-swap-on", false, "Refuse to start on a host with swap")
 
-	flags.BoolVar(&o.cadvisorRecords, "cadvisor-records", true, "Keep the records in containerd by which the kubelet's metrics name pods and containers; false removes them")
+	flags.BoolVar(&o.shim.CAdvisorRecords, "cadvisor-records", true, "Keep the records in containerd by which the kubelet's metrics name pods and containers; false removes them")
 	flags.StringVar(&o.monitoring.metricsAddr, "metrics-bind-addr", "", "Serve Prometheus metrics, /healthz and /readyz at this port of loopback, or this host:port")
 	flags.StringVar(&o.monitoring.webConfig, "metrics-web-config-file", "", "A Prometheus web config file that gives that endpoint TLS and authentication; without one it has neither")
 	flags.StringVar(&o.monitoring.pprofAddr, "pprof-bind-addr", "", "Serve Go's profiles at this port of loopback, or this host:port, without authentication")
@@ -81,6 +86,21 @@ func (o *options) addFlags(command *cobra.Command) {
 	o.legacy.addFlags(flags, &o.shim, logging)
 }
 
+// settle completes the daemon's settings, once the command line has been read.
+func (o *options) settle(flags *pflag.FlagSet) error {
+	overridden, err := o.readFiles(flags)
+	if err != nil {
+		return err
+	} else if err := o.legacy.apply(flags); err != nil {
+		return err
+	}
+	for _, s := range overridden {
+		klog.InfoS("A flag wins over the config file", "flag", s.name, "setting", s.origin)
+	}
+	o.chooseHolder(flags)
+	return nil
+}
+
 // chooseHolder lets --pod-holder outrank --pod-infra-container-image, which then only names the image to fall back on.
 func (o *options) chooseHolder(flags *pflag.FlagSet) {
 	o.shim.AnyPauseVersion = !flags.Changed("pod-infra-container-image")
@@ -88,9 +108,9 @@ func (o *options) chooseHolder(flags *pflag.FlagSet) {
 		o.shim.NoMonitor = "--pod-monitor=false asks for no monitor"
 	}
 	if o.holder.value == doctor.PauseHolder {
-		o.shim.PauseContainers = "--pod-holder=pause asks for them"
+		o.shim.PausePods = pod.PauseForAll
 	} else if !o.shim.AnyPauseVersion && !flags.Changed("pod-holder") {
-		o.shim.PauseContainers = "--pod-infra-container-image is given, without --pod-holder=process"
+		o.shim.PausePods = pod.PauseForSystem
 	}
 }
 

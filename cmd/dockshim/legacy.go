@@ -47,48 +47,64 @@ func (l *legacyOptions) addFlags(to *pflag.FlagSet, config *shim.Config, logging
 }
 
 func (l *legacyOptions) apply(flags *pflag.FlagSet) error {
-	switch l.networkPlugin {
-	case "cni":
-	case "kubenet", "":
-		return fmt.Errorf("--network-plugin=%q is not offered: use --network-plugin=cni, with a config for the bridge, "+
-			"host-local and portmap plugins in %s", l.networkPlugin, l.config.CNIConfDir)
-	default:
-		return fmt.Errorf("--network-plugin=%q is unknown: use --network-plugin=cni", l.networkPlugin)
+	if err := l.checkNetworkPlugin(); err != nil {
+		return err
 	}
 	if err := l.setLogLevel(flags.Changed("v")); err != nil {
 		return fmt.Errorf("--log-level: %w", err)
 	}
-	flags.Visit(func(f *pflag.Flag) {
-		if reason, ok := meaningless[f.Name]; ok {
-			klog.Warningf("--%s has no effect: %s", f.Name, reason)
+	for _, name := range changed(flags) {
+		if reason, ok := meaningless[name]; ok {
+			klog.Warningf("--%s has no effect: %s", name, reason)
 		}
-	})
-	// To cri-dockerd, zero means the default.
-	if l.config.DockerTimeout <= 0 {
-		l.config.DockerTimeout = defaultDockerTimeout
 	}
+	l.mendTimeout()
 	return nil
 }
 
-func (l *legacyOptions) setLogLevel(hasVerbosity bool) error {
-	quietBelow := func(severity string) error {
-		klog.SetOutput(io.Discard)
-		return errors.Join(l.logging.Set("logtostderr", "false"), l.logging.Set("stderrthreshold", severity))
+// mendTimeout follows cri-dockerd, to which zero means the default.
+func (l *legacyOptions) mendTimeout() {
+	if l.config.DockerTimeout <= 0 {
+		l.config.DockerTimeout = defaultDockerTimeout
 	}
+}
+
+func (l *legacyOptions) checkNetworkPlugin() error {
+	switch l.networkPlugin {
+	case "cni":
+		return nil
+	case "kubenet", "":
+		return fmt.Errorf("--network-plugin=%q is not offered: use --network-plugin=cni, with a config for the bridge, "+
+			"host-local and portmap plugins in %s", l.networkPlugin, l.config.CNIConfDir)
+	}
+	return fmt.Errorf("--network-plugin=%q is unknown: use --network-plugin=cni", l.networkPlugin)
+}
+
+// threshold is the least severe of klog's kinds of line that --log-level keeps, or DEBUG.
+func (l *legacyOptions) threshold() (string, error) {
 	switch strings.ToLower(l.logLevel) {
 	case "trace", "debug":
-		if !hasVerbosity {
-			return l.logging.Set("v", "4")
-		}
+		return "DEBUG", nil
 	case "info":
+		return "INFO", nil
 	case "warn", "warning":
-		return quietBelow("WARNING")
+		return "WARNING", nil
 	case "error":
-		return quietBelow("ERROR")
+		return "ERROR", nil
 	case "fatal", "panic":
-		return quietBelow("FATAL")
-	default:
-		return fmt.Errorf("%q is not one of trace, debug, info, warn, error, fatal and panic", l.logLevel)
+		return "FATAL", nil
 	}
-	return nil
+	return "", fmt.Errorf("%q is not one of trace, debug, info, warn, error, fatal and panic", l.logLevel)
+}
+
+func (l *legacyOptions) setLogLevel(hasVerbosity bool) error {
+	switch threshold, err := l.threshold(); {
+	case threshold == "DEBUG" && !hasVerbosity:
+		return l.logging.Set("v", "4")
+	case err != nil, threshold == "DEBUG", threshold == "INFO":
+		return err
+	default:
+		klog.SetOutput(io.Discard)
+		return errors.Join(l.logging.Set("logtostderr", "false"), l.logging.Set("stderrthreshold", threshold))
+	}
 }

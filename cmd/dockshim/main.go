@@ -7,18 +7,21 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/admin/setup"
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 )
 
 func main() {
 	cadvisor.CaretakerMain()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := newCommand().ExecuteContext(ctx)
+	err := newCommand(filepath.Base(os.Args[0])).ExecuteContext(ctx)
 	stop()
 	klog.Flush()
 	if err != nil {
@@ -27,7 +30,10 @@ func main() {
 	}
 }
 
-func newCommand() *cobra.Command {
+// criDockerd is the name under which dockshim has that program's defaults, for the installers that expect it.
+const criDockerd = "cri-dockerd"
+
+func newCommand(name string) *cobra.Command {
 	var o options
 	command := &cobra.Command{
 		Use:           "dockshim",
@@ -37,22 +43,37 @@ func newCommand() *cobra.Command {
 		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
 		SilenceErrors: true,
-		PersistentPreRun: func(command *cobra.Command, _ []string) {
-			o.chooseHolder(command.Flags())
-		},
 		RunE: func(command *cobra.Command, _ []string) error {
 			if o.legacy.buildInfo {
 				_, err := fmt.Fprint(command.OutOrStdout(), describeBuild())
 				return err
 			}
-			if err := o.legacy.apply(command.Flags()); err != nil {
+			surviveHangups()
+			if err := o.settle(command.Flags()); err != nil {
 				return err
 			}
 			return serve(command.Context(), &o)
 		},
 	}
-	command.SetVersionTemplate("dockshim {{.Version}}\n")
-	o.addFlags(command)
-	command.AddCommand(newStatusCommand(&o), newDoctorCommand(&o), newResetCommand(&o, command))
+	socket := setup.DefaultSocket
+	if name == criDockerd {
+		socket, command.Use, command.Version = setup.CRIDockerdSocket, criDockerd, describeAsCRIDockerd()
+	}
+	command.SetVersionTemplate("{{.Name}} {{.Version}}\n")
+	o.addFlags(command, socket)
+	command.AddCommand(newSetupCommand(&o, command), newStatusCommand(&o), newDoctorCommand(&o), newResetCommand(&o, command))
 	return command
+}
+
+// takeFlagsOf lets a subcommand be given the daemon's flags, which its help leaves out.
+func takeFlagsOf(daemon, command *cobra.Command) {
+	own := daemon.LocalNonPersistentFlags()
+	own.VisitAll(func(f *pflag.Flag) {
+		quiet := *f
+		quiet.Hidden = true
+		command.Flags().AddFlag(&quiet)
+	})
+	command.PreRun = func(*cobra.Command, []string) {
+		own.VisitAll(func(f *pflag.Flag) { f.Changed = command.Flags().Changed(f.Name) })
+	}
 }

@@ -40,10 +40,7 @@ func (m *monitoring) observe(config *shim.Config) cri.Observer {
 // start binds the addresses at once, and serves them among loops until ctx ends.
 func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *shim.Shim, manager *runtimecm.Manager) error {
 	serve := func(flag, address string, handler http.Handler, webConfig string) error {
-		// :PORT means every address, as it does in other programs.
-		if _, err := strconv.Atoi(address); err == nil {
-			address = "127.0.0.1:" + address
-		}
+		address = httpAddress(address)
 		listener, err := net.Listen("tcp", address)
 		if err != nil {
 			return fmt.Errorf("--%s: %w", flag, err)
@@ -55,13 +52,8 @@ func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *
 		loops.Go(func() error { return metrics.Serve(ctx, listener, handler, webConfig) })
 		return nil
 	}
-	if m.webConfig != "" {
-		if m.metricsAddr == "" {
-			return errors.New("--metrics-web-config-file needs --metrics-bind-addr")
-		}
-		if err := metrics.CheckWebConfig(m.webConfig); err != nil {
-			return fmt.Errorf("--metrics-web-config-file %s: %w", m.webConfig, err)
-		}
+	if err := m.checkWebConfig(); err != nil {
+		return err
 	}
 	if m.metricsAddr != "" {
 		cgroups, err := cgroup.Detect()
@@ -75,6 +67,25 @@ func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *
 	}
 	if m.pprofAddr != "" {
 		return serve("pprof-bind-addr", m.pprofAddr, metrics.Profiles(), "")
+	}
+	return nil
+}
+
+// httpAddress takes a bare port for one of loopback. :PORT means every address, as it does in other programs.
+func httpAddress(address string) string {
+	if _, err := strconv.Atoi(address); err == nil {
+		return "127.0.0.1:" + address
+	}
+	return address
+}
+
+func (m *monitoring) checkWebConfig() error {
+	if m.webConfig == "" {
+		return nil
+	} else if m.metricsAddr == "" {
+		return errors.New("--metrics-web-config-file needs --metrics-bind-addr")
+	} else if err := metrics.CheckWebConfig(m.webConfig); err != nil {
+		return fmt.Errorf("--metrics-web-config-file %s: %w", m.webConfig, err)
 	}
 	return nil
 }

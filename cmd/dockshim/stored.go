@@ -32,12 +32,17 @@ func absolute(path string) string {
 	return path
 }
 
-// recallFlags puts the stored flags in place of those that were not given.
-func recallFlags(c *shim.Config, given *pflag.FlagSet) error {
+// recallFlags puts the stored flags in place of those that were not given. If no daemon has started, the files stand in.
+func (o *options) recallFlags(given *pflag.FlagSet) error {
 	stored, err := reset.StoredFlags()
-	if stored == nil {
+	if err != nil {
 		return err
+	} else if stored == nil {
+		_, _ = o.readFiles(given) // A bad line may be why it never started, and must not keep reset from its work.
+		o.legacy.mendTimeout()
+		return nil
 	}
+	c := &o.shim
 	recall(given, "docker-endpoint", &c.DockerEndpoint, stored.GetDockerEndpoint())
 	recall(given, "state-dir", &c.StateDir, stored.GetStateDir())
 	recall(given, "cri-dockerd-root-directory", &c.CRIDockerdDir, stored.GetCriDockerdRootDirectory())

@@ -14,7 +14,18 @@ import (
 var version, commit string
 
 func describeVersion() string {
-	builtVersion, builtCommit := "(devel)", "unknown"
+	version, commit := identify()
+	return fmt.Sprintf("%s (commit %s)", version, commit)
+}
+
+// describeAsCRIDockerd has the shape that installers parse.
+func describeAsCRIDockerd() string {
+	version, commit := identify()
+	return fmt.Sprintf("%s (%.7s)", strings.TrimPrefix(version, "v"), commit)
+}
+
+func identify() (builtVersion, builtCommit string) {
+	builtVersion, builtCommit = "(devel)", "unknown"
 	if info, ok := debug.ReadBuildInfo(); ok {
 		builtVersion = cmp.Or(info.Main.Version, builtVersion)
 		// `go install` of an untagged commit knows it only as the end of a pseudo-version.
@@ -27,7 +38,7 @@ func describeVersion() string {
 			}
 		}
 	}
-	return fmt.Sprintf("%s (commit %s)", cmp.Or(version, builtVersion), cmp.Or(commit, builtCommit))
+	return cmp.Or(version, builtVersion), cmp.Or(commit, builtCommit)
 }
 
 func describeBuild() string {

@@ -111,7 +111,7 @@ func (b *bench) dockshimFlags(more ...string) []string {
 		more = append(more, "--pprof-bind-addr="+pprofAddress)
 	}
 	if b.run.runtime != dockshim {
-		more = append(more, "--pod-infra-container-image="+testnode.Pause)
+		more = append(more, "--pod-holder=pause")
 	}
 	return more
 }

@@ -264,7 +264,7 @@ func (a *audit) checkFiles() {
 	if len(sockets) > 0 {
 		a.report("leaked socket or fifo %s", sockets)
 	}
-	permanentFiles := []string{a.stateDir + "/cni/last-good", a.stateDir + "/images/record", a.stateDir + "/cache/containers", a.stateDir + "/bin/" + filepath.Base(testnode.SmallProgram)}
+	permanentFiles := []string{a.stateDir + "/cni/last-good", a.stateDir + "/images/record", a.stateDir + "/cache/containers", a.stateDir + "/bin/" + filepath.Base(testnode.ShimBinary)}
 	for kind, dir := range map[string]string{
 		"state file": a.stateDir, "CNI cache file": a.dir + "/cni-cache", "pinned namespace": "/run/netns",
 		"holder's record": testnode.HoldersDir, "shm folder": shmDir, "edits": editsDir, "status": testnode.StatusDir,

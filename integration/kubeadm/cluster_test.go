@@ -62,6 +62,7 @@ func TestALiveCluster(t *testing.T) {
 
 	run("a drain leaves nothing", testDrain)
 	run("dockshim reset removes the rest", testReset)
+	run("dockshim setup moves a node from containerd", testMoveFromContainerd)
 }
 
 // containers lists the processes of each node's running containers.

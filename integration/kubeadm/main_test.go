@@ -22,7 +22,7 @@ const release = "release-8f345a0"
 
 var (
 	node = testnode.New(testnode.Config{
-		Tools:   []string{"kubernetes", "cluster-images", release, "distro-docker"},
+		Tools:   []string{"kubernetes", "cluster-images", release, "distro-docker", "docker", "runc"},
 		Dockerd: testnode.DockerdOptions{SeparateContainerd: true, Config: map[string]any{"live-restore": true}},
 		NoShim:  true,
 	})

@@ -74,11 +74,15 @@ func kubeadm(t testnode.T, subcommand, config string, flags ...string) {
 	process.Await(t, func() error {
 		return testnode.Is("kubeadm wants a kubelet", strings.Contains(process.Log(), "Starting the kubelet"), true)
 	})
-	kubelet = cluster.StartKubelet(t, append(strings.Fields(sh(t, ". /var/lib/kubelet/kubeadm-flags.env; echo $KUBELET_KUBEADM_ARGS")),
-		"--config=/var/lib/kubelet/config.yaml", "--kubeconfig=/etc/kubernetes/kubelet.conf", "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf")...)
+	startKubelet(t)
 	if process.Wait(t) != 0 {
 		t.Fatalf("kubeadm failed:\n%s", process.Log())
 	}
+}
+
+func startKubelet(t testnode.T) {
+	kubelet = cluster.StartKubelet(t, append(strings.Fields(sh(t, ". /var/lib/kubelet/kubeadm-flags.env; echo $KUBELET_KUBEADM_ARGS")),
+		"--config=/var/lib/kubelet/config.yaml", "--kubeconfig=/etc/kubernetes/kubelet.conf", "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf")...)
 }
 
 func apply(t testnode.T, manifest string) {

@@ -29,6 +29,8 @@ const (
 	restartDockshim step = "restart dockshim"
 	restartDocker   step = "restart Docker"
 	stopDaemons     step = "stop the kubelet and dockshim"
+	useContainerd   step = "run the kubelet on containerd"
+	runSetup        step = "run dockshim setup, and do as it says"
 )
 
 // take takes the step on the node that this process runs in.
@@ -51,6 +53,10 @@ func (s step) take(t testnode.T) {
 	case stopDaemons:
 		kubelet.Stop(t)
 		node.Shim.Stop(t)
+	case useContainerd:
+		moveToContainerd(t)
+	case runSetup:
+		followSetup(t)
 	default:
 		t.Fatalf("no step is called %q", s)
 	}

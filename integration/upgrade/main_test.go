@@ -20,7 +20,9 @@ var (
 	installDir = filepath.Dir(testnode.Binary)
 	node       = testnode.New(testnode.Config{
 		Tools: releaseTools(), NoShim: true,
-		Ready: func(t testnode.T) { testnode.Command(t, "cp", "-rT", installDir, today) },
+		Ready: func(t testnode.T) {
+			testnode.Command(t, "install", "-D", "--target-directory="+today, testnode.Binary, testnode.Built(filepath.Base(testnode.ShimBinary)))
+		},
 	})
 )
 
@@ -53,6 +55,9 @@ func startAfresh(t *testing.T, programs string, flags ...string) {
 	t.Helper()
 	t.Cleanup(func() { node.Shim.Stop(t) })
 	testnode.Must(t, os.RemoveAll(stateDir))
+	if os.Remove(testnode.ShimBinary) == nil { // containerd remembers it, and no release had it.
+		node.Dockerd.Restart(t)
+	}
 	install(t, programs)
 	node.Shim.Start(t, flags...)
 }

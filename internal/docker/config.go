@@ -10,11 +10,12 @@ import (
 	"github.com/dockshim/dockshim/internal/host/textfile"
 )
 
-const defaultConfigFile = "/etc/docker/daemon.json"
+// ConfigFile is where dockerd looks by default.
+const ConfigFile = "/etc/docker/daemon.json"
 
 // configuredShim looks in daemon.json for the runtimeType of a runtime, which the API leaves out. It returns "" if that doesn't tell.
 func configuredShim(dockerdPID int, runtime string) string {
-	text, err := textfile.Read(cmp.Or(proc.ArgsOf(dockerdPID).Flag("config-file"), defaultConfigFile))
+	text, err := textfile.Read(cmp.Or(proc.ArgsOf(dockerdPID).Flag("config-file"), ConfigFile))
 	var config struct {
 		Runtimes map[string]system.Runtime `json:"runtimes"`
 	}

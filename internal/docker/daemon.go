@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/swarm"
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/client"
@@ -38,6 +39,7 @@ type Daemon struct {
 
 	CgroupDriver string // "cgroupfs", "systemd" or "none".
 	LiveRestore  bool
+	Swarm        bool   // It is part of one.
 	LogDriver    string // The default one, whose options other containers of that driver inherit.
 
 	ContainerdCommit  string
@@ -109,6 +111,7 @@ func describe(ctx context.Context, api *client.Client) (*Daemon, error) {
 		ContainerdCommit: info.ContainerdCommit.ID,
 		CgroupDriver:     info.CgroupDriver,
 		LiveRestore:      info.LiveRestoreEnabled,
+		Swarm:            !slices.Contains([]swarm.LocalNodeState{"", swarm.LocalNodeStateInactive}, info.Swarm.LocalNodeState),
 		LogDriver:        info.LoggingDriver,
 		DefaultRuntime:   info.DefaultRuntime,
 		Runtimes:         map[string]Runtime{},

@@ -2,6 +2,9 @@ package docker
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"io"
 	"slices"
 
 	"github.com/docker/docker/api/types/image"
@@ -47,6 +50,27 @@ func (c *Client) ParentImages(ctx context.Context) ([]string, error) {
 		}
 		return ids, err
 	})
+}
+
+// LoadImages takes an archive as `docker save` writes one. It has no time limit of its own.
+func (c *Client) LoadImages(ctx context.Context, archive io.Reader) error {
+	reply, err := open(ctx, c, "load_images", func(ctx context.Context, api *client.Client) (image.LoadResponse, error) {
+		return api.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
+	})
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	for messages := json.NewDecoder(reply.Body); ; {
+		var message struct{ Error string }
+		if err := messages.Decode(&message); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		} else if message.Error != "" {
+			return errors.New(message.Error)
+		}
+	}
 }
 
 // TagImage gives an image a name, which it takes from any other image.

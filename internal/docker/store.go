@@ -55,7 +55,21 @@ func (d *Daemon) snapshotterRoot(ctx context.Context) (string, error) {
 	if d.ContainerdAddress == "" {
 		return "", nil
 	}
-	conn, err := dialContainerd(d.ContainerdAddress)
+	return d.pluginExport(ctx, snapshotterType, d.StorageDriver, "root")
+}
+
+// ShimDir is the folder that containerd puts first on its PATH, for programs that others install. It is "" if there is none.
+func (d *Daemon) ShimDir(ctx context.Context) (string, error) {
+	dir, err := d.pluginExport(ctx, "io.containerd.internal.v1", "opt", "path")
+	if dir == "" {
+		return "", err
+	}
+	return filepath.Join(dir, "bin"), nil
+}
+
+// pluginExport returns what one of containerd's plugins says of itself, or "" if that plugin is off or has failed.
+func (d *Daemon) pluginExport(ctx context.Context, kind, id, key string) (string, error) {
+	conn, err := dialContainerd(d.ContainerdSocket())
 	if err != nil {
 		return "", err
 	}
@@ -64,8 +78,8 @@ func (d *Daemon) snapshotterRoot(ctx context.Context) (string, error) {
 	defer cancel()
 	reply, err := introspection.NewIntrospectionClient(conn).Plugins(ctx, &introspection.PluginsRequest{})
 	for _, plugin := range reply.GetPlugins() {
-		if plugin.GetType() == snapshotterType && plugin.GetID() == d.StorageDriver {
-			return plugin.GetExports()["root"], nil
+		if plugin.GetType() == kind && plugin.GetID() == id && plugin.GetInitErr() == nil {
+			return plugin.GetExports()[key], nil
 		}
 	}
 	return "", err

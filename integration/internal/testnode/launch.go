@@ -45,7 +45,10 @@ func launch(t T, config Config) {
 	binary := os.Getenv(envBinary)
 	if binary == "" {
 		binary = filepath.Join(checkout(t), "bin", "test", "dockshim")
-		runAlone(t, "env", "CGO_ENABLED=0", "go", "build", "-o", filepath.Dir(binary)+"/", "./cmd/...")
+		runAlone(t, "packaging/build", filepath.Dir(binary))
+		if config.Bare {
+			runAlone(t, "env", "CGO_ENABLED=0", "go", "build", "-o", filepath.Dir(binary)+"/bare/", "./cmd/...")
+		}
 	}
 
 	path := []string{filepath.Dir(Binary)}

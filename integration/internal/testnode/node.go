@@ -13,7 +13,7 @@
 //
 //	DOCKSHIM_DOCKER   set-ups, separated by commas: distro, overlay2, containerd (the default), or all
 //	DOCKSHIM_HOLDER   pause, to run dockshim with --pod-holder=pause, or plain, with --pod-monitor=false
-//	DOCKSHIM_BIN      a dockshim binary, to use with the program beside it instead of building them
+//	DOCKSHIM_BIN      a dockshim that make has built, to use instead of building one
 //	DOCKSHIM_TOOLS    a copy of bin/tools, to use instead of installing any
 //	DOCKSHIM_LOGS     a folder that receives the node's /var/log at the end
 //	DOCKSHIM_GUEST    set by integration/vm/suite, where the whole guest is the node
@@ -40,8 +40,10 @@ const (
 	NRISocket    = "/var/run/nri/nri.sock"
 	// Binary is the node's own copy of dockshim. It is on PATH, as are docker, crictl and the Config's tools.
 	Binary = "/var/lib/bin/dockshim"
-	// SmallProgram is the one that containerd runs for dockshim.
-	SmallProgram = "/var/lib/bin/containerd-shim-dockshim-v1"
+	// ShimBinary is where dockshim puts the program that it carries, for containerd to run.
+	ShimBinary = "/opt/containerd/bin/containerd-shim-dockshim-v1"
+	// KeptShimBinary is the copy in the default state folder.
+	KeptShimBinary = "/var/lib/dockshim/bin/containerd-shim-dockshim-v1"
 )
 
 // Config says what a package's node holds. The zero value is a node with dockshim running on its defaults.
@@ -54,6 +56,8 @@ type Config struct {
 	Dockerd DockerdOptions
 	// Flags are given to dockshim at every start.
 	Flags []string
+	// Bare also builds both programs as go install would, for Built.
+	Bare bool
 	// NoShim leaves it to the tests to start dockshim.
 	NoShim bool
 	// Prepare runs in the node before dockerd starts.
@@ -111,10 +115,6 @@ func (n *Node) boot(t T, setup Setup) {
 		t.Cleanup(func() { Command(t, "cp", "-rT", "/var/log", filepath.Join(dir, string(setup))) })
 	}
 	Command(t, "install", "-D", os.Getenv(envBinary), Binary)
-	// A release may have come without it.
-	if small, err := exec.LookPath(filepath.Join(filepath.Dir(os.Getenv(envBinary)), filepath.Base(SmallProgram))); err == nil {
-		Command(t, "install", small, SmallProgram)
-	}
 	Command(t, "mkdir", "-p", filepath.Dir(CNIBinDir))
 	Command(t, "cp", "-rs", Tool("support", "cni")+"/", CNIBinDir)
 	WriteFile(t, CNIConfigFile, CNIConfig)
@@ -150,6 +150,11 @@ func UsesPause() bool { return os.Getenv(envHolder) == "pause" || UsesPlain() }
 
 // UsesPlain reports whether they also do without a monitor.
 func UsesPlain() bool { return os.Getenv(envHolder) == "plain" }
+
+// Built returns the path of another program that was built with the node's dockshim, as in Built("bare", "dockshim").
+func Built(elem ...string) string {
+	return filepath.Join(filepath.Dir(os.Getenv(envBinary)), filepath.Join(elem...))
+}
 
 // Tool returns the path of something that integration/tools/install provided, as in Tool("docker", "bin", "containerd").
 func Tool(name string, elem ...string) string {

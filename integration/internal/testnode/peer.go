@@ -36,6 +36,9 @@ func StartPeer(t T) *Peer {
 	return p
 }
 
+// Stop stops the peer.
+func (p *Peer) Stop(t T) { p.process.Stop(t) }
+
 // Restart stops the peer, if it is running, and starts it.
 func (p *Peer) Restart(t T) {
 	p.process.Stop(t)

@@ -2,7 +2,7 @@
 # seal.sh CMD...: runs CMD, as root, in a throw-away Linux node, and exits with its status.
 #
 # The node has PID, mount, network, IPC, UTS and cgroup namespaces of its own, no route out, and private
-# /dev, /run, /etc, /opt, /var/lib and /var/log. It is removed, with all that runs in it, when CMD ends, when
+# /dev, /run, /etc, /opt, /usr/local/bin, /var/lib and /var/log. It is removed, with all that runs in it, when CMD ends, when
 # this script is signalled, or when its standard input closes, as it does if the caller dies.
 # Sysctls that no namespace covers are still the host's.
 set -euo pipefail
@@ -117,13 +117,13 @@ boot() {
   mount_cgroups
   mount_dev
   mount -t tmpfs tmpfs /run
-  for private in /var/lib /var/log /opt; do
+  for private in /var/lib /var/log /opt /usr/local/bin; do
     mkdir -p "$dir/fs$private"
     mount --bind "$dir/fs$private" "$private"
   done
   mkdir -p "$dir/etc/upper" "$dir/etc/work"
   mount -t overlay -o "lowerdir=/etc,upperdir=$dir/etc/upper,workdir=$dir/etc/work" overlay /etc
-  rm -rf /etc/{docker,containerd,cni,cdi,crictl.yaml,hosts,resolv.conf}
+  rm -rf /etc/{docker,containerd,cni,cdi,crictl.yaml,dockshim,default/dockshim,hosts,resolv.conf}
   mount --make-rshared /
   echo node >/proc/sys/kernel/hostname
   printf '%s\n' "127.0.0.1 localhost" "192.0.2.10 node" >/etc/hosts

@@ -2,15 +2,16 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 
-	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 	"github.com/dockshim/dockshim/internal/host/proc"
+	"github.com/dockshim/dockshim/internal/host/shimbinary"
 	pb "github.com/dockshim/dockshim/proto"
 )
 
@@ -32,9 +33,8 @@ func checkCAdvisor(ctx context.Context, daemon *docker.Daemon, config Config) *p
 		return c.warn(fmt.Sprintf("they name no container: Docker's containerd is at %s, and the kubelet looks at %s", socket, kubelets),
 			containerdRemedy(socket, kubeletMinor(ctx)))
 	}
-	if _, standsIn, err := cadvisor.FindProgram(); err != nil || standsIn {
-		return c.warn(stub.Program+" is missing: dockshim stands in for it, which costs each container more CPU",
-			"install it beside dockshim or on its PATH, and restart dockshim")
+	if _, err := shimbinary.Load(); errors.Is(err, shimbinary.ErrMissing) {
+		return c.warn(err.Error()+": dockshim stands in for it, which costs each container more CPU", shimbinary.MissingRemedy)
 	}
 	return c.ok("they name containers, through " + socket)
 }

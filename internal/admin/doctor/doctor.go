@@ -12,6 +12,7 @@ import (
 	"github.com/opencontainers/selinux/go-selinux"
 
 	"github.com/dockshim/dockshim/internal/admin/takeover"
+	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	"github.com/dockshim/dockshim/internal/feature/nri"
@@ -29,8 +30,9 @@ type Config struct {
 	Version, DockerEndpoint, PauseImage, CNIConfDir, StateDir string
 	AnyPauseVersion, CAdvisorRecords, PodForwarding           bool
 	CNIBinDirs                                                []string
-	// Each of these, if set, is the reason why new pods get pause containers, or get no monitor.
-	PauseContainers, NoMonitor string
+	PausePods                                                 pod.PausePods
+	// NoMonitor, if set, is the reason why new pods get none.
+	NoMonitor string
 	// Trial, if set, gives a daemon's result of the trial.
 	Trial func() *pb.TrialResult
 	// NRISocket is empty if NRI is off. NRIHealth, if set, asks a daemon.
@@ -76,6 +78,7 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 		return []*pb.Finding{c.fail(err.Error(), "start Docker 20.10 or later (systemctl start docker), or set --docker-endpoint")}
 	}
 	result := config.result()
+	needsPause := config.PausePods != pod.PauseForNone || holderInfo(config, result).GetKind() == PauseHolder
 	return slices.Concat([]*pb.Finding{
 		c.ok(fmt.Sprintf("Docker %s, API %s, %s image store", daemon.Version, daemon.APIVersion, imageStore(daemon))),
 		checkDriver(cgroup.Driver(daemon.CgroupDriver), cgroup.SystemdRuns()),
@@ -83,13 +86,13 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 		checkConfinement(daemon, selinux.GetEnabled()),
 		checkCAdvisor(ctx, daemon, config),
 		checkHostPorts(ctx, engine, config.StateDir),
-	}, checkHolder(daemon, config, result), []*pb.Finding{checkPauseImage(ctx, engine, config, holderInfo(config, result).GetKind() == PauseHolder)})
+	}, checkHolder(daemon, config, result), []*pb.Finding{checkPauseImage(ctx, engine, config, needsPause)})
 }
 
 // checkCRIDockerd only warns, as a node is checked before the swap.
 func checkCRIDockerd(config Config) []*pb.Finding {
 	if err := takeover.CheckStopped(config.DockerEndpoint); err != nil {
-		return []*pb.Finding{check("cri-dockerd").warn(err.Error()+": dockshim will not start beside it", takeover.StopAdvice)}
+		return []*pb.Finding{check("cri-dockerd").warn(err.Error(), "until then dockshim will not start")}
 	}
 	return nil
 }
@@ -124,6 +127,9 @@ func checkLiveRestore(daemon *docker.Daemon) *pb.Finding {
 	const c check = "live-restore"
 	if daemon.LiveRestore {
 		return c.ok("on")
+	}
+	if daemon.Swarm {
+		return c.warn("off: a restart of Docker ends every pod", "Docker refuses it in a swarm, so drain the node before a restart")
 	}
 	return c.warn("off: a restart of Docker ends every pod", `set "live-restore": true in /etc/docker/daemon.json, then systemctl reload docker`)
 }
@@ -178,8 +184,11 @@ func checkCgroups() *pb.Finding {
 	return c.warn("v1, which recent kubelets refuse by default", toV2+", or set the kubelet's failCgroupV1: false")
 }
 
+// CNICheck names the check of the pod network.
+const CNICheck = "CNI"
+
 func checkCNI(ctx context.Context, config Config) *pb.Finding {
-	const c check = "CNI"
+	const c check = CNICheck
 	pods := network.New(network.Options{ConfDir: config.CNIConfDir, BinDirs: config.CNIBinDirs})
 	status := pods.Health(ctx)
 	if !status.Ready() {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
+	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/host/node"
 	"github.com/dockshim/dockshim/internal/launch/trial"
@@ -19,18 +20,25 @@ const (
 	PauseHolder   = "pause"
 )
 
+const (
+	pauseForAll    = "--pod-holder=pause asks for them"
+	pauseForSystem = "; host-network pods in kube-system get pause containers, as --pod-infra-container-image is given without --pod-holder=process"
+)
+
 func holderInfo(config Config, p *pb.TrialResult) *pb.HolderInfo {
 	info := &pb.HolderInfo{Kind: ProcessHolder, UserNamespaces: p.GetUserNamespaces()}
 	switch p.GetDockerRuntime() {
 	case "":
-		return &pb.HolderInfo{Kind: PauseHolder, Reason: cmp.Or(config.PauseContainers, p.GetProblem()), Monitor: "none: " + p.GetProblem()}
+		info = &pb.HolderInfo{Kind: PauseHolder, Reason: p.GetProblem(), Monitor: "none: " + p.GetProblem()}
 	case wrapper.NamedRuntime:
 		info.Reason, info.Monitor = "the trial passed, through Docker's daemon.json", "writes logs and runs execs; exit codes come from Docker"
 	default:
 		info.Reason, info.Monitor = "the trial passed, from containerd's PATH", "writes logs, runs execs and saves exit codes"
 	}
-	if config.PauseContainers != "" {
-		return &pb.HolderInfo{Kind: PauseHolder, Reason: config.PauseContainers, Monitor: info.GetMonitor()}
+	if config.PausePods == pod.PauseForAll {
+		return &pb.HolderInfo{Kind: PauseHolder, Reason: pauseForAll, Monitor: info.GetMonitor()}
+	} else if config.PausePods == pod.PauseForSystem && info.GetKind() == ProcessHolder {
+		info.Reason += pauseForSystem
 	}
 	return info
 }
@@ -59,8 +67,8 @@ func checkTrial(n *node.Node, config Config, p *pb.TrialResult) []*pb.Finding {
 	}
 	p = cmp.Or(p, trial.Unsupported(n, n.PodsDefault()))
 	switch {
-	case p == nil && config.PauseContainers != "":
-		return []*pb.Finding{c.ok("pause containers: " + config.PauseContainers)}
+	case p == nil && config.PausePods == pod.PauseForAll:
+		return []*pb.Finding{c.ok("pause containers: " + pauseForAll)}
 	case p == nil:
 		return []*pb.Finding{c.ok("a process, if the trial passes that dockshim makes when it starts")}
 	case p.GetDockerRuntime() == "":
@@ -70,8 +78,8 @@ func checkTrial(n *node.Node, config Config, p *pb.TrialResult) []*pb.Finding {
 	info := holderInfo(config, p)
 	findings := []*pb.Finding{c.ok("a process: " + info.GetReason()), monitor.ok(info.GetMonitor())}
 	switch {
-	case config.PauseContainers != "":
-		findings[0] = c.ok("pause containers: " + config.PauseContainers)
+	case config.PausePods == pod.PauseForAll:
+		findings[0] = c.ok("pause containers: " + pauseForAll)
 	case p.GetUserNamespaces():
 		findings = append(findings, users.ok("pods may set hostUsers: false"))
 	default:

@@ -67,6 +67,9 @@ func (n Node) RemoveRest(ctx context.Context) error {
 	err = errors.Join(err, firewall.Remove(), removeMonitorsCgroup(), runtimecm.RestoreMemoryLimits(ctx))
 	// containerd runs a program in runDir for each record that it removes.
 	err = errors.Join(err, cadvisor.RemoveRecords(ctx, left.containerdSocket))
+	if err == nil && left.published != "" {
+		err = records.RemoveFile(left.published)
+	}
 	if err == nil {
 		err = errors.Join(removeRunDir(), removeState(n.stateDir))
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/admin/takeover"
 	"github.com/dockshim/dockshim/internal/agent/holder"
+	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
@@ -49,6 +50,7 @@ type Inventory struct {
 	Chains []string
 
 	containerdSocket string
+	published        string // containerd's copy of the shim binary, if it has one.
 }
 
 // Pod is a sandbox, or just the containers that one has left.
@@ -66,6 +68,12 @@ func (n Node) Survey(ctx context.Context) (*Inventory, error) {
 		return nil, fmt.Errorf("ask Docker for the pods' containers: %w", err)
 	}
 	found := &Inventory{Namespaces: network.Pinned(), Files: n.files(), containerdSocket: daemon.ContainerdSocket()}
+	// If containerd is away, the list of its records fails too.
+	if dir, _ := daemon.ShimDir(ctx); dir != "" {
+		if _, err := os.Lstat(filepath.Join(dir, stub.Program)); err == nil {
+			found.published, found.Files = filepath.Join(dir, stub.Program), append(found.Files, dir)
+		}
+	}
 	pods := podsByID{}
 	pods.addRecorded(n.stateDir)
 	transients, transientsErr := n.ownContainers(ctx, translate.TransientLabel, translate.TransientPrefix)

@@ -1,7 +1,11 @@
 package image
 
 import (
-	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"maps"
 	"net/url"
 	"path"
@@ -14,33 +18,54 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/dockshim/dockshim/internal/host/textfile"
+	"github.com/dockshim/dockshim/internal/docker/translate"
 )
 
-// credentials are for the pause image, which the kubelet doesn't pull and so sends none for. They come from the
-// first of the files, as `docker login` writes them, that has any. The best match is first.
-func credentials(ref string, paths ...string) []*runtimeapi.AuthConfig {
-	named, err := reference.ParseNormalizedNamed(ref)
-	if err != nil { // It is an id.
-		return nil
+// pullWithLogins is for a pull that the kubelet sent no credentials for. It tries the logins in the first of the
+// files that has any, as the kubelet does with its own, and then none, so that a stale login can't keep a public image away.
+func (s *Store) pullWithLogins(ctx context.Context, name string, files ...string) (*translate.Image, error) {
+	logins, problem := credentials(ctx, name, files...)
+	if problem != nil {
+		klog.ErrorS(problem, "Cannot read the node's registry logins", "image", name)
 	}
-	for _, path := range paths {
-		text, err := textfile.Read(path)
-		if err != nil {
-			continue
+	var firstErr error
+	for _, login := range append(logins, nil) {
+		image, err := s.pull(ctx, name, login)
+		if err == nil || !wasRefused(ctx, err) {
+			return image, err
 		}
-		file := configfile.New(path)
-		if err := file.LoadFromReader(bytes.NewReader(text)); err != nil {
-			klog.ErrorS(nil, "Cannot read registry credentials: not a Docker config in JSON", "path", path) // The cause could quote a secret.
-		} else if logins := loginsFor(named, file); len(logins) > 0 {
-			return logins
-		}
+		firstErr = cmp.Or(firstErr, err)
 	}
-	return nil
+	if problem != nil {
+		return nil, fmt.Errorf("%w; besides, %s", firstErr, problem.Error())
+	}
+	return nil, firstErr
 }
 
-// loginsFor returns those that the kubelet would try, and then the one that Docker would, which may be a helper's.
-func loginsFor(image reference.Named, file *configfile.ConfigFile) (logins []*runtimeapi.AuthConfig) {
+// credentials come from the first of the files, as `docker login` writes them, that has any. The best match is first.
+// The error, which holds no secret, tells of those that may have been missed.
+func credentials(ctx context.Context, ref string, paths ...string) (logins []*runtimeapi.AuthConfig, problems error) {
+	named, err := reference.ParseNormalizedNamed(ref)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range paths {
+		file, err := readLogins(path)
+		if err == nil {
+			logins, err = loginsFor(ctx, named, file)
+		}
+		if !errors.Is(err, fs.ErrNotExist) || file != nil {
+			problems = errors.Join(problems, err)
+		}
+		if len(logins) > 0 {
+			break
+		}
+	}
+	return logins, problems
+}
+
+// loginsFor returns those that the kubelet would try, and then the one that Docker would.
+func loginsFor(ctx context.Context, image reference.Named, file *configfile.ConfigFile) (logins []*runtimeapi.AuthConfig, _ error) {
 	var tried []types.AuthConfig
 	add := func(auth types.AuthConfig) {
 		auth.ServerAddress = ""
@@ -58,12 +83,9 @@ func loginsFor(image reference.Named, file *configfile.ConfigFile) (logins []*ru
 			add(file.AuthConfigs[key])
 		}
 	}
-	auth, err := file.GetAuthConfig(reference.Domain(image))
-	if err != nil {
-		klog.ErrorS(err, "A credential helper failed", "path", file.Filename)
-	}
+	auth, err := dockersLogin(ctx, file, image)
 	add(auth)
-	return logins
+	return logins, err
 }
 
 func withoutScheme(key string) string {

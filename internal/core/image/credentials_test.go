@@ -38,7 +38,8 @@ func TestCredentialsGoOnlyToTheirOwnRegistry(t *testing.T) {
 		"cloud.example/pause":            "robot token",
 	} {
 		var logins []string
-		for _, auth := range credentials(ref, dir+"/absent.json", dir+"/broken.json", dir+"/config.json") {
+		found, _ := credentials(t.Context(), ref, dir+"/absent.json", dir+"/broken.json", dir+"/config.json")
+		for _, auth := range found {
 			logins = append(logins, auth.GetUsername()+" "+auth.GetPassword())
 		}
 		if got := strings.Join(logins, ", "); got != want {

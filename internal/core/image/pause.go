@@ -43,16 +43,11 @@ func (s *Store) EnsurePause(ctx context.Context) (name string, err error) {
 	return name, nil
 }
 
-// pullPause tries each login in turn, as the kubelet does for other images.
-func (s *Store) pullPause(ctx context.Context) (err error) {
-	logins := credentials(s.options.Pause, "/var/lib/kubelet/config.json", "/root/.docker/config.json")
-	if len(logins) == 0 {
-		logins = append(logins, nil)
-	}
-	for _, login := range logins {
-		if _, err = s.Pull(ctx, s.options.Pause, login); err == nil {
-			break
-		}
+// pullPause finds its own credentials, since the kubelet doesn't pull this image.
+func (s *Store) pullPause(ctx context.Context) error {
+	name, err := fullName(s.options.Pause)
+	if err == nil {
+		_, err = s.pullWithLogins(ctx, name, kubeletLogins, dockerLogins())
 	}
 	return err
 }

@@ -20,6 +20,12 @@ type pins struct {
 	patterns []*regexp.Regexp
 }
 
+// CheckPins says whether New would take these as Options.Pinned.
+func CheckPins(refs ...string) error {
+	_, err := parsePins(refs)
+	return err
+}
+
 // parsePins takes names, ids, and patterns in which * stands for any text.
 func parsePins(refs []string) (pins, error) {
 	p := pins{exact: map[string]bool{}}

@@ -23,10 +23,50 @@ const abandonedPullTimeout = 3 * time.Second
 
 // Pull returns once the list shows the image.
 func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (*translate.Image, error) {
+	name, err := fullName(ref)
+	if err != nil {
+		return nil, err
+	}
+	if image := s.preferredLocal(ctx, name); image != nil {
+		return image, nil
+	}
+	if s.options.UseDockerLogin && auth.GetUsername()+auth.GetPassword()+auth.GetAuth()+auth.GetIdentityToken()+auth.GetRegistryToken() == "" {
+		return s.pullWithLogins(ctx, name, dockerLogins())
+	}
+	return s.pull(ctx, name, auth)
+}
+
+func fullName(ref string) (string, error) {
 	name, err := translate.FullName(ref)
 	if err != nil {
-		return nil, fmt.Errorf("image.image: %w: %w", err, errdefs.ErrInvalidArgument)
+		return "", fmt.Errorf("image.image: %w: %w", err, errdefs.ErrInvalidArgument)
 	}
+	return name, nil
+}
+
+// preferredLocal returns the image of that name if it was built or loaded here, and the operator lets it stand for a pull.
+// One that any registry has, under any name, may be private. So it is nil for that, and in doubt.
+func (s *Store) preferredLocal(ctx context.Context, name string) *translate.Image {
+	if !s.options.PreferLocal {
+		return nil
+	}
+	image, err := s.list.refresh(ctx, name)
+	if err != nil || s.record.image(image.ID) != nil {
+		return nil
+	}
+	if sources, err := s.engine.ImageSources(ctx, image.ID); err != nil || len(sources.Repositories) > 0 {
+		return nil
+	}
+	return image
+}
+
+// wasRefused tells a pull that has failed from one that Docker may still be working on.
+func wasRefused(ctx context.Context, err error) bool {
+	return ctx.Err() == nil && !errdefs.IsUnavailable(err) && !errors.Is(err, context.DeadlineExceeded)
+}
+
+// pull takes a full name.
+func (s *Store) pull(ctx context.Context, name string, auth *runtimeapi.AuthConfig) (*translate.Image, error) {
 	login, err := translate.RegistryAuth(auth)
 	if err != nil {
 		return nil, err
@@ -40,8 +80,7 @@ func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfi
 
 	// 2. Pull. The local image is never the answer to a failure, as that would pass a failed check of credentials.
 	if err := s.engine.PullImage(ctx, name, login, s.options.PullProgressDeadline); err != nil {
-		wasRefused := ctx.Err() == nil && !errdefs.IsUnavailable(err) && !errors.Is(err, context.DeadlineExceeded)
-		if wasRefused {
+		if wasRefused(ctx, err) {
 			s.endPull(pull.Id)
 		}
 		if len(pull.Namesakes) > 0 {

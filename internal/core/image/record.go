@@ -107,3 +107,18 @@ func (r *record) removePull(id string) {
 		record.Pulls = slices.DeleteFunc(record.Pulls, func(pull *pb.Pull) bool { return pull.Id == id })
 	})
 }
+
+// Credit takes images for dockshim's own pulls, under the names that are given by id. No daemon may be using the state folder.
+func Credit(stateDir string, names map[string][]string) error {
+	r, err := openRecord(stateDir)
+	if err != nil {
+		return err
+	}
+	r.begin()
+	for id, given := range names {
+		for _, name := range given {
+			r.credit(&pb.Pull{Name: name}, id)
+		}
+	}
+	return nil
+}

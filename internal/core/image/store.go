@@ -29,6 +29,8 @@ type Options struct {
 	AnyPauseVersion      bool
 	Pinned               []string
 	CollectAll           bool
+	PreferLocal          bool
+	UseDockerLogin       bool
 	PullProgressDeadline time.Duration
 	StateDir             string
 	Pods                 Pods

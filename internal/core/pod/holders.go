@@ -55,8 +55,23 @@ type HolderOptions struct {
 	Monitors  Monitors
 	Watcher   Watcher
 	Processes *Processes
-	// PauseOnly gives new pods pause containers even where the trial passed.
-	PauseOnly bool
+	PausePods PausePods
+}
+
+// PausePods says which new pods get a pause container even where the trial passed.
+type PausePods int
+
+// The choices.
+const (
+	PauseForNone PausePods = iota
+	// PauseForSystem is for the pods on the node's network in kube-system. Installers restart those by removing their pause containers.
+	PauseForSystem
+	PauseForAll
+)
+
+func (which PausePods) include(config *runtimeapi.PodSandboxConfig) bool {
+	onNode := config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE
+	return which == PauseForAll || which == PauseForSystem && onNode && config.GetMetadata().GetNamespace() == "kube-system"
 }
 
 // holders are those of a node, where pods of both kinds live side by side.
@@ -67,12 +82,12 @@ type holders struct {
 	monitors  Monitors
 	pauses    pauses
 	processes *Processes
-	pauseOnly bool
+	pausePods PausePods
 }
 
 // NewHolders returns the Holders of a real node.
 func NewHolders(o HolderOptions) Holders {
-	return holders{o.Engine, o.Node, o.Trials, o.Monitors, pauses{o.Engine, o.Docker, o.Images, o.Watcher}, o.Processes, o.PauseOnly}
+	return holders{o.Engine, o.Node, o.Trials, o.Monitors, pauses{o.Engine, o.Docker, o.Images, o.Watcher}, o.Processes, o.PausePods}
 }
 
 // Create makes the one choice of a pod's holder. Only edits can put a container in the
@@ -86,7 +101,7 @@ func (h holders) Create(ctx context.Context, r *runtimeapi.RunPodSandboxRequest,
 	if err != nil {
 		return "", err
 	}
-	if h.pauseOnly || trial.GetDockerRuntime() == "" {
+	if h.pausePods.include(in.Config) || trial.GetDockerRuntime() == "" {
 		return h.pauses.create(ctx, in, makeRoom)
 	}
 	return h.processes.create(in, h.launcherFor(trial), trial)
@@ -94,7 +109,7 @@ func (h holders) Create(ctx context.Context, r *runtimeapi.RunPodSandboxRequest,
 
 // Choose completes the placement of a pause container, whose runtime may have been left to Docker.
 func (h holders) Choose(ctx context.Context, p *Pod) (*pb.Placement, error) {
-	if p.HasProcess() || !h.pauseOnly {
+	if p.HasProcess() || h.pausePods == PauseForNone {
 		return p.Placement, nil
 	}
 	trial, err := h.trials.Await(ctx, p.Placement.GetRuntime())

@@ -32,6 +32,9 @@ const (
 	linger = 30 * time.Second
 )
 
+// UsualSocket is where the kubelet's cAdvisor looks for containerd.
+const UsualSocket = "/run/containerd/containerd.sock"
+
 // Keeper keeps the records and tasks. It is safe for concurrent use.
 type Keeper struct {
 	program string

@@ -31,8 +31,13 @@ var Defaults = Config{
 	RegistrationTimeout: adaptation.DefaultPluginRegistrationTimeout, RequestTimeout: adaptation.DefaultPluginRequestTimeout,
 }
 
-// options also sets the library's timeouts, which hold for the whole process.
-func (c *Config) options() ([]adaptation.Option, error) {
+// CheckRejections says whether New would take these as Config.Reject.
+func CheckRejections(kinds []string) error {
+	_, err := (&Config{Reject: kinds}).validator()
+	return err
+}
+
+func (c *Config) validator() (*validator.DefaultValidatorConfig, error) {
 	checks := &validator.DefaultValidatorConfig{
 		Enable:          c.Validate || len(c.Reject) > 0 || len(c.RequiredPlugins) > 0 || c.ToleranceAnnotation != "",
 		RequiredPlugins: c.RequiredPlugins, TolerateMissingAnnotation: c.ToleranceAnnotation,
@@ -47,6 +52,15 @@ func (c *Config) options() ([]adaptation.Option, error) {
 			return nil, fmt.Errorf("--nri-reject: %q is not one of %q", kind, slices.Sorted(maps.Keys(rejections)))
 		}
 		*rejections[kind] = true
+	}
+	return checks, nil
+}
+
+// options also sets the library's timeouts, which hold for the whole process.
+func (c *Config) options() ([]adaptation.Option, error) {
+	checks, err := c.validator()
+	if err != nil {
+		return nil, err
 	}
 	if c.RegistrationTimeout < 0 || c.RequestTimeout < 0 {
 		return nil, fmt.Errorf("NRI's timeouts are %v and %v, and can't be negative", c.RegistrationTimeout, c.RequestTimeout)

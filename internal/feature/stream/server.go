@@ -61,13 +61,9 @@ type Server struct {
 // New listens on bindAddr, which is a host, a host and port, or empty for
 // loopback. Without a port, the kernel picks one.
 func New(bindAddr string, cgroups *cgroup.Host, l Locator) (*Server, error) {
-	address := bindAddr
-	if _, _, err := net.SplitHostPort(address); err != nil {
-		address = net.JoinHostPort(cmp.Or(strings.Trim(address, "[]"), "127.0.0.1"), "0")
-	}
-	addr, err := net.ResolveTCPAddr("tcp", address)
+	addr, err := ResolveAddress(bindAddr)
 	if err != nil {
-		return nil, fmt.Errorf("streaming address %q: %w: %w", bindAddr, err, errdefs.ErrInvalidArgument)
+		return nil, err
 	}
 	listener, err := net.ListenTCP("tcp", addr)
 	if err != nil {
@@ -84,6 +80,19 @@ func New(bindAddr string, cgroups *cgroup.Host, l Locator) (*Server, error) {
 		stallTimeout: stallTimeout,
 		pending:      map[string]handler{},
 	}, nil
+}
+
+// ResolveAddress takes a host, perhaps with a port.
+func ResolveAddress(bindAddr string) (*net.TCPAddr, error) {
+	address := bindAddr
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		address = net.JoinHostPort(cmp.Or(strings.Trim(address, "[]"), "127.0.0.1"), "0")
+	}
+	addr, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("streaming address %q: %w: %w", bindAddr, err, errdefs.ErrInvalidArgument)
+	}
+	return addr, nil
 }
 
 type clientKey struct{}

@@ -14,7 +14,7 @@ const nodeRecordID = "network"
 
 // SetPodCIDR stores the node's pod CIDRs: the kubelet won't repeat them if we restart.
 func (n *Network) SetPodCIDR(text string) error {
-	cidrs, err := parseCIDRs(text)
+	cidrs, err := ParseCIDRs(text)
 	if len(cidrs) > 0 {
 		n.cidrs.Keep(nodeRecordID, &pb.NodeRecord{PodCidrs: cidrs})
 	}
@@ -26,7 +26,7 @@ func (n *Network) PodCIDRs() []string {
 	if record := n.cidrs.Get(nodeRecordID); record != nil {
 		return record.GetPodCidrs()
 	}
-	cidrs, _ := parseCIDRs(n.options.PodCIDR) // Open has checked it.
+	cidrs, _ := ParseCIDRs(n.options.PodCIDR) // Open has checked it.
 	return cidrs
 }
 
@@ -36,8 +36,8 @@ func (n *Network) Flush() { n.cidrs.Flush() }
 // Damaged says what is wrong with their record, if anything.
 func (n *Network) Damaged() map[string]error { return n.cidrs.Problems() }
 
-// parseCIDRs takes one CIDR, or on a dual-stack node two with a comma between.
-func parseCIDRs(text string) ([]string, error) {
+// ParseCIDRs takes one CIDR, or on a dual-stack node two with a comma between.
+func ParseCIDRs(text string) ([]string, error) {
 	cidrs := strings.Fields(strings.ReplaceAll(text, ",", " "))
 	for _, cidr := range cidrs {
 		if _, err := netip.ParsePrefix(cidr); err != nil {

@@ -101,6 +101,12 @@ func (n *Network) missing(plugins []string) (missing []string) {
 	return missing
 }
 
+// HasConfig reports whether a folder has any network's config, usable or not.
+func HasConfig(dir string) bool {
+	files, err := New(Options{ConfDir: dir}).networkFiles()
+	return len(files) > 0 || err != nil
+}
+
 func (n *Network) networkFiles() ([]string, error) {
 	return configFiles(n.options.ConfDir, ".conf", ".conflist", ".json")
 }

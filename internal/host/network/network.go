@@ -63,7 +63,7 @@ func New(options Options) *Network { return &Network{options: options} }
 
 // Open needs no config yet: that is read whenever it is needed.
 func Open(options Options, stateDir string) (n *Network, err error) {
-	if _, err := parseCIDRs(options.PodCIDR); err != nil {
+	if _, err := ParseCIDRs(options.PodCIDR); err != nil {
 		return nil, err
 	}
 	n = New(options)

@@ -89,7 +89,17 @@ func SameFile(a, b string) bool {
 type Args []string
 
 // ArgsOf returns a process's command line.
-func ArgsOf(pid int) Args { return strings.Split(Read(pid, "cmdline"), "\x00") }
+func ArgsOf(pid int) Args {
+	return strings.Split(strings.TrimSuffix(Read(pid, "cmdline"), "\x00"), "\x00")
+}
+
+// Has reports whether a flag is given, with a value or without.
+func (args Args) Has(name string) bool {
+	return slices.ContainsFunc(args, func(arg string) bool {
+		key, _, _ := strings.Cut(arg, "=")
+		return key == "-"+name || key == "--"+name
+	})
+}
 
 // Flag finds a flag's last value, in any of the spellings that Go programs take.
 func (args Args) Flag(name string) (value string) {

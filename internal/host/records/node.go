@@ -33,6 +33,18 @@ func LockNode() (*os.File, error) {
 	return lock, err
 }
 
+// LockSetup keeps every other setup and reset off this node. Its file is outside /run/dockshim, and unlock removes it.
+func LockSetup() (unlock func(), _ error) {
+	const path = "/run/dockshim-setup.lock"
+	lock, err := lockFile(path)
+	if errors.As(err, new(rivalError)) {
+		return nil, errors.New("another dockshim setup or reset is running on this node")
+	} else if err != nil {
+		return nil, err
+	}
+	return func() { _, _ = os.Remove(path), lock.Close() }, nil
+}
+
 // rivalError is the pid of another dockshim, or 0 for one outside our PID namespace.
 type rivalError int
 

@@ -32,9 +32,9 @@ import (
 const (
 	trialUser = 65535
 
-	// unreachedRemedy has two halves, since containerd remembers where it first found a shim.
-	unreachedRemedy = "install " + stub.Program + " in a folder on containerd's PATH, such as /usr/local/bin; " +
-		"if it has moved there from another folder, restart containerd; then systemctl reload docker"
+	// unreachedRemedy starts with a restart, since containerd remembers where it first found a shim.
+	unreachedRemedy = "restart containerd, and then dockshim, which puts " + stub.Program + " in the folder of containerd's opt plugin; " +
+		"if that plugin is off, dockshim setup puts it on containerd's PATH"
 )
 
 // trialIDs lie above the ranges that a kubelet gives to pods.
@@ -205,6 +205,9 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits)
 		return err
 	} else if !a.tester.edits.Folder(id).WasInvoked() || details.State == nil || !details.State.Running {
 		return errors.New("its container is not running with its edits")
+	}
+	if _, saved := a.tester.home.Statuses().Load(id); !saved && a.result.GetDockerRuntime() == wrapper.ShimRuntime {
+		return unreachedError{errors.New("containerd ran the shim binary of an earlier release, which has no monitor")}
 	}
 	if details.HostConfig != nil {
 		a.result.ShmSize = details.HostConfig.ShmSize

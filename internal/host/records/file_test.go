@@ -9,7 +9,7 @@ import (
 func TestALinkIsNeverMissingWhileItIsReplaced(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "link")
-	if err := os.Symlink("left by a crash", filepath.Join(dir, tempPrefix+"link")); err != nil {
+	if err := os.Symlink("left by a crash", filepath.Join(dir, tempPrefix+"link.next")); err != nil {
 		t.Fatal(err)
 	}
 	if err := Link("old", path); err != nil {
