@@ -116,7 +116,8 @@ func (pods podsByID) addRecorded(stateDir string) {
 		pods.add(id, record.GetSandbox()).Addresses = record.GetSetUp().GetIps()
 	}
 	for id, record := range records.Peek[*pb.HolderRecord](pod.HoldersDir) {
-		pods.add(id, record.GetSandbox()).Running = holder.Alive(int(record.GetPid()), id)
+		isTrials := record.GetSandbox().GetMetadata() == nil
+		pods.add(id, record.GetSandbox()).Running = !isTrials && holder.Alive(int(record.GetPid()), id)
 	}
 }
 
