@@ -86,7 +86,7 @@ func TestUseDockerLogin(t *testing.T) {
 	testnode.Equal(t, "by default, a pod has root's login", pullWith(t.Context(), image, nil) == nil, false)
 
 	node.Shim.Use(t, "--use-docker-login", "--v=4")
-	said := ""
+	var said []error
 	for _, c := range []struct{ name, config, complaint string }{
 		{"auths", inFile, ""},
 		{"credsStore", `{"credsStore": "good"}`, ""},
@@ -102,12 +102,12 @@ func TestUseDockerLogin(t *testing.T) {
 		testnode.Equal(t, fmt.Sprintf("with %s, the pull fails (%v)", c.name, err), err != nil, c.complaint != "")
 		testnode.Contains(t, "the error", fmt.Sprint(err), c.complaint)
 		testnode.Must(t, pullWith(t.Context(), testnode.Pause, nil)) // A public image comes all the same.
-		said += fmt.Sprint(err)
+		said = append(said, err)
 	}
 
 	testnode.WriteFile(t, config, inFile)
 	testnode.Equal(t, "root's login mends a pod's wrong one", pullWith(t.Context(), image, &runtimeapi.AuthConfig{Username: "ada", Password: "wrong"}) == nil, false)
 	for _, secret := range []string{registryPassword, encoded} {
-		testnode.Equal(t, "an error or a log has "+secret, strings.Contains(said+node.Shim.Log()+node.Dockerd.Log(), secret), false)
+		testnode.Equal(t, "an error or a log has "+secret, strings.Contains(fmt.Sprint(said)+node.Shim.Log()+node.Dockerd.Log(), secret), false)
 	}
 }

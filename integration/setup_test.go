@@ -13,14 +13,12 @@ import (
 	"testing"
 	"time"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
 	"github.com/dockshim/dockshim/integration/internal/testnode"
 )
 
 // This node has no systemd. The tests in ./install cover the units, and the swap.
 
-const daemonJSON = "/etc/docker/daemon.json"
+const daemonJSON, kubeadmFlags = "/etc/docker/daemon.json", "/var/lib/kubelet/kubeadm-flags.env"
 
 // beforeSetup leaves the node with a Docker that has never heard of dockshim, until the test ends.
 func beforeSetup(t *testing.T) {
@@ -141,42 +139,13 @@ func TestSetupCanBeKilledAtAnyMoment(t *testing.T) {
 	}
 }
 
-var ctr = testnode.Tool("distro-docker", "root/usr/bin/ctr")
-
-func TestSetupCopiesTheImagesOfAKubeletOnContainerd(t *testing.T) {
-	const imported, clashing, gutted = "example.com/imported:1", "example.com/clashing:1", "registry.k8s.io/gutted:1"
+func TestSetupWhereSystemdDoesNotRunCRIDockerd(t *testing.T) {
 	beforeSetup(t)
-	build := testnode.BuildImage(t, clashing, "LABEL mine=yes")
-	// These two are in the registry alone.
-	for name, file := range map[string]string{"registry.k8s.io/copied:1": "/copied", gutted: "/gutted"} {
-		testnode.BuildImage(t, name, "RUN echo hello >"+file)
-		testnode.Shell(t, "docker push "+name+"; docker rmi "+name)
-	}
-	peer := testnode.StartPeer(t)
-	t.Cleanup(func() { peer.Stop(t) })
-	peer.Pull(t, "registry.k8s.io/copied:1")
-	peer.Pull(t, gutted)
-	inPeer := ctr + " --address " + testnode.PeerSocket + " --namespace k8s.io "
-	testnode.Shell(t, inPeer+"images tag registry.k8s.io/copied:1 "+imported+" "+clashing)
-	// containerd may be set to discard each layer that it has unpacked.
-	testnode.Shell(t, "manifest=$("+inPeer+"images ls name=="+gutted+" | awk 'NR == 2 { print $3 }');"+
-		inPeer+"content rm $("+inPeer+"content get $manifest | grep -o 'sha256:[0-9a-f]*' | tail -n 1)")
-	testnode.WriteFile(t, "/var/lib/kubelet/kubeadm-flags.env", `KUBELET_KUBEADM_ARGS="--container-runtime-endpoint=unix://`+testnode.PeerSocket+`"`)
-	t.Cleanup(func() {
-		testnode.Shell(t, "rm /var/lib/kubelet/kubeadm-flags.env; docker rmi --force "+imported+" "+clashing+" registry.k8s.io/copied:1 || true")
-	})
-
-	testnode.Contains(t, "the output", runSetup(t, "--yes"), gutted+" is not copied", "kubectl drain NODE", "kubectl annotate node NODE",
-		"sed -i 's|unix://"+testnode.PeerSocket+"|unix://"+testnode.Socket+"|' /var/lib/kubelet/kubeadm-flags.env")
-	testnode.Contains(t, "another run", runSetup(t), "Nothing to change.")
-	testnode.Equal(t, "the image that had the name in Docker", testnode.Docker(t, "image", "inspect", "--format", "{{.Id}}", clashing), build)
-
-	node.Shim.Start(t, "--prefer-local-images")
-	t.Run("a pod runs it", func(t *testing.T) {
-		config := testnode.ContainerConfig("app", "cat /copied")
-		config.Image = &runtimeapi.ImageSpec{Image: imported}
-		testnode.Equal(t, "the output", node.NewPod(t).Start(t, config).Output(t), "hello")
-	})
-	testnode.Equal(t, "the kubelet may not collect the copy", node.Image(t, imported).GetPinned(), false)
-	testnode.Equal(t, "it passes for a build", pullWith(t.Context(), imported, nil) == nil, false)
+	testnode.WriteFile(t, kubeadmFlags, `KUBELET_KUBEADM_ARGS="--container-runtime-endpoint=unix:///run/cri-dockerd.sock"`)
+	t.Cleanup(func() { testnode.Must(t, os.Remove(kubeadmFlags)) })
+	old, before := startStandIn(t, `exec "$@"`), setupsFiles(t)
+	testnode.Contains(t, "the refusal", fmt.Sprint(errorOf(testnode.Output(setupCommand("--yes")))), fmt.Sprint("process ", old.PID()), "stop it")
+	testnode.Equal(t, "the files", setupsFiles(t), before)
+	old.Kill(t)
+	testnode.Contains(t, "the output", runSetup(t, "--yes"), "dockshim --container-runtime-endpoint=unix:///var/run/cri-dockerd.sock", "The kubelet needs no change")
 }

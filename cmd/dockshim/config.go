@@ -122,7 +122,7 @@ func valuesOf(node *yaml.Node, takesList bool) (values []string, _ error) {
 }
 
 // assignment has the groups: export, and the value with any quotes.
-var assignment = regexp.MustCompile(`(?m)^[ \t]*(export[ \t]+)?DOCKSHIM_FLAGS[ \t]*=[ \t]*("(?:[^"\\]|\\[\s\S])*"|'[^']*'|(?:.*\\\r?\n)*.*)`)
+var assignment = regexp.MustCompile(`(?m)^[ \t]*(export[ \t]+)?DOCKSHIM_FLAGS[ \t]*=[ \t]*("(?:[^"\\]|\\[\s\S])*"|'[^']*'|(?:.*\\\n)*.*)`)
 
 // readEnvironmentFile finds the flags that systemd has not passed on. It skips a line with export, and
 // one after a byte-order mark. An installer's unit doesn't read the file at all.
@@ -133,7 +133,7 @@ func readEnvironmentFile(flags *pflag.FlagSet, path, passedOn string) ([]setting
 	} else if err != nil {
 		return nil, err
 	}
-	text := string(content)
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content))
 	found := assignment.FindAllStringSubmatchIndex(text, -1)
 	if len(found) == 0 {
 		return nil, nil
@@ -144,14 +144,24 @@ func readEnvironmentFile(flags *pflag.FlagSet, path, passedOn string) ([]setting
 	}
 	origin := fmt.Sprintf("%s: line %d", path, strings.Count(text[:last[0]], "\n")+1)
 	// The value is unquoted once as a variable, and once more as a command line.
-	words, err := shellwords.Parse(strings.NewReplacer("\\\r\n", "", "\\\n", "").Replace(text[last[4]:last[5]]))
+	words, err := splitWords(strings.ReplaceAll(text[last[4]:last[5]], "\\\n", ""))
 	if err == nil {
-		words, err = shellwords.Parse(strings.Join(words, " "))
+		words, err = splitWords(strings.Join(words, " "))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: its quotes don't match: %w", origin, err)
+		return nil, fmt.Errorf("%s: %w", origin, err)
 	}
 	return parseFlags(flags, words, origin)
+}
+
+// splitWords expands nothing, as systemd doesn't.
+func splitWords(line string) ([]string, error) {
+	parser := shellwords.Parser{ParseComment: true}
+	words, err := parser.Parse(line)
+	if err != nil || parser.Position >= 0 {
+		return nil, errors.New("its quotes don't match, or it has one of ;&|<>() without any")
+	}
+	return words, nil
 }
 
 // parseFlags reads a command line, and sets nothing.

@@ -71,6 +71,9 @@ func TestABadConfigNamesTheLine(t *testing.T) {
 			t.Errorf("%q gives %v", line, err)
 		}
 	}
+	if _, err := load(t, "nri: a: b\n", readConfig); !strings.Contains(fmt.Sprint(err), "line 1") {
+		t.Errorf("a bad first line gives %v", err)
+	}
 	if _, err := load(t, "\npod-holder=pause\n", readConfig); !strings.Contains(fmt.Sprint(err), "line 2: want a key") {
 		t.Errorf("a flag's own spelling gives %v", err)
 	}
@@ -86,7 +89,8 @@ func TestEachSpellingOfTheEnvironmentFileApplies(t *testing.T) {
 	for _, text := range []string{
 		`export DOCKSHIM_FLAGS="` + flags + `"`,
 		"DOCKSHIM_FLAGS=\"\"\n  export DOCKSHIM_FLAGS='" + flags + "' # Ours.\n# DOCKSHIM_FLAGS=--nri\n",
-		"\ufeffDOCKSHIM_FLAGS = " + flags + "\r\nHTTP_PROXY=x\r\n",
+		"\ufeffDOCKSHIM_FLAGS = " + flags + " # Ours.\r\nHTTP_PROXY=x\r\n",
+		"# Ours.\rDOCKSHIM_FLAGS=" + flags + "\r",
 		"; A comment.\nexport DOCKSHIM_FLAGS=\"--nri=false \\\n  --pinned-images=a\n  --pinned-images='b'\"\n",
 	} {
 		if got, err := load(t, text, after("")); got != want || err != nil {
@@ -97,7 +101,7 @@ func TestEachSpellingOfTheEnvironmentFileApplies(t *testing.T) {
 	if got, err := load(t, "DOCKSHIM_FLAGS=it's\n", after("it's")); got != "" || err != nil {
 		t.Errorf("a line that systemd has passed on gives %q, %v", got, err)
 	}
-	for _, value := range []string{`"--nri=false`, "--no-such-flag", "nri", "--pod-cidr=x", `"$MORE --nri"`} {
+	for _, value := range []string{`"--nri=false`, "--no-such-flag", "nri", "--pod-cidr=x", `"$MORE --nri"`, `"--state-dir=a;b --nri"`} {
 		if _, err := load(t, "\nexport DOCKSHIM_FLAGS="+value+"\n", after("--v=1")); !strings.Contains(fmt.Sprint(err), "line 2") {
 			t.Errorf("%s gives %v", value, err)
 		}

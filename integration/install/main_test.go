@@ -8,6 +8,7 @@ import (
 	"bufio"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -131,15 +132,15 @@ func killAt(t *testing.T, words string, after time.Duration, signal os.Signal) s
 	testnode.Must(t, err)
 	setup.Stderr = setup.Stdout
 	testnode.Must(t, setup.Start())
-	var printed string
-	for lines := bufio.NewScanner(output); lines.Scan(); printed += lines.Text() + "\n" {
+	var printed strings.Builder
+	for lines := bufio.NewScanner(io.TeeReader(output, &printed)); lines.Scan(); {
 		if strings.HasPrefix(lines.Text(), "[") && strings.Contains(lines.Text(), words) {
 			time.Sleep(after)
 			testnode.Must(t, setup.Process.Signal(signal))
 		}
 	}
 	if setup.Wait() == nil {
-		t.Fatalf("setup was not killed at %q:\n%s", words, printed)
+		t.Fatalf("setup was not killed at %q:\n%s", words, &printed)
 	}
-	return printed
+	return printed.String()
 }

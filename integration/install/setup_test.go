@@ -62,8 +62,11 @@ func TestSetupGoesOnAfterAKill(t *testing.T) {
 	testnode.Contains(t, "the last run", run(t, oneFile+" setup --yes"), "the trial passed", kubeletFlag)
 	testnode.Contains(t, "the one after it", run(t, oneFile+" setup --dry-run"), "Nothing to change.")
 
-	t.Run("a reset spares a pod", func(t *testing.T) {
+	t.Run("an upgrade and a reset spare a pod", func(t *testing.T) {
 		_, c := servePage(t, testnode.Socket, testnode.PodConfig(t))
+		process := c.PID(t)
+		run(t, "cp "+oneFile+" /root/newer && echo >>/root/newer && /root/newer setup </dev/null && cmp /root/newer /proc/$(systemctl show --value -p MainPID dockshim)/exe")
+		testnode.Equal(t, "the container's process", c.PID(t), process)
 		out, _ := try("dockshim reset")
 		testnode.Contains(t, "the refusal", out, "these pods still run")
 		testnode.Equal(t, "the log, from a dockshim that still runs,", sh(t, "crictl logs "+c.ID), "started")

@@ -173,7 +173,7 @@ func testPackage(t *testing.T) {
 	want(t, "the log", sh(t, "crictl -r unix://"+testnode.Socket+" -t 2m logs "+c.ID), "started")
 }
 
-// testOtherSocket follows docs/migrating.md.
+// testOtherSocket is a swap by hand, as the manuals of earlier releases have it.
 func testOtherSocket(t *testing.T) {
 	const dropIn = "/etc/systemd/system/dockshim.socket.d"
 	sh(t, "systemctl stop dockshim.socket dockshim")

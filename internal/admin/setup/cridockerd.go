@@ -52,7 +52,7 @@ func serviceOf(ctx context.Context, systemd *Systemd, pid int) (*Service, error)
 		}
 	}
 	return nil, fmt.Errorf("cri-dockerd runs as process %d, and not as a systemd service, so setup could not put it back: "+
-		"stop it, and give setup its flags, with --container-runtime-endpoint=unix://%s", pid, CRIDockerdSocket)
+		"stop it, and give setup its flags", pid)
 }
 
 // wantedService passes over one that is only installed.

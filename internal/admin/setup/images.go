@@ -36,7 +36,6 @@ type copied struct {
 
 // planImages copies the images of a kubelet that uses containerd, so that its pods need not pull them again.
 func (p *Plan) planImages(ctx context.Context) error {
-	p.kubelet = findKubelet()
 	var images []copied
 	// A call to cri-dockerd's socket could start it.
 	if k := p.kubelet.endpoint; k != "" && !sameSocket(k, p.socket) && !sameSocket(k, CRIDockerdSocket) {

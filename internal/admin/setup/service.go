@@ -31,6 +31,9 @@ func (p *Plan) chooseSocket(ctx context.Context) (err error) {
 	if p.systemd != nil {
 		listening, err = p.systemd.describe(ctx, socketUnit)
 	}
+	if sameSocket(p.kubelet.endpoint, CRIDockerdSocket) { // cri-dockerd has been stopped by hand, or removed.
+		listening.path = CRIDockerdSocket
+	}
 	p.socket = cmp.Or(known, p.options.Socket, listening.path, DefaultSocket)
 	if p.systemd != nil && strings.ContainsAny(p.socket, "%\\\n") {
 		return fmt.Errorf("systemd would read the socket's path, %q, as something else", p.socket)

@@ -65,7 +65,7 @@ type Plan struct {
 
 // NewPlan looks at the node, and changes nothing.
 func NewPlan(ctx context.Context, journal *Journal, systemd *Systemd, options Options) (p *Plan, err error) {
-	p = &Plan{options: options, journal: journal, systemd: systemd}
+	p = &Plan{options: options, journal: journal, systemd: systemd, kubelet: findKubelet()}
 	if p.docker, err = options.Engine.Connect(ctx); err != nil {
 		return nil, fmt.Errorf("setup needs a running Docker, 20.10 or later: %w", err)
 	}

@@ -16,6 +16,10 @@ func ParseYAML(text []byte) (*yaml.Node, error) {
 	var root yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	if err := decoder.Decode(&root); err != nil && !errors.Is(err, io.EOF) {
+		// The library names every line but the first.
+		if first, _, _ := bytes.Cut(text, []byte("\n")); !strings.Contains(err.Error(), "line ") && yaml.Unmarshal(first, &root) != nil {
+			err = fmt.Errorf("line 1: %w", err)
+		}
 		return nil, err
 	}
 	for {
