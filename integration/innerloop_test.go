@@ -38,9 +38,9 @@ func removeImagesLater(t *testing.T, names ...string) {
 
 func TestPreferLocalImages(t *testing.T) {
 	host := privateRegistry(t)
-	built, loaded, shadowing := host+"/built", host+"/loaded:latest", host+"/pause:3.10.2"
+	built, byBuildKit, loaded, shadowing := host+"/built", host+"/by-buildkit", host+"/loaded:latest", host+"/pause:3.10.2"
 	private, byHand, renamed := host+"/e2e-test-images/nginx:1.14-2", host+"/pause:3.10.1", host+"/renamed:latest"
-	removeImagesLater(t, built, loaded, shadowing, private, byHand, renamed)
+	removeImagesLater(t, built, byBuildKit, loaded, shadowing, private, byHand, renamed)
 	pull := func(name string) (string, error) {
 		reply, err := node.Images.PullImage(t.Context(), &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: name}})
 		return reply.GetImageRef(), err
@@ -50,8 +50,12 @@ func TestPreferLocalImages(t *testing.T) {
 
 	node.Shim.Use(t, "--prefer-local-images")
 	want := map[string]string{built: testnode.BuildImage(t, built, "LABEL version=2"), shadowing: testnode.BuildImage(t, shadowing, "LABEL version=3")}
-	want[loaded] = testnode.BuildImage(t, loaded, "RUN echo 4 >/version")
-	testnode.Shell(t, "cd "+t.TempDir()+"; docker save -o saved "+loaded+"; docker rmi "+loaded+"; docker load -i saved")
+	// This one comes from a registry by way of a file, as on a node that is offline.
+	want[loaded] = testnode.BuildImage(t, "registry.k8s.io/loaded", "RUN echo 4 >/version")
+	testnode.Shell(t, "cd "+t.TempDir()+"; from=registry.k8s.io/loaded; docker push $from; docker rmi $from; docker pull $from; docker tag $from "+loaded+
+		"; docker save -o saved "+loaded+"; docker rmi $from "+loaded+"; docker load -i saved")
+	want[byBuildKit] = testnode.Shell(t, "printf 'FROM "+testnode.Busybox+"\nLABEL version=5' | DOCKER_BUILDKIT=1 docker build --quiet --tag "+byBuildKit+" - >&2"+
+		"; docker image inspect --format '{{.Id}}' "+byBuildKit)
 	for name, id := range want {
 		got, err := pull(name)
 		testnode.Must(t, err)

@@ -58,7 +58,8 @@ func (p *Plan) planDocker(ctx context.Context) error {
 	if err := p.planEdit(path, pb.EditedFile_JSON, values); err != nil || applied(p.docker) {
 		return err
 	}
-	p.steps = append(p.steps, step{title: "Reload Docker, which restarts no container", do: func(ctx context.Context) error {
+	// A reload also applies whatever else has changed in the file.
+	p.steps = append(p.steps, step{title: "Reload Docker, which restarts no container", foreign: true, do: func(ctx context.Context) error {
 		return p.reloadDocker(ctx, path, applied)
 	}})
 	return nil

@@ -44,7 +44,7 @@ type Options struct {
 type step struct {
 	title   string
 	details []string
-	// foreign means that it changes a file that is not dockshim's.
+	// foreign means that it changes another program's files or settings.
 	foreign bool
 	do      func(context.Context) error
 }
