@@ -19,6 +19,7 @@ func testMoveFromContainerd(t *testing.T) {
 	second.do(t, useContainerd)
 	kubectl(t, "uncordon", "second")
 	kubectl(t, "set", "image", "deployment/web", "web="+onlyInContainerd)
+	kubectl(t, "rollout", "status", "deployment/web", timeout)
 	wantWebOn := func(runtime string) {
 		t.Helper()
 		testnode.Within(t, 2*testnode.Timeout, func() error {
