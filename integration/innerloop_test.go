@@ -78,8 +78,8 @@ func TestUseDockerLogin(t *testing.T) {
 	t.Cleanup(func() { testnode.Shell(t, "rm "+config+" /var/lib/bin/docker-credential-*") })
 	reply := fmt.Sprintf(`{"Username": "ada", "Secret": %q}`, registryPassword)
 	for name, script := range map[string]string{
-		"good":   `[ "$1 $(cat)" = "get ` + host + `" ] && echo '` + reply + `' | tee /dev/stderr`,
-		"broken": `echo '` + reply + `' | tee /dev/stderr; exit 3`,
+		"good":   `[ "$1 $(cat)" = "get ` + host + `" ] && echo '` + reply + `'`,
+		"broken": `reply='` + reply + `'; echo "$reply"; echo "$reply" >&2; exit 3`,
 		"stale":  `echo '{"Username": "ada", "Secret": "old"}'`,
 	} {
 		testnode.Must(t, os.WriteFile("/var/lib/bin/docker-credential-"+name, []byte("#!/bin/sh\n"+script), 0o755))
