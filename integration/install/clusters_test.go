@@ -17,6 +17,7 @@ import (
 const slowStart = 20 * time.Minute
 
 // prepareForKubeadm gives the guest the programs and images that kubeadm would download, and returns Kubernetes' version.
+// Its CoreDNS is too old for today's config, so the cluster has no DNS.
 func prepareForKubeadm(t *testing.T) string {
 	usual := testnode.Timeout
 	testnode.Timeout = slowStart
@@ -79,7 +80,6 @@ func TestClusterOfMinikube(t *testing.T) {
 	t.Log(run(t, "minikube start --driver=none --container-runtime=docker --kubernetes-version="+version+
 		" --cache-images=false --preload=false --install-addons=false --wait-timeout="+slowStart.String()))
 	wantAPod(t, "kubectl")
-	t.Log(try("kubectl -n kube-system logs deployment/coredns")) // TEMP
 	testnode.Contains(t, "the status", run(t, "cri-dockerd status"), "process: the trial passed")
 	pauses := sh(t, "docker ps --format '{{.Names}}' --filter name=k8s_POD_")
 	testnode.Contains(t, "the pause containers", pauses, "k8s_POD_kube-apiserver", "k8s_POD_etcd")
