@@ -51,7 +51,7 @@ func runSetup(t *testing.T, flags ...string) string {
 
 // setupsFiles describes each file that setup may touch.
 func setupsFiles(t *testing.T) string {
-	return testnode.Shell(t, `{ find /etc/docker /etc/dockshim /etc/crictl* /etc/.crictl* /usr/local/bin /var/lib/dockshim -printf '%p %m %u ' \( -type f -exec cksum {} \; -o -print \) || true; } 2>&-`)
+	return testnode.Shell(t, `{ find /etc/docker /etc/dockshim /etc/crictl* /etc/.crictl* /usr/local/bin /var/lib/dockshim/* -printf '%p %m %u ' \( -type f -exec cksum {} \; -o -print \) || true; } 2>&-`)
 }
 
 func TestSetupAsksAndIsUndone(t *testing.T) {

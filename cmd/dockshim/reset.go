@@ -59,8 +59,8 @@ func (r *resetter) run(ctx context.Context) error {
 		return err
 	}
 	node, found := reset.NewNode(engine, absolute(config.StateDir)), &reset.Inventory{}
-	// After a setup that was killed before the swap, the pods are still cri-dockerd's.
-	if !journal.Found() || takeover.Running(config.DockerEndpoint) == 0 {
+	// After a setup that was killed before the end of its swap, the pods are still cri-dockerd's.
+	if theirs := journal.MidSwap() || journal.Found() && takeover.Running(config.DockerEndpoint) != 0; !theirs {
 		if found, err = node.Survey(ctx); err != nil {
 			return err
 		}

@@ -109,6 +109,9 @@ func TestSwap(t *testing.T) {
 				sh(t, "rm -r /opt/plugins /opt/conf")
 			} else {
 				wantBack(killAt(t, "Start dockshim", time.Second, syscall.SIGHUP))
+				killAt(t, "Start dockshim", time.Second, syscall.SIGKILL)
+				run(t, "dockshim reset")
+				pods.wantUnharmed(t, containers)
 				killAt(t, "Stop cri-dockerd", 0, syscall.SIGKILL)
 				killAt(t, "Start dockshim", time.Second, syscall.SIGKILL)
 				killAt(t, "Give dockshim", 500*time.Millisecond, syscall.SIGKILL)

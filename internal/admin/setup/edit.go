@@ -66,6 +66,9 @@ func (p *Plan) planEdit(path string, syntax pb.EditedFile_Syntax, values map[str
 		if old := doc.get(key); old != "" {
 			line += ", in place of " + old
 		}
+		if err := doc.set(key, values[key]); err != nil {
+			return fmt.Errorf("%s is left alone: %w", path, err)
+		}
 		s.details = append(s.details, line)
 	}
 	p.steps = append(p.steps, s)
@@ -86,9 +89,11 @@ func (j *Journal) edit(path string, syntax pb.EditedFile_Syntax, values map[stri
 		return err
 	}
 	file := j.record.GetEdited()[path]
-	if file == nil {
+	if len(file.GetKeys()) == 0 { // The file is still as we found it.
 		file = &pb.EditedFile{Syntax: syntax, Existed: exists(path), Keys: map[string]*pb.EditedKey{}}
-		if err := backUp(path); err != nil {
+		if err := j.noteEdited(path, file); err != nil {
+			return err
+		} else if err := backUp(path); err != nil {
 			return err
 		}
 	}
@@ -99,16 +104,19 @@ func (j *Journal) edit(path string, syntax pb.EditedFile_Syntax, values map[stri
 			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
-	err = j.update(func(r *pb.SetupRecord) {
+	if err := j.noteEdited(path, file); err != nil {
+		return err
+	}
+	return writeDocument(path, doc)
+}
+
+func (j *Journal) noteEdited(path string, file *pb.EditedFile) error {
+	return j.update(func(r *pb.SetupRecord) {
 		if r.Edited == nil {
 			r.Edited = map[string]*pb.EditedFile{}
 		}
 		r.Edited[path] = file
 	})
-	if err != nil {
-		return err
-	}
-	return writeDocument(path, doc)
 }
 
 // backUp makes a copy that only root can read, as a config may hold a proxy's password.
@@ -133,8 +141,10 @@ func writeDocument(path string, doc document) error {
 // revert takes back each key that still has the value that we gave it. If nobody has changed anything else, the file is
 // again what it was, byte for byte. Otherwise their changes stay, and so does the backup.
 func revert(path string, file *pb.EditedFile) error {
-	if !exists(path) {
-		return nil
+	if len(file.GetKeys()) == 0 {
+		return records.RemoveFile(path + backupSuffix)
+	} else if !exists(path) {
+		return records.RemoveFile(path) // It may be half made.
 	}
 	doc, err := readDocument(path, file.GetSyntax())
 	if err != nil {

@@ -30,7 +30,7 @@ func readJournal(dir string) (*Journal, error) {
 	if found && record == nil {
 		return nil, fmt.Errorf("cannot read %s, which says what setup has changed: delete it to go on, and undo those changes by hand", filepath.Join(dir, journalID))
 	}
-	return &Journal{dir: dir, record: cmp.Or(record, &pb.SetupRecord{}), found: found}, nil
+	return &Journal{dir: dir, record: cmp.Or(record, &pb.SetupRecord{}), found: exists(dir)}, nil
 }
 
 // Found reports whether there is anything to undo.

@@ -55,7 +55,7 @@ func (p *Plan) planService(ctx context.Context) error {
 		return nil
 	} else if p.standsIn() {
 		return p.planRestartOfStandIn(ctx)
-	} else if swap := p.journal.record.GetSwap(); p.options.CRIDockerd != nil || swap != nil && !swap.GetHandedOver() {
+	} else if p.options.CRIDockerd != nil || p.journal.MidSwap() {
 		return p.planSwap(ctx)
 	}
 	service, err := p.systemd.describe(ctx, serviceUnit)

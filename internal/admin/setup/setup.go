@@ -133,7 +133,7 @@ func (p *Plan) takeSteps(ctx context.Context) error {
 		}
 		if err == nil {
 			continue
-		} else if swap := p.journal.record.GetSwap(); swap != nil && !swap.GetHandedOver() {
+		} else if p.journal.MidSwap() {
 			return p.putBack(ctx, err)
 		}
 		return errors.Join(err, errors.New("once that is fixed, run setup again"))

@@ -3,6 +3,7 @@ package setup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ func (j *Journal) Lines() (lines []string) {
 		lines = append(lines, "the start of "+socketUnit+" and "+serviceUnit+", now and at boot")
 	}
 	for _, path := range slices.Sorted(maps.Keys(j.record.GetEdited())) {
-		lines = append(lines, "setup's "+strings.Join(slices.Sorted(maps.Keys(j.record.GetEdited()[path].GetKeys())), " and ")+" in "+path)
+		lines = append(lines, fmt.Sprintf("setup's keys in %s: %s", path, strings.Join(slices.Sorted(maps.Keys(j.record.GetEdited()[path].GetKeys())), ", ")))
 	}
 	for _, path := range j.record.GetMade() {
 		if exists(path) {
@@ -30,6 +31,11 @@ func (j *Journal) Lines() (lines []string) {
 		lines = append(lines, "setup's record in "+j.dir)
 	}
 	return lines
+}
+
+// MidSwap reports whether cri-dockerd is stopped, and the kubelet has not yet had dockshim.
+func (j *Journal) MidSwap() bool {
+	return j.record.GetSwap() != nil && !j.record.GetSwap().GetHandedOver()
 }
 
 // StartedDockshim reports whether StopDockshim will stop the daemon.
