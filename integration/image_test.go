@@ -119,7 +119,7 @@ func TestBuiltAndLoadedImagesAreUsableAtOnce(t *testing.T) {
 
 func TestPauseAndChosenImagesArePinned(t *testing.T) {
 	const pause = "registry.k8s.io/pause:3.6"
-	node.Shim.Use(t, "--pod-infra-container-image="+pause, "--pinned-images=short,docker.io/library/full:1,team/*", "--collect-all-images")
+	node.Shim.Use(t, "--pod-holder=pause", "--pod-infra-container-image="+pause, "--pinned-images=short,docker.io/library/full:1,team/*", "--collect-all-images")
 	if node.Image(t, pause) != nil {
 		t.Fatal("the pause image is there before any pod")
 	}

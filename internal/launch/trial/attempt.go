@@ -206,14 +206,17 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits)
 	} else if !a.tester.edits.Folder(id).WasInvoked() || details.State == nil || !details.State.Running {
 		return errors.New("its container is not running with its edits")
 	}
-	if _, saved := a.tester.home.Statuses().Load(id); !saved && a.result.GetDockerRuntime() == wrapper.ShimRuntime {
-		return unreachedError{errors.New("containerd ran the shim binary of an earlier release, which has no monitor")}
-	}
 	if details.HostConfig != nil {
 		a.result.ShmSize = details.HostConfig.ShmSize
 	}
 	a.programs = programsOf(a.tester.edits.Folder(id))
-	return a.look(id, details.State.Pid, edits)
+	if err := a.look(id, details.State.Pid, edits); err != nil {
+		return err
+	}
+	if _, saved := a.tester.home.Statuses().Load(id); !saved && a.result.GetDockerRuntime() == wrapper.ShimRuntime {
+		return unreachedError{errors.New("containerd ran the shim binary of an earlier release, which has no monitor")}
+	}
+	return nil
 }
 
 // look asks the kernel whether a container got its edits.
