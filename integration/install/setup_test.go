@@ -56,6 +56,7 @@ func TestSetupOfANewNode(t *testing.T) {
 func TestSetupGoesOnAfterAKill(t *testing.T) {
 	before := files(t)
 	killAt(t, "Install dockshim", 0, syscall.SIGKILL)
+	testnode.Contains(t, "what is left to do", run(t, oneFile+" setup --dry-run"), "The plan:", "dockshim.service")
 	killAt(t, daemonJSON, 0, syscall.SIGKILL)
 	killAt(t, "dockshim.service", 0, syscall.SIGKILL)
 	killAt(t, "dockshim.service", time.Second, syscall.SIGKILL)

@@ -29,7 +29,7 @@ spec:
   containers: [{name: app, image: "%s", command: [sleep, "86400"]}]`, name, name == "first", testnode.Busybox))
 }
 
-// await waits for so many pods, and describes every container that Docker has.
+// await waits for so many pods, and describes every container that Docker has of the first two.
 func (staticPods) await(t *testing.T, count int) string {
 	t.Helper()
 	testnode.Eventually(t, func() error {
@@ -37,7 +37,7 @@ func (staticPods) await(t *testing.T, count int) string {
 		page, _ := try("curl -sS 127.0.0.1:10255/pods")
 		return testnode.Is("the running pods", strings.Count(page, `"phase":"Running"`), count)
 	})
-	return sh(t, "docker ps --all --quiet --filter name=k8s_ | xargs docker inspect --format '{{.Name}} {{.State.Pid}}' | sort")
+	return sh(t, "docker ps --all --quiet --filter name=_first- --filter name=_second- | xargs docker inspect --format '{{.Name}} {{.State.Pid}}' | sort")
 }
 
 // wantUnharmed has the kubelet run and remove another pod, by which time it would have replaced any that it meant to.
@@ -47,13 +47,7 @@ func (s staticPods) wantUnharmed(t *testing.T, before string) {
 	s.add(t, name)
 	s.await(t, 3)
 	testnode.Must(t, os.Remove(s.dir+"/pods/"+name+".yaml"))
-	var now []string
-	for line := range strings.SplitSeq(s.await(t, 2), "\n") {
-		if !strings.Contains(line, "_later") {
-			now = append(now, line)
-		}
-	}
-	wantSame(t, "the list of containers", strings.Join(now, "\n"), before)
+	wantSame(t, "the list of containers", s.await(t, 2), before)
 }
 
 func startKubelet(t *testing.T, requires string) staticPods {
@@ -92,6 +86,7 @@ func TestSwap(t *testing.T) {
 			i.install(t, realCRIDockerd)
 			pods := startKubelet(t, "Requires="+i.unit+".service")
 			containers, kubelet, before := pods.await(t, 2), property(t, "kubelet", "MainPID"), files(t)
+			testnode.Equal(t, "the containers, with the pause containers,", strings.Count(containers, "/k8s_"), 4)
 			wantBack := func(out string, words ...string) {
 				t.Helper()
 				testnode.Contains(t, "the output", out, append(words, "cri-dockerd is back")...)
@@ -108,8 +103,8 @@ func TestSwap(t *testing.T) {
 				wantBack(out, "pods could not run", "nri")
 				sh(t, "rm -r /opt/plugins /opt/conf")
 			} else {
-				wantBack(killAt(t, "Start dockshim", time.Second, syscall.SIGHUP))
-				killAt(t, "Start dockshim", time.Second, syscall.SIGKILL)
+				wantBack(killAt(t, "Start dockshim", 0, syscall.SIGHUP))
+				killAt(t, "Start dockshim", 0, syscall.SIGKILL)
 				run(t, "dockshim reset")
 				pods.wantUnharmed(t, containers)
 				killAt(t, "Stop cri-dockerd", 0, syscall.SIGKILL)
