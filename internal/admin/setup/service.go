@@ -51,11 +51,12 @@ func (p *Plan) socketDropIn() ownFile {
 }
 
 func (p *Plan) planService(ctx context.Context) error {
-	if p.systemd == nil {
+	switch {
+	case p.systemd == nil:
 		return nil
-	} else if p.standsIn() {
+	case p.standsIn():
 		return p.planRestartOfStandIn(ctx)
-	} else if p.options.CRIDockerd != nil || p.journal.MidSwap() {
+	case p.options.CRIDockerd != nil, p.journal.MidSwap():
 		return p.planSwap(ctx)
 	}
 	service, err := p.systemd.describe(ctx, serviceUnit)
