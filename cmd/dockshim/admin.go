@@ -15,13 +15,13 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dockshim/dockshim/internal/admin/doctor"
 	"github.com/dockshim/dockshim/internal/admin/setup"
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/feature/nri"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
@@ -140,7 +140,7 @@ func askAt[Request, Reply any](ctx context.Context, endpoint string,
 	if strings.Contains(socket, "://") {
 		return nil, fmt.Errorf("--container-runtime-endpoint=%s: give the socket's path, as in unix:///run/dockshim.sock", endpoint)
 	}
-	conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := calls.Dial(socket)
 	if err != nil {
 		return nil, err
 	}

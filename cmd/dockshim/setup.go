@@ -67,12 +67,11 @@ func newSetupCommand(o *options, daemon *cobra.Command) *cobra.Command {
 // planSetup gathers the daemon's settings. Setup's own flags come first, then those of the files, and then cri-dockerd's.
 func (o *options) planSetup(ctx context.Context, command, daemon *cobra.Command) (*setup.Plan, error) {
 	flags := daemon.LocalFlags()
-	var unsaved []string
-	for _, name := range changed(flags) {
+	unsaved := changed(flags)
+	for _, name := range unsaved {
 		if err := o.check(name); err != nil {
 			return nil, fmt.Errorf("--%s: %w", name, err)
 		}
-		unsaved = append(unsaved, name)
 	}
 	if _, err := o.readFiles(flags); err != nil {
 		return nil, err

@@ -10,6 +10,8 @@ import (
 	content "github.com/containerd/containerd/api/services/content/v1"
 	"github.com/distribution/reference"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 // sourceLabel, with a registry's host after it, lists the repositories there that containerd knows to have some content.
@@ -40,7 +42,7 @@ func (c *Client) ImageSources(ctx context.Context, id string) (Sources, error) {
 }
 
 func containerdSources(ctx context.Context, id, socket string) (sources Sources, err error) {
-	conn, err := dialContainerd(socket)
+	conn, err := calls.Dial(socket)
 	if err != nil {
 		return sources, err
 	}

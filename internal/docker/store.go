@@ -4,13 +4,12 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	introspection "github.com/containerd/containerd/api/services/introspection/v1"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"k8s.io/klog/v2"
+
+	"github.com/dockshim/dockshim/internal/calls"
 )
 
 const (
@@ -69,7 +68,7 @@ func (d *Daemon) ShimDir(ctx context.Context) (string, error) {
 
 // pluginExport returns what one of containerd's plugins says of itself, or "" if that plugin is off or has failed.
 func (d *Daemon) pluginExport(ctx context.Context, kind, id, key string) (string, error) {
-	conn, err := dialContainerd(d.ContainerdSocket())
+	conn, err := calls.Dial(d.ContainerdSocket())
 	if err != nil {
 		return "", err
 	}
@@ -83,9 +82,4 @@ func (d *Daemon) pluginExport(ctx context.Context, kind, id, key string) (string
 		}
 	}
 	return "", err
-}
-
-// dialContainerd takes a socket's path, with or without its scheme.
-func dialContainerd(address string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix:"+strings.TrimPrefix(address, "unix://"), grpc.WithTransportCredentials(insecure.NewCredentials()))
 }

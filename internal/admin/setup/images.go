@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
@@ -57,7 +58,7 @@ func (p *Plan) planImages(ctx context.Context) error {
 
 // missingImages leaves out each name that Docker has, since a copy would take it from the image that has it there.
 func (p *Plan) missingImages(ctx context.Context) (missing []copied, _ error) {
-	conn, err := dial(socketPath(p.kubelet.endpoint))
+	conn, err := calls.Dial(socketPath(p.kubelet.endpoint))
 	if err != nil {
 		return nil, err
 	}

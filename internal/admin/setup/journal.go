@@ -19,7 +19,6 @@ const journalDir, journalID = "/var/lib/dockshim/setup", "record"
 type Journal struct {
 	dir    string
 	record *pb.SetupRecord
-	found  bool
 }
 
 // ReadJournal changes nothing. The journal is empty where setup has never run.
@@ -30,11 +29,11 @@ func readJournal(dir string) (*Journal, error) {
 	if found && record == nil {
 		return nil, fmt.Errorf("cannot read %s, which says what setup has changed: delete it to go on, and undo those changes by hand", filepath.Join(dir, journalID))
 	}
-	return &Journal{dir: dir, record: cmp.Or(record, &pb.SetupRecord{}), found: exists(dir)}, nil
+	return &Journal{dir: dir, record: cmp.Or(record, &pb.SetupRecord{})}, nil
 }
 
 // Found reports whether there is anything to undo.
-func (j *Journal) Found() bool { return j.found }
+func (j *Journal) Found() bool { return exists(j.dir) }
 
 // update returns once the change would survive a power cut.
 func (j *Journal) update(change func(*pb.SetupRecord)) error {
@@ -43,12 +42,11 @@ func (j *Journal) update(change func(*pb.SetupRecord)) error {
 		return err
 	}
 	change(j.record)
-	j.found = true
 	return store.Save(journalID, j.record)
 }
 
 func (j *Journal) remove() error {
-	j.record, j.found = &pb.SetupRecord{}, false
+	j.record = &pb.SetupRecord{}
 	err := os.RemoveAll(j.dir)
 	_ = unix.Rmdir(filepath.Dir(j.dir)) // It stays if it holds anything else.
 	return err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/admin/doctor"
 	"github.com/dockshim/dockshim/internal/admin/takeover"
+	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/docker/translate"
 	pb "github.com/dockshim/dockshim/proto"
 )
@@ -85,7 +86,7 @@ func (p *Plan) checkPods(ctx context.Context, socket string) error {
 	if err != nil {
 		return err
 	}
-	conn, err := dial(socket)
+	conn, err := calls.Dial(socket)
 	if err != nil {
 		return err
 	}

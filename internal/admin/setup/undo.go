@@ -27,7 +27,7 @@ func (j *Journal) Lines() (lines []string) {
 	if j.record.GetSwap() != nil {
 		lines = append(lines, "the swap, so that cri-dockerd runs again")
 	}
-	if j.found && len(lines) == 0 {
+	if j.Found() && len(lines) == 0 {
 		lines = append(lines, "setup's record in "+j.dir)
 	}
 	return lines
@@ -43,7 +43,7 @@ func (j *Journal) StartedDockshim() bool { return j.record.GetStartedUnits() }
 
 // StopDockshim stops and disables the units, if setup started them.
 func (j *Journal) StopDockshim(ctx context.Context, systemd *Systemd) error {
-	if systemd == nil || !j.record.GetStartedUnits() {
+	if systemd == nil || !j.StartedDockshim() {
 		return nil
 	}
 	return errors.Join(systemd.disable(ctx, serviceUnit, socketUnit), systemd.stop(ctx, socketUnit, serviceUnit))
@@ -52,7 +52,7 @@ func (j *Journal) StopDockshim(ctx context.Context, systemd *Systemd) error {
 // Undo takes back all else. Docker keeps the settings that it has loaded until it restarts, as a reload drops none.
 // If it fails, it can be run again.
 func (j *Journal) Undo(ctx context.Context, systemd *Systemd) (err error) {
-	if !j.found {
+	if !j.Found() {
 		return nil
 	}
 	for path, file := range j.record.GetEdited() {

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/admin/doctor"
@@ -20,10 +18,6 @@ import (
 
 // readyTimeout leaves time for a trial that hangs, and for doctor's own checks.
 const readyTimeout = 3 * time.Minute
-
-func dial(socket string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
-}
 
 // retry returns the last error of a check that has failed for so long.
 func retry(ctx context.Context, patience time.Duration, check func() error) error {
@@ -46,7 +40,7 @@ func (p *Plan) diagnose(ctx context.Context) ([]*pb.Finding, error) {
 
 // askDoctor first waits until the runtime is ready, since it is still trying Docker's runtimes before that.
 func askDoctor(ctx context.Context, socket string) ([]*pb.Finding, error) {
-	conn, err := dial(socket)
+	conn, err := calls.Dial(socket)
 	if err != nil {
 		return nil, err
 	}

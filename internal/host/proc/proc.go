@@ -97,7 +97,7 @@ func ArgsOf(pid int) Args {
 func (args Args) Has(name string) bool {
 	return slices.ContainsFunc(args, func(arg string) bool {
 		key, _, _ := strings.Cut(arg, "=")
-		return key == "-"+name || key == "--"+name
+		return spells(key, name)
 	})
 }
 
@@ -106,7 +106,7 @@ func (args Args) Flag(name string) (value string) {
 	for i, arg := range args {
 		key, inline, hasInline := strings.Cut(arg, "=")
 		switch {
-		case key != "-"+name && key != "--"+name:
+		case !spells(key, name):
 		case hasInline:
 			value = inline
 		case i+1 < len(args):
@@ -115,3 +115,5 @@ func (args Args) Flag(name string) (value string) {
 	}
 	return value
 }
+
+func spells(key, flag string) bool { return key == "-"+flag || key == "--"+flag }
