@@ -24,11 +24,12 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 
 # $(call in_node,SET-UPS,PACKAGES[,HOLDER])
 in_node = DOCKSHIM_KUBERNETES=$(KUBERNETES) DOCKSHIM_DOCKER=$(1) DOCKSHIM_HOLDER=$(or $(3),$(HOLDER)) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
+in_guest = DOCKSHIM_DOCKER=$(DOCKER) DOCKSHIM_HOLDER=$(HOLDER) integration/vm
 
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
-.PHONY: build install package proto proto-check lint unit fuzz integration test test-more parity soak conformance node-conformance e2e cluster cluster-up dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards test-vm-critest test-vm-faults test-vm-lifetime test-arm64 bench demo
+.PHONY: build install package proto proto-check lint unit fuzz integration test test-more parity soak conformance node-conformance e2e cluster cluster-up dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards test-vm-critest test-vm-faults test-vm-features test-vm-selinux test-vm-lifetime test-arm64 bench demo
 
 build:
 	packaging/build bin '$(STAMP)'
@@ -64,7 +65,7 @@ integration:
 # A suite is one node's run. They start in this order, so the longest come first.
 test: SUITES = $(call thirds,containerd) unit suite-critest lint
 test-more: SUITES = suite-faults-plain suite-faults-process $(call thirds,distro) \
-	$(foreach name,nri parity upgrade,suite-$(name)-containerd suite-$(name)-distro) suite-nri-plain suite-critest-pause
+	$(foreach name,features nri parity upgrade,suite-$(name)-containerd suite-$(name)-distro) suite-nri-plain suite-critest-pause
 
 # Much of a suite is waiting, so several run at once. Each prints its output whole when it ends.
 # Before that, sudo asks for its password and Go compiles what they share, both only once.
@@ -98,6 +99,9 @@ suite-nri-plain:
 	$(call in_node,$(DOCKER),./integration/nri,plain)
 suite-nri-%:
 	$(call in_node,$*,./integration/nri)
+
+suite-features-%:
+	$(call in_node,$*,./integration/features)
 
 suite-parity-%:
 	$(call in_node,$*,./integration/parity) -quick
@@ -153,27 +157,33 @@ test-install-%:
 	integration/install/run $* $(TESTFLAGS)
 
 test-vm:
-	integration/vm/run -test.v -test.run '$(RUN)'
+	$(in_guest)/run -test.v -test.run '$(RUN)'
 
 test-vm-quick:
-	integration/vm/run -quick -test.v
+	$(in_guest)/run -quick -test.v
 
 test-vm-kubelet:
-	integration/vm/run -quick -kubelet -test.v
+	$(in_guest)/run -quick -kubelet -test.v
 
 test-vm-dashboards:
 	integration/vm/dashboards -test.v -test.run '$(RUN)' $(TESTFLAGS)
 
 test-vm-critest:
-	DOCKSHIM_HOLDER=$(HOLDER) integration/vm/suite conformance -test.v -test.run '^TestCritest$$' $(TESTFLAGS)
+	$(in_guest)/suite conformance -test.v -test.run '^TestCritest$$' $(TESTFLAGS)
 
 # The fault tests that kill something, and need few pods.
 QUICK_FAULTS = KillsDuringChurn|KilledHolder|KillsWhileAHolder|KillsDuringTheTrial|DamagedRecordsOfAHolder|DockerdOutage|TestReset|OutageOfAny|AnExitSurvives|TestKilledMonitor$$|AnOOMKill
 test-vm-faults:
-	DOCKSHIM_HOLDER=$(HOLDER) integration/vm/suite faults -test.v -test.run '$(if $(filter .,$(RUN)),$(QUICK_FAULTS),$(RUN))' $(TESTFLAGS)
+	$(in_guest)/suite faults -test.v -test.run '$(if $(filter .,$(RUN)),$(QUICK_FAULTS),$(RUN))' $(TESTFLAGS)
+
+test-vm-features:
+	$(in_guest)/suite features -test.v -test.run '$(RUN)' $(TESTFLAGS)
+
+test-vm-selinux:
+	VM_SELINUX=yes $(in_guest)/run -quick -selinux -test.v
 
 test-vm-lifetime:
-	integration/vm/run -lifetime -test.v
+	$(in_guest)/run -lifetime -test.v
 
 QEMU_ARM64 = $(CURDIR)/bin/tools/qemu-user/bin/qemu-aarch64
 test-arm64:

@@ -36,10 +36,10 @@ type Server struct {
 	trims   []*time.Timer
 }
 
-// NewServer takes an observer, which may be nil.
-func NewServer(observe Observer) *Server {
+// NewServer takes an observer, which may be nil, and any further options for gRPC.
+func NewServer(observe Observer, options ...grpc.ServerOption) *Server {
 	s := &Server{observe: observe, trims: newTrimTimers()}
-	s.grpc = grpc.NewServer(
+	s.grpc = grpc.NewServer(append(options,
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
 			err = s.intercept(info.FullMethod, func() (err error) {
@@ -51,7 +51,7 @@ func NewServer(observe Observer) *Server {
 		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 			return s.intercept(info.FullMethod, func() error { return handle(service, stream) })
 		}),
-	)
+	)...)
 	return s
 }
 

@@ -51,7 +51,7 @@ func TestExecThatCannotStartPrintsNothingOnStdout(t *testing.T) {
 		}
 
 		cmd := tr.crictl(t, "exec", "-it", c.ID, "missing")
-		term := startInTerminal(t, cmd)
+		term := testnode.StartInTerminal(t, cmd)
 		screen, _ := io.ReadAll(term) // ends with an error when crictl has closed the terminal
 		if first, _, _ := strings.Cut(string(screen), "\n"); cmd.Wait() == nil || !strings.Contains(first, "cannot start the command") {
 			t.Errorf("with a terminal, the screen should hold only crictl's error: %q", screen)

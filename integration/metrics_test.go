@@ -38,6 +38,14 @@ func httpStatus(t *testing.T, url string) (int, string) {
 // scraped is the parsed output of the endpoint.
 type scraped map[string]*dto.MetricFamily
 
+func scrapeMetrics(t *testing.T, address string) (_ scraped, text string) {
+	_, text = httpStatus(t, "http://"+address+"/metrics")
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
+	testnode.Must(t, err)
+	return families, text
+}
+
 // value returns the one sample of a series that has all the labels, given as "key=value".
 func (s scraped) value(name string, labels ...string) (float64, error) {
 	var values []float64
@@ -69,15 +77,8 @@ func TestMetricsEndpoint(t *testing.T) {
 	testnode.Equal(t, "it listens unasked", testnode.Dial("tcp", address) == nil, false)
 	proxy := dockertest.NewProxy(t, new(dockertest.Injector), t.TempDir(), testnode.DockerSocket)
 	node.Shim.Use(t, "--metrics-bind-addr="+address, "--pprof-bind-addr="+profiles, "--docker-endpoint="+proxy.Endpoint())
-	scrape := func() (scraped, string) {
-		_, text := httpStatus(t, "http://"+address+"/metrics")
-		parser := expfmt.NewTextParser(model.LegacyValidation)
-		families, err := parser.TextToMetricFamilies(strings.NewReader(text))
-		testnode.Must(t, err)
-		return families, text
-	}
 
-	first, _ := scrape()
+	first, _ := scrapeMetrics(t, address)
 	logged, err := first.value("dockshim_log_bytes_total") // The monitors' count outlives a restart.
 	testnode.Must(t, err)
 
@@ -105,7 +106,7 @@ func TestMetricsEndpoint(t *testing.T) {
 			}
 		}
 	}
-	s, text := scrape()
+	s, text := scrapeMetrics(t, address)
 	testnode.Equal(t, "descriptors", len(descriptors.GetDescriptors()), 56)
 	for _, d := range descriptors.GetDescriptors() {
 		var labels []string
@@ -126,7 +127,7 @@ func TestMetricsEndpoint(t *testing.T) {
 	}
 
 	testnode.Eventually(t, func() error {
-		s, _ := scrape()
+		s, _ := scrapeMetrics(t, address)
 		cpu, _ := s.value("container_cpu_usage_seconds_total", dockerName)
 		return errors.Join(
 			s.within(100*mebibyte, 115*mebibyte, "container_memory_working_set_bytes", inPod, "container=app", "namespace={=,}", "image="+testnode.Busybox, dockerName),
@@ -163,7 +164,7 @@ func TestMetricsEndpoint(t *testing.T) {
 	outage := proxy.Inject(dockertest.Fault{Route: dockertest.Ping, Do: dockertest.Fail})
 	defer outage.Lift()
 	testnode.Eventually(t, status("/readyz", http.StatusServiceUnavailable))
-	s, _ = scrape()
+	s, _ = scrapeMetrics(t, address)
 	testnode.Must(t, errors.Join(status("/healthz", http.StatusOK)(),
 		s.within(100*mebibyte, 115*mebibyte, "container_memory_rss", dockerName),
 		s.within(1, 1000, "dockshim_docker_request_errors_total", "operation=ping")))

@@ -66,11 +66,11 @@ func TestMonitorServesDockersCommands(t *testing.T) {
 	testnode.Contains(t, "docker exec of a missing command", fmt.Sprint(output, err), "no-such-command", "not found")
 
 	command = exec.CommandContext(t.Context(), "docker", "exec", "-it", c.ID, "sh", "-c", `until [ "$(stty size)" = "24 80" ]; do sleep 0.1; done; echo sized; read line; echo "got $line"`)
-	term := startInTerminal(t, command)
-	term.await(t, "sized")
+	term := testnode.StartInTerminal(t, command)
+	term.Await(t, "sized")
 	_, err = term.WriteString("keys\r")
 	testnode.Must(t, err)
-	term.await(t, "got keys")
+	term.Await(t, "got keys")
 	testnode.Must(t, command.Wait())
 
 	command = exec.CommandContext(t.Context(), "docker", "attach", "--sig-proxy=false", c.ID)
@@ -114,12 +114,12 @@ func TestMonitorPassesATerminalOnToDocker(t *testing.T) {
 	config := testnode.ContainerConfig("app", `while read line; do echo "got $line at $(stty size)"; done`)
 	config.Stdin, config.Tty = true, true
 	c := node.NewPod(t).Start(t, config)
-	term := startInTerminal(t, exec.CommandContext(t.Context(), "docker", "attach", c.ID))
+	term := testnode.StartInTerminal(t, exec.CommandContext(t.Context(), "docker", "attach", c.ID))
 	testnode.Eventually(t, func() error {
 		_, _ = term.WriteString("keys\r") // The first may come before docker has set the size.
 		return testnode.Is("the log has the keys and the size", strings.Contains(testnode.ReadFile(t, c.LogPath), "got keys at 24 80\r"), true)
 	})
-	term.await(t, "got keys at 24 80")
+	term.Await(t, "got keys at 24 80")
 	c.Stop(t, 0)
 	testnode.Docker(t, "wait", c.ID)
 	testnode.Contains(t, "docker logs", testnode.Docker(t, "logs", c.ID), "got keys at 24 80")

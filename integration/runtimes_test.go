@@ -5,6 +5,7 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"syscall"
@@ -119,19 +120,19 @@ func TestAPodNeverMovesToARuntimeThatIsolatesDifferently(t *testing.T) {
 	testnode.Equal(t, "the output of the pod that was not isolated", outputOf(t, hooked, "app", "echo hello", nil), "hello")
 }
 
-func TestGVisorAndKataAreRefused(t *testing.T) {
+// Package features runs gVisor pods.
+func TestSandboxesThatCannotRunPodsAreRefused(t *testing.T) {
 	// To the running pod it is as if it dated from a release that refused neither.
 	reloadRuntimes(t, "runc", runtimes{"secure": {Path: wrapperOfRunc(t, "runtime", "true")}})
 	earlier := runOn(t, "secure")
 	c := earlier.Run(t, "app", testnode.Idle)
 
 	ran := t.TempDir() + "/ran"
-	entries := runtimes{"secure": {Path: wrapperOfRunc(t, "runsc", "touch "+ran)}, "kata-qemu": {Path: wrapperOfRunc(t, "runtime", "touch "+ran)}}
-	kinds := map[string]string{"secure": "gvisor", "kata-qemu": "kata", "gvisor": "gvisor"}
+	entries := runtimes{"secure": {Path: wrapperOfRunc(t, "kata-runtime", "touch "+ran)}, "kata-qemu": {Path: wrapperOfRunc(t, "runtime", "touch "+ran)}}
+	kinds := map[string]string{"secure": "kata", "kata-qemu": "kata", "gvisor": "gvisor"}
 	if node.Dockerd.HasAPI(t, "1.42") {
-		entry := entries["vm"]
-		entry.Type = "io.containerd.kata.v2"
-		entries["vm"], kinds["vm"] = entry, "kata"
+		maps.Copy(entries, runtimes{"vm": {Type: "io.containerd.kata.v2"}, "shim": {Type: "io.containerd.runsc.v1"}})
+		kinds["vm"], kinds["shim"] = "kata", "gvisor"
 	}
 	reloadRuntimes(t, "runc", entries)
 	_, offered := runtimeStatus(t)
@@ -140,14 +141,17 @@ func TestGVisorAndKataAreRefused(t *testing.T) {
 		wantRefusal(t, err, "runtime_handler", handler, "is "+kind)
 		testnode.Equal(t, handler+" is offered", offered[handler] != nil, false)
 	}
-	wantDoctor(t, "dockshim", "", "runtimes", proto.Finding_OK, `"secure" is gVisor`)
+	wantDoctor(t, "dockshim", "", "runtimes", proto.Finding_OK, `"secure" is Kata`)
+	if !testnode.UsesPlain() { // Docker alone would run it.
+		wantRefusal(t, createIn(t, earlier), `"secure"`, "has become kata")
+	}
 
 	reloadRuntimes(t, "secure", entries)
 	_, err := node.TryRunPod(t, testnode.PodConfig(t), "")
-	wantRefusal(t, err, "default runtime", "gvisor")
+	wantRefusal(t, err, "default runtime", "kata")
 	ready, offered := runtimeStatus(t)
 	testnode.Equal(t, "ready, and the handlers '' and runc offered", fmt.Sprint(ready, offered[""] != nil, offered["runc"] != nil), "true false true")
-	wantDoctor(t, "dockshim", "", "runtimes", proto.Finding_FAIL, "gVisor")
+	wantDoctor(t, "dockshim", "", "runtimes", proto.Finding_FAIL, "Kata")
 	testnode.Equal(t, "the output of a pod on runc", outputOf(t, runOn(t, "runc"), "app", "echo hello", nil), "hello")
 	testnode.Equal(t, "either got a trial", errorOf(os.Stat(ran)) == nil, false)
 

@@ -19,11 +19,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -68,52 +66,6 @@ func httpGet(t *testing.T, url string) string {
 	body, err := io.ReadAll(response.Body)
 	testnode.Must(t, err)
 	return string(body)
-}
-
-// A terminal is the user's side of a pseudo-terminal that a command runs in.
-type terminal struct {
-	*os.File
-	screen *bufio.Reader
-}
-
-func startInTerminal(t *testing.T, cmd *exec.Cmd) terminal {
-	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	testnode.Must(t, err)
-	user := os.NewFile(uintptr(fd), "ptmx")
-	t.Cleanup(func() { _ = user.Close() })
-	testnode.Must(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetInt(fd, unix.TIOCGPTN)
-	testnode.Must(t, err)
-	tty, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	testnode.Must(t, err)
-	defer tty.Close()
-
-	term := terminal{File: user, screen: bufio.NewReader(user)}
-	term.resize(t, 24, 80)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = tty, tty, tty
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	testnode.Must(t, cmd.Start())
-	return term
-}
-
-func (term terminal) resize(t *testing.T, rows, columns uint16) {
-	raw, err := term.SyscallConn()
-	testnode.Must(t, err)
-	testnode.Must(t, raw.Control(func(fd uintptr) {
-		testnode.Must(t, unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns}))
-	}))
-}
-
-func (term terminal) await(t *testing.T, text string) {
-	t.Helper()
-	testnode.Must(t, term.SetReadDeadline(time.Now().Add(testnode.Timeout)))
-	for seen := ""; !strings.Contains(seen, text); {
-		line, err := term.screen.ReadString('\n')
-		seen += line
-		if err != nil {
-			t.Fatalf("the terminal never showed %q: %v; it ends with %q", text, err, seen[max(0, len(seen)-300):])
-		}
-	}
 }
 
 // liveCommands lists the container's processes, but for zombies.
@@ -162,19 +114,19 @@ func TestTerminalsAreResized(t *testing.T) {
 		c := node.NewPod(t).Start(t, config)
 
 		abandoned := tr.crictl(t, "exec", "-it", c.ID, "sh", "-c", "echo here; sleep 4321")
-		startInTerminal(t, abandoned).await(t, "here")
+		testnode.StartInTerminal(t, abandoned).Await(t, "here")
 		testnode.Must(t, abandoned.Process.Kill())
 		_ = abandoned.Wait()
 		awaitNoCommand(t, c, "sleep 4321")
 
 		for _, cmd := range []*exec.Cmd{tr.crictl(t, "exec", "-it", c.ID, "sh", "-c", script), tr.crictl(t, "attach", "-it", c.ID)} {
-			term := startInTerminal(t, cmd)
-			term.await(t, "24 80")
-			term.resize(t, 50, 132)
-			term.await(t, "50 132")
+			term := testnode.StartInTerminal(t, cmd)
+			term.Await(t, "24 80")
+			term.Resize(t, 50, 132)
+			term.Await(t, "50 132")
 			_, err := term.WriteString("\x10\x16\x11\r") // Docker's detach keys; ctrl-v quotes ctrl-q
 			testnode.Must(t, err)
-			term.await(t, "got  10 11 0a")
+			term.Await(t, "got  10 11 0a")
 			testnode.Must(t, cmd.Wait())
 		}
 	})

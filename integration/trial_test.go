@@ -28,7 +28,7 @@ func newScriptedRuntime(t *testing.T) scriptedRuntime {
 	testnode.WriteFile(t, r.dir+"/trials", "")
 	testnode.Must(t, os.WriteFile(r.path(), []byte(`#!/bin/sh
 for arg; do [ "$last" != --bundle ] || spec=$arg/config.json; last=$arg; done
-if [ -n "$spec" ] && grep -q /dockshim-trial "$spec"; then echo "$last" >>`+r.dir+`/trials; . `+r.dir+`/on-trial; fi
+if [ -n "$spec" ] && grep -q dockshim-trial "$spec"; then echo "$last" >>`+r.dir+`/trials; . `+r.dir+`/on-trial; fi
 [ ! -e `+r.dir+`/"$last" ] || . `+r.dir+`/"$last"
 exec runc "$@"
 `), 0o755))

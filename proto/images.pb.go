@@ -28,7 +28,9 @@ type ImagesRecord struct {
 	// By image id.
 	Images map[string]*PulledImage `protobuf:"bytes,2,rep,name=images,proto3" json:"images,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The pulls whose outcome is not yet in images, oldest first.
-	Pulls         []*Pull `protobuf:"bytes,3,rep,name=pulls,proto3" json:"pulls,omitempty"`
+	Pulls []*Pull `protobuf:"bytes,3,rep,name=pulls,proto3" json:"pulls,omitempty"`
+	// The images that have passed the node's verifiers, by id. Each has the repository and the digest under which it did.
+	Verified      map[string]string `protobuf:"bytes,4,rep,name=verified,proto3" json:"verified,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -80,6 +82,13 @@ func (x *ImagesRecord) GetImages() map[string]*PulledImage {
 func (x *ImagesRecord) GetPulls() []*Pull {
 	if x != nil {
 		return x.Pulls
+	}
+	return nil
+}
+
+func (x *ImagesRecord) GetVerified() map[string]string {
+	if x != nil {
+		return x.Verified
 	}
 	return nil
 }
@@ -223,14 +232,18 @@ var File_dockshim_images_proto protoreflect.FileDescriptor
 
 const file_dockshim_images_proto_rawDesc = "" +
 	"\n" +
-	"\x15dockshim/images.proto\x12\vdockshim.v1\"\xf2\x01\n" +
+	"\x15dockshim/images.proto\x12\vdockshim.v1\"\xf4\x02\n" +
 	"\fImagesRecord\x12%\n" +
 	"\x0erecorded_since\x18\x01 \x01(\x03R\rrecordedSince\x12=\n" +
 	"\x06images\x18\x02 \x03(\v2%.dockshim.v1.ImagesRecord.ImagesEntryR\x06images\x12'\n" +
-	"\x05pulls\x18\x03 \x03(\v2\x11.dockshim.v1.PullR\x05pulls\x1aS\n" +
+	"\x05pulls\x18\x03 \x03(\v2\x11.dockshim.v1.PullR\x05pulls\x12C\n" +
+	"\bverified\x18\x04 \x03(\v2'.dockshim.v1.ImagesRecord.VerifiedEntryR\bverified\x1aS\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
-	"\x05value\x18\x02 \x01(\v2\x18.dockshim.v1.PulledImageR\x05value:\x028\x01\"]\n" +
+	"\x05value\x18\x02 \x01(\v2\x18.dockshim.v1.PulledImageR\x05value:\x028\x01\x1a;\n" +
+	"\rVerifiedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"]\n" +
 	"\vPulledImage\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12\x1b\n" +
 	"\tpulled_at\x18\x02 \x01(\x03R\bpulledAt\x12\x1b\n" +
@@ -253,22 +266,24 @@ func file_dockshim_images_proto_rawDescGZIP() []byte {
 	return file_dockshim_images_proto_rawDescData
 }
 
-var file_dockshim_images_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_dockshim_images_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_dockshim_images_proto_goTypes = []any{
 	(*ImagesRecord)(nil), // 0: dockshim.v1.ImagesRecord
 	(*PulledImage)(nil),  // 1: dockshim.v1.PulledImage
 	(*Pull)(nil),         // 2: dockshim.v1.Pull
 	nil,                  // 3: dockshim.v1.ImagesRecord.ImagesEntry
+	nil,                  // 4: dockshim.v1.ImagesRecord.VerifiedEntry
 }
 var file_dockshim_images_proto_depIdxs = []int32{
 	3, // 0: dockshim.v1.ImagesRecord.images:type_name -> dockshim.v1.ImagesRecord.ImagesEntry
 	2, // 1: dockshim.v1.ImagesRecord.pulls:type_name -> dockshim.v1.Pull
-	1, // 2: dockshim.v1.ImagesRecord.ImagesEntry.value:type_name -> dockshim.v1.PulledImage
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 2: dockshim.v1.ImagesRecord.verified:type_name -> dockshim.v1.ImagesRecord.VerifiedEntry
+	1, // 3: dockshim.v1.ImagesRecord.ImagesEntry.value:type_name -> dockshim.v1.PulledImage
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_dockshim_images_proto_init() }
@@ -282,7 +297,7 @@ func file_dockshim_images_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dockshim_images_proto_rawDesc), len(file_dockshim_images_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

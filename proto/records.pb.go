@@ -719,7 +719,9 @@ type Placement struct {
 	// What the trial found, unless they are PLAIN.
 	Trial *TrialResult `protobuf:"bytes,8,opt,name=trial,proto3" json:"trial,omitempty"`
 	// Unset in the records of release fa87c66. If there is a trial, a new container's follows Docker's version.
-	Launcher      Launcher `protobuf:"varint,9,opt,name=launcher,proto3,enum=dockshim.v1.Launcher" json:"launcher,omitempty"`
+	Launcher Launcher `protobuf:"varint,9,opt,name=launcher,proto3,enum=dockshim.v1.Launcher" json:"launcher,omitempty"`
+	// gVisor's program and its flags, if they run in such a sandbox.
+	Runsc         []string `protobuf:"bytes,10,rep,name=runsc,proto3" json:"runsc,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -815,6 +817,13 @@ func (x *Placement) GetLauncher() Launcher {
 		return x.Launcher
 	}
 	return Launcher_PLAIN
+}
+
+func (x *Placement) GetRunsc() []string {
+	if x != nil {
+		return x.Runsc
+	}
+	return nil
 }
 
 // TrialResult is what a real start showed of the monitor, with one of Docker's runtimes.
@@ -933,8 +942,10 @@ type HolderRecord struct {
 	// The image that metrics name.
 	Image string `protobuf:"bytes,4,opt,name=image,proto3" json:"image,omitempty"`
 	// Both are 0 until it has started. The time is in nanoseconds since the epoch.
-	Pid           int64 `protobuf:"varint,5,opt,name=pid,proto3" json:"pid,omitempty"`
-	StartedAt     int64 `protobuf:"varint,6,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	Pid       int64 `protobuf:"varint,5,opt,name=pid,proto3" json:"pid,omitempty"`
+	StartedAt int64 `protobuf:"varint,6,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	// The pod's gVisor sandbox, once that has started.
+	GvisorPid     int64 `protobuf:"varint,7,opt,name=gvisor_pid,json=gvisorPid,proto3" json:"gvisor_pid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1011,6 +1022,13 @@ func (x *HolderRecord) GetStartedAt() int64 {
 	return 0
 }
 
+func (x *HolderRecord) GetGvisorPid() int64 {
+	if x != nil {
+		return x.GvisorPid
+	}
+	return 0
+}
+
 // SetUp holds for one run of the holder: another run has other namespaces.
 type SetUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1073,7 +1091,9 @@ type Attachment struct {
 	Config []byte    `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
 	Args   []*CNIArg `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
 	// CNI capability arguments, as a JSON object.
-	Capabilities  []byte `protobuf:"bytes,3,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	Capabilities []byte `protobuf:"bytes,3,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	// The pod's RuntimeClass handler, which may have a folder of configs to itself.
+	Handler       string `protobuf:"bytes,4,opt,name=handler,proto3" json:"handler,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1127,6 +1147,13 @@ func (x *Attachment) GetCapabilities() []byte {
 		return x.Capabilities
 	}
 	return nil
+}
+
+func (x *Attachment) GetHandler() string {
+	if x != nil {
+		return x.Handler
+	}
+	return ""
 }
 
 type CNIArg struct {
@@ -1613,7 +1640,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\tplacement\x18\x06 \x01(\v2\x16.dockshim.v1.PlacementR\tplacement\x12\x1e\n" +
 	"\n" +
 	"incomplete\x18\a \x01(\bR\n" +
-	"incomplete\"\xca\x02\n" +
+	"incomplete\"\xe0\x02\n" +
 	"\tPlacement\x12\x19\n" +
 	"\bpause_id\x18\x01 \x01(\tR\apauseId\x12#\n" +
 	"\rcgroup_parent\x18\x02 \x01(\tR\fcgroupParent\x12\x18\n" +
@@ -1624,7 +1651,9 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"mountLabel\x12(\n" +
 	"\x10docker_has_files\x18\a \x01(\bR\x0edockerHasFiles\x12.\n" +
 	"\x05trial\x18\b \x01(\v2\x18.dockshim.v1.TrialResultR\x05trial\x121\n" +
-	"\blauncher\x18\t \x01(\x0e2\x15.dockshim.v1.LauncherR\blauncher\"\xc0\x02\n" +
+	"\blauncher\x18\t \x01(\x0e2\x15.dockshim.v1.LauncherR\blauncher\x12\x14\n" +
+	"\x05runsc\x18\n" +
+	" \x03(\tR\x05runsc\"\xc0\x02\n" +
 	"\vTrialResult\x12%\n" +
 	"\x0edocker_runtime\x18\x01 \x01(\tR\rdockerRuntime\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x16\n" +
@@ -1633,7 +1662,7 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x0fuser_namespaces\x18\x05 \x01(\bR\x0euserNamespaces\x126\n" +
 	"\x17user_namespaces_problem\x18\x06 \x01(\tR\x15userNamespacesProblem\x12\x19\n" +
 	"\bshm_size\x18\a \x01(\x03R\ashmSize\x12,\n" +
-	"\x12log_driver_problem\x18\b \x01(\tR\x10logDriverProblem\"\xe0\x01\n" +
+	"\x12log_driver_problem\x18\b \x01(\tR\x10logDriverProblem\"\xff\x01\n" +
 	"\fHolderRecord\x12.\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.dockshim.v1.SandboxR\asandbox\x124\n" +
 	"\tplacement\x18\x02 \x01(\v2\x16.dockshim.v1.PlacementR\tplacement\x12#\n" +
@@ -1641,15 +1670,18 @@ const file_dockshim_records_proto_rawDesc = "" +
 	"\x05image\x18\x04 \x01(\tR\x05image\x12\x10\n" +
 	"\x03pid\x18\x05 \x01(\x03R\x03pid\x12\x1d\n" +
 	"\n" +
-	"started_at\x18\x06 \x01(\x03R\tstartedAt\"C\n" +
+	"started_at\x18\x06 \x01(\x03R\tstartedAt\x12\x1d\n" +
+	"\n" +
+	"gvisor_pid\x18\a \x01(\x03R\tgvisorPid\"C\n" +
 	"\x05SetUp\x12(\n" +
 	"\x10pause_started_at\x18\x01 \x01(\x03R\x0epauseStartedAt\x12\x10\n" +
-	"\x03ips\x18\x02 \x03(\tR\x03ips\"q\n" +
+	"\x03ips\x18\x02 \x03(\tR\x03ips\"\x8b\x01\n" +
 	"\n" +
 	"Attachment\x12\x16\n" +
 	"\x06config\x18\x01 \x01(\fR\x06config\x12'\n" +
 	"\x04args\x18\x02 \x03(\v2\x13.dockshim.v1.CNIArgR\x04args\x12\"\n" +
-	"\fcapabilities\x18\x03 \x01(\fR\fcapabilities\"2\n" +
+	"\fcapabilities\x18\x03 \x01(\fR\fcapabilities\x12\x18\n" +
+	"\ahandler\x18\x04 \x01(\tR\ahandler\"2\n" +
 	"\x06CNIArg\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"\x88\x01\n" +

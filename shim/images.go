@@ -17,7 +17,7 @@ func (s *Shim) openImages() (err error) {
 	s.images, err = image.New(s.engine, image.Options{
 		Pause: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion, Pinned: c.PinnedImages,
 		CollectAll: c.CollectAllImages, PreferLocal: c.PreferLocalImages, UseDockerLogin: c.UseDockerLogin, PullProgressDeadline: c.PullProgressDeadline,
-		StateDir: c.StateDir, Pods: podView{s},
+		Verifiers: c.Verifiers, Unverified: c.UnverifiedImages, ObservePull: c.ObservePull, StateDir: c.StateDir, Pods: podView{s},
 	})
 	return err
 }
@@ -55,10 +55,11 @@ func (s *Shim) StreamImages(r *runtimeapi.StreamImagesRequest, out grpc.ServerSt
 	})
 }
 
-// ImageStatus answers for a missing image with success and no image.
+// ImageStatus answers for a missing image with success and no image. So it does for the name of one that has yet to pass
+// the node's verifiers, and the kubelet then pulls it.
 func (s *Shim) ImageStatus(ctx context.Context, r *runtimeapi.ImageStatusRequest) (*runtimeapi.ImageStatusResponse, error) {
 	image, err := s.findImage(ctx, "image", r.GetImage())
-	if err != nil {
+	if err != nil || !s.images.MayRun(image) && !image.HasID(r.GetImage().GetImage()) {
 		return &runtimeapi.ImageStatusResponse{}, calls.IgnoreNotFound(err)
 	}
 	reply := &runtimeapi.ImageStatusResponse{Image: s.images.Entry(image)}

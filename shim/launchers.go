@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -60,7 +61,11 @@ func (s *Shim) untried() error {
 
 // handlers starts with the default one, which has no name.
 func (s *Shim) handlers(n *node.Node) []*runtimeapi.RuntimeHandler {
-	return mapped(n.Handlers(), func(name string) *runtimeapi.RuntimeHandler {
+	lacksMonitor := func(name string) bool {
+		runtime, _ := n.Runtime("", name)
+		return n.Sandboxer(runtime) == node.GVisor && s.trials.Latest(n, name).GetDockerRuntime() == ""
+	}
+	return mapped(slices.DeleteFunc(n.Handlers(), lacksMonitor), func(name string) *runtimeapi.RuntimeHandler {
 		runtime, _ := n.Runtime("", name)
 		features := &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: n.RecursiveReadOnly(runtime)}
 		if trial := s.trials.Latest(n, name); trial.GetDockerRuntime() != "" {

@@ -32,7 +32,7 @@ func (s *Shim) meterContainer(id string, c *container.Container) {
 	}
 	s.stats.SetContainer(id, stats.Run{
 		Running: c.Running(), PID: c.Pid, StartedAt: translate.Time(c.StartedAt), FinishedAt: translate.Time(c.FinishedAt),
-		Cgroup: c.Cgroup, LayerDir: c.UpperDir,
+		Cgroup: c.Cgroup, LayerDir: c.UpperDir, GVisor: s.pods.GetOrBare(c.PodID).GVisor(),
 	})
 }
 

@@ -2,6 +2,7 @@ package shim
 
 import (
 	"context"
+	"fmt"
 
 	"k8s.io/klog/v2"
 
@@ -11,10 +12,14 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-func (s *Shim) openNetwork() (err error) {
+func (s *Shim) openNetwork() error {
 	c := s.config
+	handlerDirs, err := network.ParseHandlerDirs(c.RuntimeCNIConfDirs)
+	if err != nil {
+		return fmt.Errorf("--runtime-cni-conf-dirs: %w", err)
+	}
 	s.network, err = network.Open(network.Options{
-		ConfDir: c.CNIConfDir, BinDirs: c.CNIBinDirs, CacheDir: c.CNICacheDir, PodCIDR: c.PodCIDR, Observe: c.ObserveCNI,
+		ConfDir: c.CNIConfDir, HandlerDirs: handlerDirs, BinDirs: c.CNIBinDirs, CacheDir: c.CNICacheDir, PodCIDR: c.PodCIDR, Observe: c.ObserveCNI,
 		Docker: s.engine, PodForwarding: c.PodForwarding, Attachments: s.attachments,
 	}, c.StateDir)
 	return err

@@ -57,6 +57,9 @@ func (s *Shim) podChanged(before, after *pod.Pod) {
 
 // connected runs at each connection to Docker, once all its containers are known.
 func (s *Shim) connected() {
+	if err := s.labelForDocker(context.Background()); err != nil {
+		klog.ErrorS(err, "Cannot give dockshim's files the SELinux labels of Docker's, so it may be denied them")
+	}
 	var listing sync.WaitGroup // A restart need not wait for Docker's lists in turn.
 	listing.Go(s.images.Connected)
 	listing.Go(func() {

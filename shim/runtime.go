@@ -55,6 +55,7 @@ func (s *Shim) Status(ctx context.Context, r *runtimeapi.StatusRequest) (reply *
 	}
 	if n := s.node(); n != nil {
 		reply.RuntimeHandlers = s.handlers(n)
+		reply.Features.UserNamespacesHostNetwork = slices.ContainsFunc(reply.RuntimeHandlers, func(h *runtimeapi.RuntimeHandler) bool { return h.GetFeatures().GetUserNamespaces() })
 		reply.Features.MountOptions = s.trials.Latest(n, "").GetDockerRuntime() != ""
 	}
 	if r.GetVerbose() {

@@ -31,6 +31,7 @@ import (
 	"github.com/dockshim/dockshim/internal/feature/cadvisor"
 	"github.com/dockshim/dockshim/internal/feature/nri"
 	"github.com/dockshim/dockshim/internal/feature/stream"
+	"github.com/dockshim/dockshim/internal/host/blockio"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/internal/host/network"
 	"github.com/dockshim/dockshim/internal/host/node"
@@ -57,12 +58,19 @@ type Config struct {
 	PreferLocalImages    bool
 	UseDockerLogin       bool
 	PullProgressDeadline time.Duration
+	Verifiers            image.Verifiers
+	UnverifiedImages     []string
 
-	CNIConfDir    string
-	CNIBinDirs    []string
-	CNICacheDir   string
-	PodCIDR       string // In force until the kubelet names one.
-	PodForwarding bool
+	CNIConfDir         string
+	RuntimeCNIConfDirs []string
+	CNIBinDirs         []string
+	CNICacheDir        string
+	PodCIDR            string // In force until the kubelet names one.
+	PodForwarding      bool
+
+	BlockIO         blockio.Config
+	DeviceOwnership bool
+	CgroupWritable  []string
 
 	StreamingAddr string
 	CRIDockerdDir string
@@ -82,6 +90,8 @@ type Config struct {
 
 	// ObserveDocker and ObserveCNI, if set, are told of each finished call.
 	ObserveDocker, ObserveCNI func(operation string, took time.Duration, err error)
+	// ObservePull, if set, is told of the start of each pull.
+	ObservePull func(registry string) image.PullMeter
 }
 
 // Shim is a CRI runtime: it serves RuntimeService and ImageService. Each kind of call has a file of its own.
@@ -142,8 +152,9 @@ func New(config Config) (_ *Shim, err error) {
 func (s *Shim) open(c Config) error {
 	engine, engineErr := docker.New(c.DockerEndpoint, c.DockerTimeout, c.ObserveDocker)
 	logOptions, logErr := logcopy.DriverOptions(c.DockerLogSize)
+	classes, classesErr := blockio.Load(c.BlockIO)
 	cgroups, err := cgroup.Detect()
-	if err = errors.Join(engineErr, logErr, err); err != nil {
+	if err = errors.Join(engineErr, logErr, classesErr, err); err != nil {
 		return err
 	}
 	noMonitors := s.installProgram()
@@ -178,7 +189,7 @@ func (s *Shim) open(c Config) error {
 	})
 	s.monitors = monitored.NewMonitors(control.NodeHome, shelterMonitor(cgroups.NewMonitorsCgroup(cgroup.SystemdRuns())))
 	s.trials = trial.New(trial.Options{
-		Engine: engine, Node: s.node, Reader: s.images.Reader, Processes: s.processes, Monitors: s.monitors, Unwanted: noMonitors,
+		Engine: engine, Node: s.node, Reader: s.images.Reader, Processes: s.processes, Monitors: s.monitors, Program: s.program, Unwanted: noMonitors,
 	})
 	pods := pod.Options{StateDir: c.StateDir, Network: s.network, Changed: s.podChanged, Holders: pod.NewHolders(pod.HolderOptions{
 		Engine: engine, Docker: s.mirror, Node: s.node, Images: s.images, Trials: s.trials, Monitors: s.monitors, Watcher: s.cadvisor, Processes: s.processes,
@@ -187,9 +198,10 @@ func (s *Shim) open(c Config) error {
 	containers := container.Options{
 		StateDir: c.StateDir, Docker: s.mirror, Node: s.node, Images: s.images, Launchers: s.openLaunchers(), Watcher: s.cadvisor,
 		LogOptions: logOptions, Changed: s.containerChanged,
+		Settings: container.Settings{BlockIO: classes, DeviceOwnership: c.DeviceOwnership, CgroupWritable: c.CgroupWritable},
 	}
 	if c.NRI != nil {
-		if s.nri, err = nri.New(*c.NRI, c.Version); err != nil {
+		if s.nri, err = nri.New(*c.NRI, c.Version, classes); err != nil {
 			return err
 		}
 		pods.Plugins, containers.Plugins = s.nri, s.nri

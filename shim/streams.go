@@ -8,6 +8,7 @@ import (
 
 	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/docker/translate"
+	"github.com/dockshim/dockshim/internal/feature/stream"
 	"github.com/dockshim/dockshim/internal/host/network"
 )
 
@@ -36,14 +37,14 @@ func (s *Shim) RunningContainer(id string) (*container.Container, error) {
 	return s.containers.FindForExec(id)
 }
 
-// SandboxNetNS implements stream.Locator.
-func (s *Shim) SandboxNetNS(id string) (string, error) {
+// PodNetwork implements stream.Locator.
+func (s *Shim) PodNetwork(id string) (stream.PodNetwork, error) {
 	p, err := s.pods.Find(id)
 	if err = cmp.Or(s.mirror.Outage(), err); err == nil {
 		err = p.RequireReady()
 	}
 	if err != nil || translate.HostNetwork(p.Sandbox) {
-		return "", err
+		return stream.PodNetwork{}, err
 	}
-	return network.NamespacePath(p.ID), nil
+	return stream.PodNetwork{Namespace: network.NamespacePath(p.ID), GVisor: p.GVisor()}, nil
 }

@@ -24,6 +24,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/dockshim/dockshim/internal/agent/gvisor"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
@@ -38,6 +39,8 @@ type Run struct {
 	Cgroup      string
 	LayerDir    string // a container's writable layer, if the runtime names it
 	HostNetwork bool   // of a pod
+	// GVisor is the sandbox that a container runs in, if any. It then has no cgroup, and only its CPU time and memory are known.
+	GVisor *gvisor.Sandbox
 }
 
 // Container describes a container in any state.
@@ -101,7 +104,7 @@ func (c *Collector) SetContainer(id string, run Run) {
 			next.layer = &layer{id: id}
 		}
 		if run.Running {
-			next.meter = &meter{host: c.host, id: id, pid: run.PID, path: run.Cgroup, older: cpuSample{at: run.StartedAt}}
+			next.meter = &meter{host: c.host, id: id, pid: run.PID, path: run.Cgroup, gvisor: run.GVisor, older: cpuSample{at: run.StartedAt}}
 		}
 		if run.Running || !run.StartedAt.IsZero() { // else it has written nothing yet
 			c.layers.hurry(next.layer, run, false)

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dockshim/dockshim/internal/agent/gvisor"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
@@ -15,9 +16,10 @@ const rateWindow = time.Second
 
 // A meter reads one cgroup and remembers enough to give its CPU rate.
 type meter struct {
-	host *cgroup.Host
-	id   string
-	pid  int // 0 for a pod's cgroup
+	host   *cgroup.Host
+	id     string
+	pid    int             // 0 for a pod's cgroup
+	gvisor *gvisor.Sandbox // asked in place of the cgroup, if it is set
 
 	mu      sync.Mutex
 	path    string
@@ -37,13 +39,15 @@ type cpuSample struct {
 // reading is a cgroup at one moment.
 type reading struct {
 	cgroup.Usage
-	cgroup.Details // only for a scrape
-	path           string
-	at             int64
-	nanoCores      uint64
-	hasRate        bool
-	pressures      cgroup.Pressures
-	hasPressures   bool
+	cgroup.Details  // only for a scrape
+	path            string
+	at              int64
+	nanoCores       uint64
+	hasRate         bool
+	pressures       cgroup.Pressures
+	hasPressures    bool
+	inGVisor        bool
+	gvisorProcesses uint64
 }
 
 // depth says how much of a reading is wanted. Each includes those before it.
@@ -78,18 +82,27 @@ func (m *meter) read(r *reading, wanted depth) (err error) {
 	now := time.Now()
 	r.path, r.at = m.path, now.UnixNano()
 	r.nanoCores, r.hasRate = m.rate(cpuSample{now, r.CPUNanos})
-	if wanted >= withPressures {
+	if wanted >= withPressures && !r.inGVisor {
 		r.pressures, r.hasPressures = m.reader.Pressures()
 	}
 	return nil
 }
 
 func (m *meter) readCounters(r *reading, wanted depth) (err error) {
-	if wanted == withDetails {
+	if m.gvisor != nil {
+		return m.askGVisor(r)
+	} else if wanted == withDetails {
 		r.Usage, r.Details, err = m.reader.Details()
 	} else {
 		r.Usage, err = m.reader.Usage()
 	}
+	return err
+}
+
+func (m *meter) askGVisor(r *reading) error {
+	used, err := m.gvisor.Usage(m.id)
+	r.Usage = cgroup.Usage{CPUNanos: used.CPUNanos, Memory: used.MemoryBytes, MemoryLimit: cgroup.Unlimited, SwapLimit: cgroup.Unlimited}
+	r.inGVisor, r.gvisorProcesses = true, used.Processes
 	return err
 }
 

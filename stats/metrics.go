@@ -166,13 +166,16 @@ func (s *subject) report(yield func(Sample)) {
 	})
 }
 
+// knownInGVisor are the series that a container in a gVisor sandbox has. The others would be false zeros.
+var knownInGVisor = []string{"container_cpu_usage_seconds_total", "container_memory_usage_bytes", "container_memory_working_set_bytes", "container_fs_usage_bytes"}
+
 // visit gives yield each value of the row, with the values of its series' own labels.
 func (s *subject) visit(yield func(of *series, value float64, own []string)) {
 	var current *series
 	emit := func(value float64, own ...string) { yield(current, value, own) }
 	for i := range table {
 		current = &table[i]
-		if slices.Contains(s.scopes, current.scope) {
+		if slices.Contains(s.scopes, current.scope) && (!s.inGVisor || slices.Contains(knownInGVisor, current.GetName())) {
 			current.values(s, emit)
 		}
 	}

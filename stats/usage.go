@@ -135,7 +135,7 @@ func (c *Collector) podStats(l *listing, p Pod) *runtimeapi.LinuxPodSandboxStats
 		linux.Containers[i] = l.container(ctr.Attributes, from, &r)
 		if r.path != "" {
 			sum.add(&r)
-			processes += uint64(len(from.meter.pids()))
+			processes += uint64(len(from.meter.pids())) + r.gvisorProcesses
 		}
 	}
 	// The pod's cgroup already holds its containers, living and dead.

@@ -31,7 +31,7 @@ func main() {
 		err = monitor.Run(control.Home(args[0]), args[1])
 	case name == filepath.Base(wrapper.Path):
 		err = wrapper.Wrap(control.NodeHome, args)
-	case name == wrapper.TrialName:
+	case len(args) == 1 && args[0] == wrapper.TrialArg:
 		time.Sleep(trialLifetime)
 	case len(args) > 0:
 		err = answerContainerd(control.NodeHome, args)

@@ -54,7 +54,8 @@ func newDoctorCommand(o *options) *cobra.Command {
 	}
 	format := addFormatFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		hasOwnFlags := slices.ContainsFunc([]string{"config", "docker-endpoint", "pod-holder", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir", "pod-forwarding"}, command.Flags().Changed)
+		hasOwnFlags := slices.ContainsFunc([]string{"config", "docker-endpoint", "pod-holder", "pod-infra-container-image", "cni-conf-dir", "cni-bin-dir", "pod-forwarding",
+			"runtime-cni-conf-dirs", "cgroup-writable", "image-verifier-bin-dir"}, command.Flags().Changed)
 		endpoints, flags := o.daemonEndpoints(command), command.Root().LocalFlags()
 		_, settingsErr := o.readFiles(flags)
 		o.chooseHolder(flags)
@@ -78,7 +79,7 @@ func (o *options) adminConfig() doctor.Config {
 	config := doctor.Config{
 		Version: c.Version, DockerEndpoint: c.DockerEndpoint, PauseImage: c.PauseImage, AnyPauseVersion: c.AnyPauseVersion,
 		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, CAdvisorRecords: c.CAdvisorRecords, PausePods: c.PausePods, NoMonitor: c.NoMonitor,
-		StateDir: c.StateDir, PodForwarding: c.PodForwarding,
+		StateDir: c.StateDir, PodForwarding: c.PodForwarding, Verifiers: c.Verifiers, RuntimeCNIConfDirs: c.RuntimeCNIConfDirs, CgroupWritable: c.CgroupWritable,
 	}
 	if o.nri.on {
 		config.NRISocket = cmp.Or(o.nri.settings.Socket, nri.Defaults.Socket)

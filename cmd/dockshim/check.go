@@ -13,6 +13,8 @@ import (
 	"github.com/dockshim/dockshim/internal/docker/logcopy"
 	"github.com/dockshim/dockshim/internal/feature/nri"
 	"github.com/dockshim/dockshim/internal/feature/stream"
+	"github.com/dockshim/dockshim/internal/feature/tracing"
+	"github.com/dockshim/dockshim/internal/host/blockio"
 	"github.com/dockshim/dockshim/internal/host/network"
 	"github.com/dockshim/dockshim/runtimecm"
 )
@@ -28,10 +30,22 @@ func (o *options) check(flag string) (err error) {
 		_, err = logcopy.DriverOptions(c.DockerLogSize)
 	case "pod-cidr":
 		_, err = network.ParseCIDRs(c.PodCIDR)
+	case "runtime-cni-conf-dirs":
+		_, err = network.ParseHandlerDirs(c.RuntimeCNIConfDirs)
+	case "blockio-config-file":
+		_, err = blockio.Load(c.BlockIO)
 	case "pod-infra-container-image":
-		err = image.CheckPins(c.PauseImage)
+		err = image.CheckPatterns(c.PauseImage)
 	case "pinned-images":
-		err = image.CheckPins(c.PinnedImages...)
+		err = image.CheckPatterns(c.PinnedImages...)
+	case "unverified-images":
+		err = image.CheckPatterns(c.UnverifiedImages...)
+	case "otlp-endpoint":
+		err = tracing.Config{Endpoint: o.monitoring.tracing.Endpoint}.Check()
+	case "otlp-protocol":
+		err = tracing.Config{Protocol: o.monitoring.tracing.Protocol}.Check()
+	case "per-verifier-timeout":
+		err = notNegative(c.Verifiers.Timeout)
 	case "streaming-bind-addr":
 		_, err = stream.ResolveAddress(c.StreamingAddr)
 	case "runtime-cgroups":

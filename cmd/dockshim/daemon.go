@@ -16,6 +16,7 @@ import (
 	"github.com/dockshim/dockshim/cri"
 	"github.com/dockshim/dockshim/internal/admin/doctor"
 	"github.com/dockshim/dockshim/internal/admin/takeover"
+	"github.com/dockshim/dockshim/internal/feature/tracing"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
 	"github.com/dockshim/dockshim/runtimecm"
@@ -86,6 +87,11 @@ func serve(ctx context.Context, o *options) error {
 	}
 	o.shim.Version = describeVersion()
 	observer := o.monitoring.observe(&o.shim)
+	traced, stopTracing, err := tracing.Start(ctx, o.monitoring.tracing, o.shim.Version)
+	if err != nil {
+		return err
+	}
+	defer stopTracing()
 	runtime, err := shim.New(o.shim)
 	if err != nil {
 		return err
@@ -93,7 +99,7 @@ func serve(ctx context.Context, o *options) error {
 	if err := storeFlags(o.shim); err != nil {
 		klog.ErrorS(err, "Cannot store the flags, so dockshim reset must be given them")
 	}
-	server := cri.NewServer(observer)
+	server := cri.NewServer(observer, traced...)
 	runtime.Register(server)
 	checked := o.adminConfig()
 	checked.Trial, checked.NRIHealth = runtime.Trial, runtime.NRIHealth

@@ -51,7 +51,10 @@ func (o *options) addFlags(command *cobra.Command, socket string) {
 	flags.Var(&o.holder, "pod-holder", "What holds a new pod's namespaces: process, where pods get a monitor, or pause for a pause container")
 	flags.BoolVar(&o.podMonitor, "pod-monitor", true, "Run each new pod's containers under a monitor; false leaves them to Docker alone, with a pause container")
 	flags.StringVar(&o.shim.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "The folder of CNI configs; the first by name is used")
+	flags.StringSliceVar(&o.shim.RuntimeCNIConfDirs, "runtime-cni-conf-dirs", nil, "Other such folders for the pods of some RuntimeClass handlers, each as HANDLER=FOLDER")
+	flags.StringSliceVar(&o.shim.CgroupWritable, "cgroup-writable", nil, "The handlers whose containers may make cgroups below their own, on cgroup v2")
 	flags.StringSliceVar(&o.shim.CNIBinDirs, "cni-bin-dir", []string{"/opt/cni/bin", "/usr/lib/cni"}, "The folders of CNI plugins")
+	flags.StringVar(&o.shim.Verifiers.Dir, "image-verifier-bin-dir", "/opt/containerd/image-verifier/bin", "The folder of image verifiers; if it has any, only images that pass them all may run")
 	flags.BoolVar(&o.shim.PodForwarding, "pod-forwarding", true, "Where Docker has the firewall drop forwarded traffic, let through for pods what Docker does for its own containers")
 
 	flags = command.Flags()
@@ -62,12 +65,18 @@ func (o *options) addFlags(command *cobra.Command, socket string) {
 	flags.BoolVar(&o.shim.CollectAllImages, "collect-all-images", false, "Let the kubelet collect every unused image, and not only those that dockshim pulled")
 	flags.BoolVar(&o.shim.PreferLocalImages, "prefer-local-images", false, "Answer the pull of a name that was built or loaded on this node with that image")
 	flags.BoolVar(&o.shim.UseDockerLogin, "use-docker-login", false, "Pull with root's Docker login where the kubelet sends no credentials; every pod gains that access")
+	flags.DurationVar(&o.shim.Verifiers.Timeout, "per-verifier-timeout", 10*time.Second, "The time that each image verifier has for its verdict")
+	flags.StringSliceVar(&o.shim.UnverifiedImages, "unverified-images", nil, "Names, ids or patterns of images on the node, such as local builds, that may run though no verifier has passed them")
 	flags.DurationVar(&o.shim.PullProgressDeadline, "image-pull-progress-deadline", time.Minute, "Cancel a pull whose download stalls for this long; 0 never does")
 	flags.DurationVar(&o.shim.DockerTimeout, "runtime-request-timeout", defaultDockerTimeout, "The time limit of a call to Docker, but for pulls, streams and grace periods")
 	flags.StringVar(&o.shim.StreamingAddr, "streaming-bind-addr", "127.0.0.1", "The address, and perhaps port, of exec, attach and port-forward streams")
 	o.shim.DockerLogSize = 100 * units.MiB
 	flags.Var((*byteSize)(&o.shim.DockerLogSize), "docker-log-size",
 		"The bound on Docker's own copy of each container's log, which most often takes two fifths of this")
+
+	flags.BoolVar(&o.shim.DeviceOwnership, "device-ownership-from-security-context", false, "Give a container's devices to its runAsUser and runAsGroup")
+	flags.StringVar(&o.shim.BlockIO.File, "blockio-config-file", "", "A YAML file of block I/O classes, which annotations and NRI plugins can name")
+	flags.BoolVar(&o.shim.BlockIO.IgnoreNotEnabledErrors, "ignore-blockio-not-enabled-errors", false, "Without that file, run a container whose annotations name a class, and don't refuse it")
 
 	flags.StringVar(&o.manager.Cgroup, "runtime-cgroups", "", "Keep dockerd, its containerd and their helpers in this cgroup, such as /system.slice/docker.service")
 	flags.StringVar(&o.manager.MemoryLimit, "runtime-cgroups-memory-limit", "", "The memory limit of that cgroup: a size such as 2GiB, or a share of RAM such as 70%")
@@ -77,6 +86,8 @@ func (o *options) addFlags(command *cobra.Command, socket string) {
 	flags.StringVar(&o.monitoring.metricsAddr, "metrics-bind-addr", "", "Serve Prometheus metrics, /healthz and /readyz at this port of loopback, or this host:port")
 	flags.StringVar(&o.monitoring.webConfig, "metrics-web-config-file", "", "A Prometheus web config file that gives that endpoint TLS and authentication; without one it has neither")
 	flags.StringVar(&o.monitoring.pprofAddr, "pprof-bind-addr", "", "Serve Go's profiles at this port of loopback, or this host:port, without authentication")
+	flags.StringVar(&o.monitoring.tracing.Endpoint, "otlp-endpoint", "", "Send OpenTelemetry traces to the OTLP receiver at this URL; it outranks OTEL_EXPORTER_OTLP_ENDPOINT")
+	flags.StringVar(&o.monitoring.tracing.Protocol, "otlp-protocol", "", "Send them by http/protobuf, the default, or by grpc; it outranks OTEL_EXPORTER_OTLP_PROTOCOL")
 
 	o.nri.addFlags(command)
 

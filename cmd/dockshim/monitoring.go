@@ -15,16 +15,19 @@ import (
 
 	"github.com/dockshim/dockshim/cri"
 	"github.com/dockshim/dockshim/internal/feature/metrics"
+	"github.com/dockshim/dockshim/internal/feature/tracing"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 	"github.com/dockshim/dockshim/runtimecm"
 	"github.com/dockshim/dockshim/shim"
 )
 
-// monitoring is the two HTTP endpoints. Each is off, and costs nothing, without its address.
+// monitoring is the two HTTP endpoints, and tracing. Each is off, and costs nothing, without its address.
 type monitoring struct {
 	metricsAddr, pprofAddr string
 	webConfig              string // of the metrics endpoint
 	calls                  *metrics.Calls
+	pulls                  *metrics.Pulls
+	tracing                tracing.Config
 }
 
 // observe has a Shim time its calls, and returns the observer for the calls that it serves.
@@ -32,8 +35,8 @@ func (m *monitoring) observe(config *shim.Config) cri.Observer {
 	if m.metricsAddr == "" {
 		return nil
 	}
-	m.calls = metrics.NewCalls()
-	config.ObserveDocker, config.ObserveCNI = m.calls.Docker, m.calls.CNI
+	m.calls, m.pulls = metrics.NewCalls(), metrics.NewPulls()
+	config.ObserveDocker, config.ObserveCNI, config.ObservePull = m.calls.Docker, m.calls.CNI, m.pulls.Begin
 	return m.calls.RPC
 }
 
@@ -60,7 +63,7 @@ func (m *monitoring) start(ctx context.Context, loops *errgroup.Group, runtime *
 		if err != nil {
 			return err
 		}
-		sources := metrics.Sources{Calls: m.calls, Samples: runtime.Samples, Report: runtime.Report, RuntimeCgroup: manager.Cgroup, Cgroups: cgroups}
+		sources := metrics.Sources{Calls: m.calls, Pulls: m.pulls, Samples: runtime.Samples, Report: runtime.Report, RuntimeCgroup: manager.Cgroup, Cgroups: cgroups}
 		if err := serve("metrics-bind-addr", m.metricsAddr, metrics.Handler(sources), m.webConfig); err != nil {
 			return err
 		}

@@ -27,8 +27,11 @@ var (
 func TestMain(m *testing.M) {
 	flag.Parse()
 	node = testnode.New(testnode.Config{
-		Tools: []string{"kubernetes"}, Flags: []string{"--runtime-cgroups=" + runtimeCgroup}, Ready: startCluster,
-		Dockerd: testnode.DockerdOptions{SeparateContainerd: true, ContainerdCRI: *control},
+		Tools: []string{"kubernetes", "runsc", "otlp-receiver"}, Flags: []string{"--runtime-cgroups=" + runtimeCgroup}, Ready: startCluster,
+		Dockerd: testnode.DockerdOptions{
+			SeparateContainerd: true, ContainerdCRI: *control,
+			Config: map[string]any{"runtimes": map[string]any{"runsc": map[string]string{"path": "runsc"}}},
+		},
 	})
 	node.Main(m)
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/client"
 	"github.com/docker/go-connections/sockets"
+	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/dockshim/dockshim/internal/calls"
 )
@@ -138,6 +140,8 @@ func (c *Client) newAPI() (*client.Client, error) {
 		client.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: client.CheckRedirect}),
 		client.WithHost(c.endpoint),
 		client.WithAPIVersionNegotiation(),
+		// A request is traced only as part of a CRI call. Our own polling would begin a trace every few seconds.
+		client.WithTraceOptions(otelhttp.WithFilter(func(r *http.Request) bool { return trace.SpanContextFromContext(r.Context()).IsValid() })),
 	)
 }
 

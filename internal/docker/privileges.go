@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 	"strconv"
@@ -38,22 +39,33 @@ func privileges(pid int) (capabilities []string, minOOMScore int64) {
 // listenerPID is dockerd, or the systemd that hands it its socket and its capabilities. It is 0 for one outside
 // our PID namespace. Where the socket doesn't tell, this process is the best guide to what the node allows.
 func listenerPID(ctx context.Context, api *client.Client) int {
-	pid := os.Getpid()
 	conn, err := api.Dialer()(ctx)
 	if err != nil {
-		return pid
+		return os.Getpid()
 	}
 	defer conn.Close()
-	socket, ok := conn.(*net.UnixConn)
-	if !ok {
-		return pid
-	}
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				pid = int(peer.Pid)
-			}
-		})
+	pid, err := peerPID(conn)
+	if err != nil {
+		return os.Getpid()
 	}
 	return pid
+}
+
+// peerPID is the process that made the socket at the other end.
+func peerPID(conn net.Conn) (pid int, _ error) {
+	socket, ok := conn.(*net.UnixConn)
+	if !ok {
+		return 0, errors.ErrUnsupported
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	controlErr := raw.Control(func(fd uintptr) {
+		var peer *unix.Ucred
+		if peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			pid = int(peer.Pid)
+		}
+	})
+	return pid, errors.Join(controlErr, err)
 }

@@ -11,12 +11,38 @@ import (
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
 	"github.com/docker/docker/client"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// PullImage pulls for as long as it takes, unless the download makes no progress for timeout.
-// Zero timeout is endless. The wait for a download slot that another pull holds doesn't count.
-func (c *Client) PullImage(ctx context.Context, ref string, auth registry.AuthConfig, timeout time.Duration) error {
-	credentials, err := registry.EncodeAuthConfig(auth)
+// Pull describes one.
+type Pull struct {
+	Name  string
+	Login registry.AuthConfig
+	// ProgressDeadline ends a download that has stalled, unless it is zero. The wait for a download slot that another pull holds doesn't count.
+	ProgressDeadline time.Duration
+	// Downloaded, if set, is told as the layers' bytes arrive.
+	Downloaded func(bytes int64)
+}
+
+// ResolveImage asks the registry what a name stands for, and downloads no layer.
+func (c *Client) ResolveImage(ctx context.Context, name string, login registry.AuthConfig) (ocispec.Descriptor, error) {
+	credentials, err := registry.EncodeAuthConfig(login)
+	if err != nil {
+		return ocispec.Descriptor{}, err
+	}
+	return call(ctx, c, "resolve_image", func(ctx context.Context, api *client.Client) (ocispec.Descriptor, error) {
+		found, err := api.DistributionInspect(ctx, name, credentials)
+		if err == nil {
+			err = found.Descriptor.Digest.Validate()
+		}
+		return found.Descriptor, err
+	})
+}
+
+// PullImage pulls for as long as it takes.
+func (c *Client) PullImage(ctx context.Context, pull Pull) error {
+	timeout := pull.ProgressDeadline
+	credentials, err := registry.EncodeAuthConfig(pull.Login)
 	if err != nil {
 		return err
 	}
@@ -30,14 +56,18 @@ func (c *Client) PullImage(ctx context.Context, ref string, auth registry.AuthCo
 	})
 	defer watch.stop()
 
+	arrived := downloads{pull.Downloaded, map[string]*download{}}
 	_, err = open(ctx, c, "pull_image", func(ctx context.Context, api *client.Client) (none struct{}, err error) {
-		body, err := api.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: credentials})
+		body, err := api.ImagePull(ctx, pull.Name, image.PullOptions{RegistryAuth: credentials})
 		if err != nil {
 			return none, err
 		}
 		defer body.Close()
-		return none, followPull(body, queuesSilently, watch.report)
+		return none, followPull(body, queuesSilently, watch.report, arrived)
 	})
+	if queuesSilently {
+		arrived.countUnsized(context.WithoutCancel(ctx), daemon.ContainerdSocket())
+	}
 	return err
 }
 
@@ -46,11 +76,12 @@ type layerProgress struct {
 	Status string `json:"status"`
 	Detail struct {
 		Current int64 `json:"current"`
+		Total   int64 `json:"total"`
 	} `json:"progressDetail"`
 }
 
 // followPull reads a pull's messages to the end. It reports each one that says something new.
-func followPull(body io.Reader, queuesSilently bool, report func(pullProgress)) error {
+func followPull(body io.Reader, queuesSilently bool, report func(pullProgress), arrived downloads) error {
 	layers := map[string]layerProgress{}
 	for decoder := json.NewDecoder(body); ; {
 		var message struct {
@@ -71,6 +102,7 @@ func followPull(body io.Reader, queuesSilently bool, report func(pullProgress)) 
 		if layers[message.ID] != message.layerProgress {
 			layers[message.ID] = message.layerProgress
 			report(progressOf(layers, queuesSilently))
+			arrived.heard(message.ID, message.layerProgress)
 		}
 	}
 }

@@ -21,7 +21,7 @@ func TestPullMessagesSayWhatAPullWaitsFor(t *testing.T) {
 	rest := []pullProgress{{holdsSlot: true}, {holdsSlot: true}, {local: true, downloaded: 1}, {queued: true, downloaded: 1}, {local: true, downloaded: 2}}
 	for queuesSilently, first := range map[bool][]pullProgress{false: {{}, {holdsSlot: true}}, true: {{queued: true}, {queued: true}}} {
 		var got []pullProgress
-		err := followPull(strings.NewReader(pull), queuesSilently, func(p pullProgress) { got = append(got, p) })
+		err := followPull(strings.NewReader(pull), queuesSilently, func(p pullProgress) { got = append(got, p) }, downloads{})
 		if want := slices.Concat(first, rest); !slices.Equal(got, want) || err == nil || err.Error() != "no space left" {
 			t.Errorf("queues silently %v: got %+v, %v; want %+v", queuesSilently, got, err, want)
 		}

@@ -41,15 +41,24 @@ func (c *Client) ImageSources(ctx context.Context, id string) (Sources, error) {
 	return sources, err
 }
 
-func containerdSources(ctx context.Context, id, socket string) (sources Sources, err error) {
+// withContent lends a client of the content store in which containerd keeps Docker's images.
+func withContent(ctx context.Context, socket string, use func(context.Context, content.ContentClient) error) error {
 	conn, err := calls.Dial(socket)
 	if err != nil {
-		return sources, err
+		return err
 	}
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(ctx, "containerd-namespace", "moby"), containerdTimeout)
 	defer cancel()
-	reply, err := content.NewContentClient(conn).Info(ctx, &content.InfoRequest{Digest: id})
+	return use(ctx, content.NewContentClient(conn))
+}
+
+func containerdSources(ctx context.Context, id, socket string) (sources Sources, err error) {
+	var reply *content.InfoResponse
+	err = withContent(ctx, socket, func(ctx context.Context, store content.ContentClient) (err error) {
+		reply, err = store.Info(ctx, &content.InfoRequest{Digest: id})
+		return err
+	})
 	if err != nil {
 		return sources, fmt.Errorf("ask containerd where image %s came from: %w", id, err)
 	}

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
 const (
@@ -26,6 +28,17 @@ func (d *Daemon) ContainerdSocket() string {
 		return own + "containerd.sock"
 	}
 	return "/run/containerd/containerd.sock"
+}
+
+// ContainerdProgram returns a path to the file that Docker's containerd runs.
+func (d *Daemon) ContainerdProgram(ctx context.Context) (string, error) {
+	conn, err := (&net.Dialer{Timeout: containerdTimeout}).DialContext(ctx, "unix", d.ContainerdSocket())
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	pid, err := peerPID(conn)
+	return proc.Path(pid, "exe"), err
 }
 
 // StoreDir returns the folder that holds the daemon's images and writable layers. With the

@@ -86,6 +86,8 @@ type KubeletOptions struct {
 	DiskPressure bool
 	// FreePIDs is the number of free process ids below which pods are evicted.
 	FreePIDs int
+	// Tracing is the address of a receiver of OTLP over gRPC, to which the kubelet sends every trace.
+	Tracing string
 }
 
 // The kubelet rewrites some sysctls that no namespace covers. So that the host's stay as they are, it alone
@@ -114,6 +116,10 @@ func (c *Cluster) RestartKubelet(t testnode.T, options KubeletOptions) {
 	if options.DiskPressure {
 		imageSpace = "1Ei"
 	}
+	var tracing string
+	if options.Tracing != "" {
+		tracing = `tracing: {endpoint: "` + options.Tracing + `", samplingRatePerMillion: 1000000}`
+	}
 	testnode.WriteFile(t, clusterDir+"/kubelet.yaml", fmt.Sprintf(`
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -138,7 +144,7 @@ imageMinimumGCAge: 1s
 containerLogMaxSize: 1Mi
 containerLogMonitorInterval: 3s
 `, cmp.Or(options.Socket, testnode.Socket), c.cgroupDriver, testnode.Timeout, options.StatsFromCRI,
-		strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1)))
+		strings.TrimSpace(testnode.ReadFile(t, "/proc/self/oom_score_adj")), clusterDir, imageSpace, max(options.FreePIDs, 1))+tracing)
 
 	c.Kubelet.Stop(t)
 	// With in-place resize on, kubelet 1.28 finds this file of its own corrupt, and panics.

@@ -1,5 +1,9 @@
 package testnode
 
+import (
+	"strings"
+)
+
 // The peer's paths. None is the usual one, which dockerd or dockshim would take for its own.
 const (
 	PeerSocket    = "/run/peer/containerd.sock"
@@ -13,13 +17,13 @@ root = "/var/lib/peer"
 state = "/run/peer"
 [grpc]
 address = "` + PeerSocket + `"
-[plugins."io.containerd.cri.v1.runtime"]
-restrict_oom_score_adj = true
 [plugins."io.containerd.cri.v1.images".pinned_images]
 sandbox = "` + Pause + `"
 [plugins."io.containerd.nri.v1.nri"]
 socket_path = "` + PeerNRISocket + `"
 plugin_path = "` + PeerPluginDir + `"
+[plugins."io.containerd.cri.v1.runtime"]
+restrict_oom_score_adj = true
 `
 
 // Peer is containerd's own CRI, beside dockshim. It shows what the right result is.
@@ -28,9 +32,9 @@ type Peer struct {
 	process *Process
 }
 
-// StartPeer starts one, which shares nothing with Docker.
-func StartPeer(t T) *Peer {
-	WriteFile(t, "/etc/peer.toml", peerConfig)
+// StartPeer starts one, which shares nothing with Docker. More lines of its config go on in the table of CRI's runtime.
+func StartPeer(t T, more ...string) *Peer {
+	WriteFile(t, "/etc/peer.toml", peerConfig+strings.Join(more, "\n"))
 	p := &Peer{CRI: Connect(t, PeerSocket)}
 	p.Restart(t)
 	return p

@@ -12,6 +12,7 @@ import (
 	"github.com/opencontainers/selinux/go-selinux"
 
 	"github.com/dockshim/dockshim/internal/admin/takeover"
+	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker"
 	"github.com/dockshim/dockshim/internal/docker/translate"
@@ -29,8 +30,9 @@ const checkTimeout = 20 * time.Second
 type Config struct {
 	Version, DockerEndpoint, PauseImage, CNIConfDir, StateDir string
 	AnyPauseVersion, CAdvisorRecords, PodForwarding           bool
-	CNIBinDirs                                                []string
+	CNIBinDirs, RuntimeCNIConfDirs, CgroupWritable            []string
 	PausePods                                                 pod.PausePods
+	Verifiers                                                 image.Verifiers
 	// NoMonitor, if set, is the reason why new pods get none.
 	NoMonitor string
 	// Trial, if set, gives a daemon's result of the trial.
@@ -42,7 +44,7 @@ type Config struct {
 
 // Check looks at all that pods need under a config. It makes connections of its own, so it needs no daemon.
 func Check(ctx context.Context, config Config) []*pb.Finding {
-	return slices.Concat(checkDocker(ctx, config), checkCRIDockerd(config), []*pb.Finding{
+	return slices.Concat(checkDocker(ctx, config), checkCRIDockerd(config), checkVerifiers(config.Verifiers), []*pb.Finding{
 		checkCgroups(), checkCNI(ctx, config), checkNRI(config), checkForwarding(config), checkSwap(), checkCapabilities(),
 	})
 }
@@ -86,7 +88,8 @@ func checkDocker(ctx context.Context, config Config) []*pb.Finding {
 		checkConfinement(daemon, selinux.GetEnabled()),
 		checkCAdvisor(ctx, daemon, config),
 		checkHostPorts(ctx, engine, config.StateDir),
-	}, checkHolder(daemon, config, result), []*pb.Finding{checkPauseImage(ctx, engine, config, needsPause)})
+	}, checkHolder(daemon, config, result), checkHandlers(daemon, config),
+		[]*pb.Finding{checkPauseImage(ctx, engine, config, needsPause)})
 }
 
 // checkCRIDockerd only warns, as a node is checked before the swap.

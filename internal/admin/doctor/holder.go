@@ -47,14 +47,16 @@ func holderInfo(config Config, p *pb.TrialResult) *pb.HolderInfo {
 func checkHolder(daemon *docker.Daemon, config Config, p *pb.TrialResult) []*pb.Finding {
 	const c check = "runtimes"
 	n := &node.Node{Daemon: daemon}
-	if kind := n.Sandboxer(n.DefaultRuntime); kind != "" {
-		return []*pb.Finding{c.fail(fmt.Sprintf("Docker's default runtime %q is %s: every pod without a RuntimeClass is refused", n.DefaultRuntime, kind),
-			`set "default-runtime": "runc" in /etc/docker/daemon.json, then systemctl reload docker`)}
-	}
+	const toRunc = `set "default-runtime": "runc" in /etc/docker/daemon.json, then systemctl reload docker`
 	var findings []*pb.Finding
+	if why := n.WhyNoPods(n.DefaultRuntime); why != "" {
+		return []*pb.Finding{c.fail(fmt.Sprintf("Docker's default runtime %q is %s: every pod without a RuntimeClass is refused", n.DefaultRuntime, why), toRunc)}
+	} else if n.Sandboxer(n.DefaultRuntime) == node.GVisor {
+		findings = append(findings, c.warn(fmt.Sprintf("Docker's default runtime %q is gVisor, so pods on the node's network, such as kube-proxy, are refused", n.DefaultRuntime), toRunc))
+	}
 	for _, name := range slices.Sorted(maps.Keys(n.Runtimes)) {
-		if kind := n.Sandboxer(name); kind != "" {
-			findings = append(findings, c.ok(fmt.Sprintf("%q is %s: Docker's own containers may use it, but a pod that names it is refused", name, kind)))
+		if why := n.WhyNoPods(name); why != "" {
+			findings = append(findings, c.ok(fmt.Sprintf("%q is %s: Docker's own containers may use it, but a pod that names it is refused", name, why)))
 		}
 	}
 	return append(findings, checkTrial(n, config, p)...)

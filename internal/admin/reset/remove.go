@@ -20,8 +20,6 @@ import (
 	"github.com/dockshim/dockshim/runtimecm"
 )
 
-const runDir = "/run/dockshim"
-
 var anyID = strings.Repeat("[0-9a-f]", 64)
 
 // ownFiles are the paths in the state folder, as patterns. Nothing else there is deleted, since
@@ -65,7 +63,7 @@ func (n Node) RemoveRest(ctx context.Context) error {
 		err = errors.Join(err, network.Unpin(id))
 	}
 	err = errors.Join(err, firewall.Remove(), removeMonitorsCgroup(), runtimecm.RestoreMemoryLimits(ctx))
-	// containerd runs a program in runDir for each record that it removes.
+	// containerd runs a program in /run/dockshim for each record that it removes.
 	err = errors.Join(err, cadvisor.RemoveRecords(ctx, left.containerdSocket))
 	if err == nil && left.published != "" {
 		err = records.RemoveFile(left.published)
@@ -91,7 +89,7 @@ func removeMonitorsCgroup() error {
 
 // removeRunDir deletes nothing while a mount is there, as that could show a volume or an image.
 func removeRunDir() error {
-	dir, err := filepath.EvalSymlinks(runDir)
+	dir, err := filepath.EvalSymlinks(records.RunDir)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	} else if err != nil {

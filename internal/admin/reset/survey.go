@@ -178,8 +178,8 @@ func (n Node) files() (folders []string) {
 	if n.hasStoredFlags() {
 		folders = append(folders, flagsDir)
 	}
-	if _, err := os.Lstat(runDir); err == nil {
-		folders = append(folders, runDir)
+	if _, err := os.Lstat(records.RunDir); err == nil {
+		folders = append(folders, records.RunDir)
 	}
 	return folders
 }

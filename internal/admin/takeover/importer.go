@@ -148,7 +148,7 @@ func (i Importer) attachment(p *pod.Pod) (*pb.Attachment, error) {
 	if cached := i.network.Cached(p.ID, loopbackNetwork); cached != nil {
 		return cached, nil
 	}
-	return i.network.Plan(&runtimeapi.PodSandboxConfig{Metadata: p.Sandbox.GetMetadata(), PortMappings: i.readCheckpoint(p.ID).ports()})
+	return i.network.Plan(&runtimeapi.PodSandboxConfig{Metadata: p.Sandbox.GetMetadata(), PortMappings: i.readCheckpoint(p.ID).ports()}, p.Sandbox.GetRuntimeHandler())
 }
 
 // Forget removes what cri-dockerd kept for a sandbox that is gone.

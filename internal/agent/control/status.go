@@ -14,6 +14,8 @@ type Status struct {
 	MonitorPID int   `json:"monitorPID"`
 	PID        int   `json:"pid"`
 	StartedAt  int64 `json:"startedAt"`
+	// SandboxID is the pod's, if the PID is that of its gVisor sandbox.
+	SandboxID string `json:"sandboxID,omitempty"`
 
 	FinishedAt int64 `json:"finishedAt,omitempty"`
 	ExitCode   int32 `json:"exitCode,omitempty"`

@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"runtime"
 	"unsafe"
@@ -19,7 +18,7 @@ const (
 	// sleeperName is what a pod that shares its PID namespace expects of process 1.
 	sleeperName = "pause"
 	// codeSize is more than the sleeper's code takes on any machine.
-	codeSize    = 96
+	codeSize    = 128
 	loadAddress = 0x400000
 )
 
@@ -76,13 +75,12 @@ func writeSleeper() (dir int, err error) {
 
 // becomeSleeper returns only if it fails.
 func becomeSleeper(dir int) error {
-	// Both of these outlast the exec. With SIGCHLD ignored, the kernel itself reaps the pod's orphans.
-	signal.Ignore(unix.SIGCHLD)
+	// The mask outlasts the exec.
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, nil); err != nil {
 		return err
 	}
 	// It may write only so that a failed exec can be reported. The sleeper has nothing to write to.
-	filter := allowOnly(unix.SYS_EXECVEAT, unix.SYS_RT_SIGTIMEDWAIT, unix.SYS_EXIT_GROUP, unix.SYS_WRITE)
+	filter := allowOnly(unix.SYS_EXECVEAT, unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGTIMEDWAIT, unix.SYS_EXIT_GROUP, unix.SYS_WRITE)
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	title := []byte("/" + sleeperName + "\x00")
 	argv, env := []*byte{&title[0], nil}, []*byte{nil}

@@ -5,6 +5,7 @@ package monitor
 import (
 	"fmt"
 	"os"
+	osexec "os/exec"
 	"os/signal"
 	"sync"
 	"time"
@@ -17,6 +18,14 @@ import (
 type exit struct {
 	code int32
 	at   time.Time
+}
+
+// child is a process that we will reap.
+type child struct {
+	pid    int
+	exited <-chan exit
+	// signal reports false if the process has ended.
+	signal func(unix.Signal) (sent bool, _ error)
 }
 
 // children reaps the processes that the runtime leaves running. Each becomes our child when the runtime exits.
@@ -43,6 +52,9 @@ func (c *children) adopt() error {
 	return nil
 }
 
+// disown leaves orphans to init from now on. runsc waits for those of its helpers to be reaped, which we don't do while it runs.
+func (*children) disown() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0) }
+
 // run must surround each run of the runtime, or its own exit status could be reaped from under it.
 func (c *children) run(runtime func() error) error {
 	c.change(func() { c.runtimes++ })
@@ -51,22 +63,40 @@ func (c *children) run(runtime func() error) error {
 }
 
 // launch is run for a runtime that leaves a process, and writes its pid to a file.
-func (c *children) launch(pidFile string, runtime func() error) (pid int, _ <-chan exit, err error) {
-	exited := make(chan exit, 1)
-	err = c.run(func() (err error) {
+func (c *children) launch(pidFile string, runtime func() error) (made child, err error) {
+	err = c.run(func() error {
 		if err := runtime(); err != nil {
 			return err
 		}
-		if pid, err = runc.ReadPidFile(pidFile); err != nil {
+		pid, err := runc.ReadPidFile(pidFile)
+		if err != nil {
 			return err
 		}
 		if err := unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil); err != nil {
 			return fmt.Errorf("process %d, which the runtime names, is not the monitor's child: %w", pid, err)
 		}
-		c.change(func() { c.known[pid] = exited })
+		made = c.add(pid)
 		return nil
 	})
-	return pid, exited, err
+	return made, err
+}
+
+// start is launch for a command that stays in the foreground. Its stdio must be files.
+func (c *children) start(cmd *osexec.Cmd) (made child, err error) {
+	err = c.run(func() error {
+		if err := cmd.Start(); err != nil {
+			return err
+		}
+		made = c.add(cmd.Process.Pid)
+		return cmd.Process.Release()
+	})
+	return made, err
+}
+
+func (c *children) add(pid int) child {
+	exited := make(chan exit, 1)
+	c.change(func() { c.known[pid] = exited })
+	return child{pid, exited, func(signal unix.Signal) (bool, error) { return c.signal(pid, signal) }}
 }
 
 // signal reports false if the process has ended. Until we reap it, its pid can't come to mean another.

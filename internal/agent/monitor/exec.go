@@ -33,6 +33,8 @@ type exec struct {
 	*process
 	runtime *runtime
 	spec    []byte // Its OCI process.
+	// firstSize is that of its terminal, if it is known before the start.
+	firstSize unix.Winsize
 
 	sizing sync.Mutex
 	stdio  stdio
@@ -50,17 +52,22 @@ func (m *monitor) startExec(e *exec, linger time.Duration) (follow func(), _ err
 	}
 	pidFile := e.runtime.folder.Path("exec-" + e.execID)
 	defer os.Remove(pidFile)
-	made, err := m.launch(e.runtime, pidFile, e.process, func(w *wiring) error {
-		if err := e.runtime.exec(e.spec, w, pidFile); err != nil {
-			return refusalError{err}
+	made, err := m.launch(e.runtime, e.process, func(w *wiring) (child, error) {
+		if e.runtime.inGVisor() {
+			return m.execInGVisor(e, w, pidFile)
 		}
-		return nil
+		return m.children.launch(pidFile, func() error {
+			if err := e.runtime.exec(e.spec, w, pidFile); err != nil {
+				return refusalError{err}
+			}
+			return nil
+		})
 	})
 	if err != nil {
 		peer.close()
 		return nil, err
 	}
-	e.setPID(made.pid)
+	e.setChild(made.child)
 	e.setState(tasktypes.Status_RUNNING)
 	_ = e.resize(func() { e.stdio = made.stdio }) // It fails only if the terminal has ended.
 	e.copyInput(peer.in, made.stdio)
@@ -118,6 +125,7 @@ func (m *monitor) runForDockshim(ctx context.Context, r *control.ExecRequest) (*
 		return nil, err
 	}
 	e := &exec{process: newProcess(runtime, r.GetExecId(), r.GetStdio(), r.GetTerminal()), runtime: runtime}
+	e.firstSize = unix.Winsize{Row: uint16(r.GetHeight()), Col: uint16(r.GetWidth())}
 	e.spec, err = oci.ExecProcess(runtime.how.Bundle, oci.Command{
 		Args: r.GetArgs(), Env: r.GetEnv(), Terminal: r.GetTerminal(), ConsoleSize: specs.Box{Height: uint(r.GetHeight()), Width: uint(r.GetWidth())},
 	})
@@ -135,7 +143,7 @@ func (m *monitor) runForDockshim(ctx context.Context, r *control.ExecRequest) (*
 		return nil, err
 	}
 	if e.terminal { // An abandoned shell would stay for ever.
-		defer context.AfterFunc(ctx, func() { _ = m.signal(e.process, unix.SIGHUP) })()
+		defer context.AfterFunc(ctx, func() { _ = e.signal(unix.SIGHUP) })()
 	}
 	follow()
 	return &control.ExecResponse{ExitCode: int32(e.describe().GetExitStatus())}, nil
@@ -159,7 +167,7 @@ func (m *monitor) runtimeForExec(id string) (*runtime, error) {
 
 // exitCode is what a shell gives for the same cause.
 func (e refusalError) exitCode() int32 {
-	if cause := e.Error(); strings.Contains(cause, "not found") || strings.Contains(cause, unix.ENOENT.Error()) {
+	if cause := e.Error(); strings.Contains(cause, "not found") || strings.Contains(cause, unix.ENOENT.Error()) || strings.Contains(cause, "error finding executable") {
 		return 127
 	}
 	return 126

@@ -30,6 +30,7 @@ const (
 // follow sees a container from the exit of its first process until Docker has deleted it.
 func (t *task) follow(exited <-chan exit, oomKilled func(exit) bool) {
 	e := <-exited
+	close(t.exited)
 	killed := oomKilled(e)
 	// 1. End its other processes. The kernel has done that if it had a PID namespace of its own.
 	if len(t.cgroup.pids()) > 0 {
@@ -63,6 +64,9 @@ func (t *task) saveStart(at time.Time) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	status := control.Status{MonitorPID: os.Getpid(), PID: int(t.first.describe().GetPid()), StartedAt: at.UnixNano()}
+	if t.runtime.inGVisor() {
+		status.SandboxID = t.runtime.edits.PodID
+	}
 	if err := t.monitor.home.Statuses().Begin(t.runtime.id, status); err != nil {
 		return fmt.Errorf("save the container's start: %w", err)
 	}

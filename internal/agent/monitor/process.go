@@ -26,7 +26,7 @@ type process struct {
 	markDeleted    func()
 
 	mu        sync.Mutex
-	pid       int
+	child     child // Zero until it has been made.
 	state     tasktypes.Status
 	exit      exit
 	inputHold *os.File
@@ -45,16 +45,33 @@ func (p *process) describe() *taskapi.StateResponse {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return &taskapi.StateResponse{
-		ID: p.containerID, ExecID: p.execID, Bundle: p.bundle, Pid: uint32(p.pid), Status: p.state,
+		ID: p.containerID, ExecID: p.execID, Bundle: p.bundle, Pid: uint32(p.child.pid), Status: p.state,
 		Stdin: p.fifos.GetStdin(), Stdout: p.fifos.GetStdout(), Stderr: p.fifos.GetStderr(), Terminal: p.terminal,
 		ExitStatus: uint32(p.exit.code), ExitedAt: timestamppb.New(p.exit.at),
 	}
 }
 
-func (p *process) setPID(pid int) {
+func (p *process) setChild(made child) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.pid = pid
+	p.child = made
+}
+
+// errFinished tells Docker, in containerd's words, of a process that has ended.
+var errFinished = status.Error(codes.NotFound, "process already finished")
+
+func (p *process) signal(signal unix.Signal) error {
+	p.mu.Lock()
+	made := p.child
+	p.mu.Unlock()
+	if made.signal == nil {
+		return errFinished
+	}
+	sent, err := made.signal(signal)
+	if !sent {
+		return errFinished
+	}
+	return err
 }
 
 // setState leaves a process that has ended as it is.

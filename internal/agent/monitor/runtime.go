@@ -35,11 +35,16 @@ func openRuntime(folder oci.Folder) (*runtime, error) {
 	if err != nil {
 		return nil, err
 	}
+	if edits.GVisor != nil {
+		how.Root = edits.GVisor.Root
+	}
 	return &runtime{folder.ID(), folder, edits, how}, how.Inherit()
 }
 
 // isRunc is false for a runtime that only behaves like it.
 func (r *runtime) isRunc() bool { return filepath.Base(r.edits.Runtime[0]) == oci.Runc }
+
+func (r *runtime) inGVisor() bool { return r.edits.GVisor != nil }
 
 // call runs the runtime, and fails with the cause that it has logged.
 func (r *runtime) call(verb func(context.Context, *runc.Runc) error) error {
@@ -58,6 +63,11 @@ func (r *runtime) call(verb func(context.Context, *runc.Runc) error) error {
 		return loggedCause(log.Name(), err)
 	}
 	return nil
+}
+
+// command is for what go-runc can't say.
+func command(client *runc.Runc, args ...string) *osexec.Cmd {
+	return osexec.Command(client.Command, slices.Concat(client.ExtraArgs, args)...)
 }
 
 func loggedCause(log string, cause error) error {
@@ -83,7 +93,7 @@ func (r *runtime) exec(process []byte, w *wiring, pidFile string) error {
 		args = append(args, "--console-socket", w.console.Path())
 	}
 	return r.call(func(_ context.Context, client *runc.Runc) error {
-		cmd := osexec.Command(client.Command, slices.Concat(client.ExtraArgs, args, []string{r.id})...)
+		cmd := command(client, append(args, r.id)...)
 		w.Set(cmd)
 		return cmd.Run()
 	})
@@ -91,8 +101,8 @@ func (r *runtime) exec(process []byte, w *wiring, pidFile string) error {
 
 // hasRecord is false once the runtime has deleted the container.
 func (r *runtime) hasRecord() bool {
-	_, err := os.Stat(filepath.Join(r.how.Root, r.id))
-	return !os.IsNotExist(err)
+	records, _ := filepath.Glob(filepath.Join(r.how.Root, r.id+"*")) // runc's is a folder, and runsc's are files.
+	return len(records) > 0
 }
 
 func (r *runtime) deleteByForce() error {

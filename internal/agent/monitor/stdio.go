@@ -10,6 +10,7 @@ import (
 	osexec "os/exec"
 	"time"
 
+	"github.com/containerd/console"
 	runc "github.com/containerd/go-runc"
 	"golang.org/x/sys/unix"
 
@@ -82,6 +83,23 @@ func (m *monitor) newWiring(edits *oci.Edits, terminal, input bool) (w *wiring, 
 		w.abandon()
 	}
 	return w, err
+}
+
+// makeOwnTerminal is for a runtime that takes a terminal as its own stdio, and sends us none. Without a terminal it does nothing.
+func (w *wiring) makeOwnTerminal(size unix.Winsize) error {
+	if w.console == nil {
+		return nil
+	}
+	_, w.console = w.console.Close(), nil
+	ours, path, err := console.NewPty()
+	if err != nil {
+		return err
+	}
+	defer ours.Close()
+	terminal, err := pollable(ours.Fd())
+	theirs, openErr := os.OpenFile(path, os.O_RDWR|unix.O_NOCTTY, 0)
+	w.ours, w.theirs = stdio{in: terminal, out: terminal, terminal: true}, stdio{in: theirs, out: theirs, err: theirs}
+	return errors.Join(err, openErr, w.ours.resize(size))
 }
 
 // Set implements runc.IO.

@@ -21,6 +21,9 @@ import (
 	"github.com/dockshim/dockshim/internal/agent/crilog"
 )
 
+// exitDelay is how long after the runtime we may learn of an exit.
+const exitDelay = time.Second
+
 // task is one run of a container, from containerd's Create until its Delete.
 type task struct {
 	monitor *monitor
@@ -29,11 +32,13 @@ type task struct {
 	streams *streams
 	cgroup  cgroup
 	// oneStep means that the program runs from Create on, which spares a second run of runc.
-	// It is not for other runtimes: NVIDIA's adds GPUs at `create`, and passes `run` on as it is.
+	// gVisor needs it, and other runtimes can't have it: NVIDIA's adds GPUs at `create`, and passes `run` on as it is.
 	oneStep bool
 	// started is closed when containerd has had its Start, or never will. Until then it must not hear of an exit.
 	started     chan struct{}
 	markStarted func()
+	// exited is closed as soon as its first process has ended.
+	exited chan struct{}
 
 	changing sync.Mutex // Held while the runtime changes the container.
 
@@ -53,7 +58,8 @@ func (m *monitor) createTask(r *taskapi.CreateTaskRequest) (*task, error) {
 		return nil, fmt.Errorf("the edits of container %s are not for a monitor", r.GetID())
 	}
 	t := &task{
-		monitor: m, runtime: runtime, oneStep: runtime.isRunc() && !runtime.folder.HasBarrier(), started: make(chan struct{}),
+		monitor: m, runtime: runtime, oneStep: runtime.inGVisor() || runtime.isRunc() && !runtime.folder.HasBarrier(),
+		started: make(chan struct{}), exited: make(chan struct{}),
 		first: newProcess(runtime, "", &control.Stdio{Stdin: r.GetStdin(), Stdout: r.GetStdout(), Stderr: r.GetStderr()}, r.GetTerminal()),
 	}
 	t.markStarted = sync.OnceFunc(func() { close(t.started) })
@@ -78,7 +84,7 @@ func (m *monitor) createTask(r *taskapi.CreateTaskRequest) (*task, error) {
 		return nil, err
 	}
 	// 4. Move its stdio, and wait for its end.
-	t.first.setPID(made.pid)
+	t.first.setChild(made.child)
 	t.first.copyInput(input, made.stdio)
 	t.streams = m.startStreams(runtime.folder, made.stdio, log, r.GetStdout(), r.GetStderr())
 	m.tasks.replace(r.GetID(), t)
@@ -102,7 +108,7 @@ func (t *task) launch() (made launched, err error) {
 		if r.edits.NeedsStage() {
 			goruntime.LockOSThread()
 		}
-		made, err = t.monitor.launch(r, r.how.PIDFile, t.first, t.makeContainer)
+		made, err = t.monitor.launch(r, t.first, t.makeContainer)
 	}()
 	<-done
 	if err != nil && r.hasRecord() {
@@ -111,23 +117,30 @@ func (t *task) launch() (made launched, err error) {
 	return made, err
 }
 
-func (t *task) makeContainer(w *wiring) error {
+func (t *task) makeContainer(w *wiring) (child, error) {
 	r := t.runtime
 	if err := r.edits.EditBundle(r.folder, r.how.Bundle); err != nil {
-		return err
+		return child{}, err
 	}
 	path, err := r.edits.CgroupOfBundle(r.how.Bundle)
 	if err != nil {
-		return err
+		return child{}, err
 	}
 	t.cgroup = cgroup(path)
 	t.monitor.ooms.open(t.cgroup)
+	if r.inGVisor() {
+		return t.startInGVisor(w)
+	}
+	return t.monitor.children.launch(r.how.PIDFile, func() error { return t.createWithRunc(w) })
+}
 
+func (t *task) createWithRunc(w *wiring) error {
+	r := t.runtime
 	bundle, options := r.edits.RuntimeBundle(r.folder, r.how.Bundle), &runc.CreateOpts{IO: w, PidFile: r.how.PIDFile, Detach: t.oneStep}
 	if w.console != nil {
 		options.ConsoleSocket = w.console
 	}
-	err = r.call(func(ctx context.Context, client *runc.Runc) error {
+	err := r.call(func(ctx context.Context, client *runc.Runc) error {
 		if !t.oneStep {
 			return client.Create(ctx, r.id, bundle, options)
 		}
@@ -135,10 +148,13 @@ func (t *task) makeContainer(w *wiring) error {
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("OCI runtime create failed: %w", err) // Docker takes an exit code from these words and the cause.
+		return errCreate(err)
 	}
 	return nil
 }
+
+// errCreate has the words from which, with the cause, Docker takes an exit code.
+func errCreate(cause error) error { return fmt.Errorf("OCI runtime create failed: %w", cause) }
 
 // keepFindable names our own program in a bundle. When containerd restarts, it drops each container whose
 // shim program is missing, and the one on its PATH may have been uninstalled by then.
@@ -194,13 +210,18 @@ func (t *task) call(verb func(context.Context, *runc.Runc) error) error {
 func (t *task) kill(signal unix.Signal, all bool) error {
 	// runc would only send the signal, unless it must first thaw the container. Another runtime may do more.
 	if !all && t.runtime.isRunc() && t.first.require(tasktypes.Status_PAUSED) != nil {
-		return t.monitor.signal(t.first, signal)
+		return t.first.signal(signal)
 	}
 	err := t.killThroughRuntime(signal, all)
-	if gone := t.monitor.signal(t.first, 0); err != nil && gone != nil {
-		return gone
+	if err == nil {
+		return nil
 	}
-	return err
+	select {
+	case <-t.exited:
+		return errFinished
+	case <-time.After(exitDelay):
+		return err
+	}
 }
 
 func (t *task) killThroughRuntime(signal unix.Signal, all bool) error {

@@ -116,7 +116,7 @@ func (s taskService) Kill(_ context.Context, r *taskapi.KillRequest) (*emptypb.E
 	if err != nil {
 		return nil, err
 	}
-	return done, s.m.signal(p, unix.Signal(r.GetSignal()))
+	return done, p.signal(unix.Signal(r.GetSignal()))
 }
 
 func (s taskService) Delete(_ context.Context, r *taskapi.DeleteRequest) (*taskapi.DeleteResponse, error) {
@@ -178,6 +178,9 @@ func (s taskService) ResizePty(_ context.Context, r *taskapi.ResizePtyRequest) (
 
 func (s taskService) Pause(_ context.Context, r *taskapi.PauseRequest) (*emptypb.Empty, error) {
 	return s.withTask(r.GetID(), func(t *task) error {
+		if t.runtime.inGVisor() {
+			return errWholeSandbox
+		}
 		err := t.change(tasktypes.Status_RUNNING, tasktypes.Status_PAUSED, func(ctx context.Context, client *runc.Runc) error {
 			return client.Pause(ctx, r.GetID())
 		})
@@ -203,6 +206,9 @@ func (s taskService) Resume(_ context.Context, r *taskapi.ResumeRequest) (*empty
 // Update reads the edits again, since dockshim changes them first.
 func (s taskService) Update(_ context.Context, r *taskapi.UpdateTaskRequest) (*emptypb.Empty, error) {
 	return s.withTask(r.GetID(), func(t *task) error {
+		if t.runtime.inGVisor() {
+			return nil // Only the pod's cgroup limits its sandbox, and the kubelet resizes that.
+		}
 		edits, err := t.runtime.folder.Load()
 		if err != nil {
 			return err
@@ -235,6 +241,9 @@ func (s taskService) Checkpoint(_ context.Context, r *taskapi.CheckpointTaskRequ
 		then = append(then, runc.LeaveRunning)
 	}
 	return s.withTask(r.GetID(), func(t *task) error {
+		if t.runtime.inGVisor() {
+			return errWholeSandbox
+		}
 		return t.call(func(ctx context.Context, client *runc.Runc) error {
 			return client.Checkpoint(ctx, r.GetID(), how, then...)
 		})

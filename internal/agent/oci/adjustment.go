@@ -28,6 +28,7 @@ type Removed struct {
 	Namespaces  []string `json:"namespaces,omitempty"`
 	NetDevices  []string `json:"netDevices,omitempty"`
 	RDT         bool     `json:"rdt,omitempty"`
+	BlockIO     bool     `json:"blockIO,omitempty"`
 }
 
 // A patch is laid over a spec field by field, and its lists are appended. These are the exceptions, by their place in a spec.
@@ -70,7 +71,8 @@ func (a Adjustment) Without(r Removed) (Adjustment, error) {
 	a.Patch, a.Removed = patch, Removed{
 		Env: slices.Concat(old.Env, r.Env), Annotations: slices.Concat(old.Annotations, r.Annotations),
 		Mounts: slices.Concat(old.Mounts, r.Mounts), Devices: slices.Concat(old.Devices, r.Devices),
-		Namespaces: slices.Concat(old.Namespaces, r.Namespaces), NetDevices: slices.Concat(old.NetDevices, r.NetDevices), RDT: old.RDT || r.RDT,
+		Namespaces: slices.Concat(old.Namespaces, r.Namespaces), NetDevices: slices.Concat(old.NetDevices, r.NetDevices),
+		RDT: old.RDT || r.RDT, BlockIO: old.BlockIO || r.BlockIO,
 	}
 	return a, r.takeFrom(patch)
 }
@@ -107,12 +109,19 @@ func (r Removed) takeFrom(spec object) error {
 			if r.RDT {
 				delete(linux, "intelRdt")
 			}
-			return errors.Join(
+			return errors.Join(r.takeBlockIO(linux),
 				drop(linux, "linux.devices", r.Devices), drop(linux, "linux.namespaces", r.Namespaces), dropKeys(linux, "netDevices", r.NetDevices))
 		}),
 		dropKeys(spec, "annotations", r.Annotations),
 		drop(spec, "mounts", r.Mounts),
 	)
+}
+
+func (r Removed) takeBlockIO(linux object) error {
+	if !r.BlockIO {
+		return nil
+	}
+	return dropKeys(linux, "resources", []string{"blockIO"})
 }
 
 // applyToExec keeps the exec's own command.

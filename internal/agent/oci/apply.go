@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
@@ -26,8 +27,10 @@ func (e *Edits) applyToSpec(spec object) error {
 	return errors.Join(
 		inside(spec, "process", e.applyToProcess),
 		inside(spec, "linux", e.applyToLinux),
+		e.applyToKernelMounts(spec),
 		e.Adjustment.applyToSpec(spec),
 		change(spec, "mounts", e.applyToMounts),
+		e.GVisor.applyTo(spec),
 	)
 }
 
@@ -61,7 +64,28 @@ func (e *Edits) applyToLinux(linux object) error {
 			set(linux, "uidMappings", []specs.LinuxIDMapping{e.Users.UIDs}),
 			set(linux, "gidMappings", []specs.LinuxIDMapping{e.Users.GIDs}))
 	}
+	if e.BlockIO != nil {
+		err = errors.Join(err, inside(linux, "resources", func(resources object) error { return set(resources, "blockIO", e.BlockIO) }))
+	}
+	if e.DeviceOwner != nil {
+		err = errors.Join(err, change(linux, "devices", e.DeviceOwner.applyTo))
+	}
 	return errors.Join(err, inside(linux, "resources", e.applyToResources))
+}
+
+func (o *DeviceOwner) applyTo(devices *[]specs.LinuxDevice) error {
+	for i, device := range *devices {
+		if !slices.ContainsFunc(o.Paths, func(path string) bool { return strings.HasPrefix(device.Path+"/", path+"/") }) {
+			continue
+		}
+		if o.UID != 0 {
+			(*devices)[i].UID = &o.UID
+		}
+		if o.GID != 0 {
+			(*devices)[i].GID = &o.GID
+		}
+	}
+	return nil
 }
 
 func (e *Edits) applyToProcess(process object) error {

@@ -36,10 +36,17 @@ type Edits struct {
 	InPause bool `json:"inPause,omitempty"`
 	// Users is set for a pod with a user namespace.
 	Users *Users `json:"users,omitempty"`
+	// GVisor is set for a pod with such a sandbox. The container then joins that, and none of the holder's namespaces.
+	GVisor *GVisor `json:"gvisor,omitempty"`
 
 	Mounts  map[string]Mount `json:"mounts,omitempty"` // By their path in the container.
 	Ambient []string         `json:"ambient,omitempty"`
 	Limits  Limits           `json:"limits,omitzero"`
+
+	BlockIO     *specs.LinuxBlockIO `json:"blockIO,omitempty"`
+	DeviceOwner *DeviceOwner        `json:"deviceOwner,omitempty"`
+	// CgroupWritable lets it make cgroups below its own.
+	CgroupWritable bool `json:"cgroupWritable,omitempty"`
 
 	// CDIDevices are the names that the kubelet gave. What they add is in the Adjustment.
 	CDIDevices []string   `json:"cdiDevices,omitempty"`
@@ -57,6 +64,13 @@ type Users struct {
 	GIDs specs.LinuxIDMapping `json:"gids"`
 	// VolumesDir holds the volumes that Docker makes for an image's VOLUME. They are id-mapped too.
 	VolumesDir string `json:"volumesDir,omitempty"`
+}
+
+// DeviceOwner is who gets the devices at and below some paths in the container. An id of 0 leaves the node's.
+type DeviceOwner struct {
+	UID   uint32   `json:"uid,omitempty"`
+	GID   uint32   `json:"gid,omitempty"`
+	Paths []string `json:"paths"`
 }
 
 // Mount changes one of the mounts in Docker's spec, or one that the Adjustment adds.

@@ -135,6 +135,9 @@ func ExecProcess(bundle string, c Command) ([]byte, error) {
 
 // CgroupOfBundle returns the cgroup of the container that is made from a bundle.
 func (e *Edits) CgroupOfBundle(bundle string) (string, error) {
+	if e.GVisor != nil {
+		return e.GVisor.Cgroup, nil
+	}
 	var spec struct{ Linux struct{ CgroupsPath string } }
 	err := readSpec(bundle, &spec)
 	return CgroupPath(spec.Linux.CgroupsPath, e.SystemdCgroup), err

@@ -14,7 +14,7 @@ import (
 
 // Each folder of testdata has the edits.json that a dockshim wrote, and the spec.json that they make of docker-spec.json.
 // A sample is never changed: a new field gets a new one. All are from real containers, but for fa87c66-cgroup-v2, which
-// that release's code encoded.
+// that release's code encoded, and for the writable cgroup in node-settings.
 func samples(t *testing.T) (folders []Folder) {
 	files, err := filepath.Glob("testdata/*/" + editsFile)
 	must(t, err)

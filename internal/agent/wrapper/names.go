@@ -18,5 +18,5 @@ const (
 	NamedRuntime = "dockshim"
 )
 
-// TrialName is the name under which the shim binary just sleeps, in the container that tries the wrapper.
-const TrialName = "dockshim-trial"
+// TrialArg has the shim binary just sleep, in the container that tries it.
+const TrialArg = "dockshim-trial"

@@ -3,6 +3,7 @@ package container
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/containerd/errdefs"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -10,6 +11,7 @@ import (
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/translate"
+	pb "github.com/dockshim/dockshim/proto"
 )
 
 // plan looks up all that translation needs.
@@ -25,8 +27,12 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	security := config.GetLinux().GetSecurityContext()
 	in := translate.ContainerInput{
 		Config: config, SandboxConfig: r.GetSandboxConfig(), CreatedAt: s.creationTime(p, config.GetMetadata().GetName()),
-		PodID: p.ID, Sandbox: p.Sandbox, Placement: placement, PodFiles: s.pods.Files(p), PodShm: p.Holder.Shm,
+		PodID: p.ID, Sandbox: p.Sandbox, Placement: placement, PodFiles: s.pods.Files(p), PodShm: p.Holder.Shm, GVisor: p.GVisorEdits(),
 		LogOptions: s.logOptions, Features: n.FeaturesFor(placement.GetRuntime()), AwaitsPlugins: s.plugins.Connected(),
+		OwnsDevices: s.settings.DeviceOwnership, CgroupWritable: slices.Contains(s.settings.CgroupWritable, placement.GetRuntime()),
+	}
+	if in.BlockIO, err = s.settings.BlockIO.Annotated(config, p.Sandbox.GetAnnotations()); err != nil {
+		return nil, err
 	}
 	if err := n.Cgroups.CheckLimits(ExtraLimits(config.GetLinux().GetResources())); err != nil {
 		return nil, err
@@ -36,7 +42,7 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 			return nil, err
 		}
 	}
-	if in.TargetID, err = s.findTarget(p, security.GetNamespaceOptions()); err != nil {
+	if in.TargetID, in.Target, err = s.findTarget(p, security.GetNamespaceOptions()); err != nil {
 		return nil, err
 	}
 	if in.Image, err = images.Root(ctx, config.GetImage()); err != nil {
@@ -57,15 +63,15 @@ func (s *Store) plan(ctx context.Context, p *pod.Pod, r *runtimeapi.CreateContai
 	return d, err
 }
 
-// findTarget returns the id of the container whose PID namespace is asked for, if any.
-func (s *Store) findTarget(p *pod.Pod, options *runtimeapi.NamespaceOption) (string, error) {
+// findTarget returns the container whose PID namespace is asked for, if any.
+func (s *Store) findTarget(p *pod.Pod, options *runtimeapi.NamespaceOption) (id string, _ *pb.Container, _ error) {
 	if options.GetPid() != runtimeapi.NamespaceMode_TARGET {
-		return "", nil
+		return "", nil, nil
 	}
 	target, err := s.FindRunning(options.GetTargetId())
 	if err != nil || target.PodID != p.ID {
-		return "", fmt.Errorf("linux.security_context.namespace_options.target_id: %q is not a running container of this pod: %w",
+		return "", nil, fmt.Errorf("linux.security_context.namespace_options.target_id: %q is not a running container of this pod: %w",
 			options.GetTargetId(), errdefs.ErrInvalidArgument)
 	}
-	return target.ID, nil
+	return target.ID, target.Record, nil
 }

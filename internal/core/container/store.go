@@ -13,6 +13,7 @@ import (
 	"github.com/dockshim/dockshim/internal/core/image"
 	"github.com/dockshim/dockshim/internal/core/pod"
 	"github.com/dockshim/dockshim/internal/docker/mirror"
+	"github.com/dockshim/dockshim/internal/host/blockio"
 	"github.com/dockshim/dockshim/internal/host/node"
 	"github.com/dockshim/dockshim/internal/host/records"
 	pb "github.com/dockshim/dockshim/proto"
@@ -29,9 +30,19 @@ type Options struct {
 	Watcher    pod.Watcher
 	Plugins    Plugins           // Nil if NRI is off.
 	LogOptions map[string]string // For Docker's log driver.
+	Settings   Settings
 	// Changed is told of each change, in order for each container. Before is nil for a new container, and after
 	// for one that is gone. It must not block.
 	Changed func(before, after *Container)
+}
+
+// Settings are the operator's choices for new containers.
+type Settings struct {
+	BlockIO blockio.Classes
+	// DeviceOwnership gives a container's devices to the user and group that its pod names.
+	DeviceOwnership bool
+	// CgroupWritable names the runtimes whose containers may make cgroups below their own.
+	CgroupWritable []string
 }
 
 // Store holds the node's containers. It is safe for concurrent use.
@@ -44,6 +55,7 @@ type Store struct {
 	watcher    pod.Watcher
 	plugins    Plugins
 	logOptions map[string]string
+	settings   Settings
 	changed    func(before, after *Container)
 
 	// updates hold the resources of the containers that were resized or adjusted.
@@ -64,7 +76,7 @@ func Open(o Options) (*Store, error) {
 	updates, err := records.OpenTable[*pb.ResourcesRecord](filepath.Join(o.StateDir, "resources"))
 	s := &Store{
 		docker: o.Docker, node: o.Node, pods: o.Pods, images: o.Images, launchers: o.Launchers, watcher: o.Watcher,
-		plugins: cmp.Or[Plugins](o.Plugins, noPlugins{}), logOptions: o.LogOptions, changed: o.Changed, updates: updates,
+		plugins: cmp.Or[Plugins](o.Plugins, noPlugins{}), logOptions: o.LogOptions, settings: o.Settings, changed: o.Changed, updates: updates,
 	}
 	s.all.Store(&calls.Sorted[*Container]{})
 	return s, err

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -51,6 +52,8 @@ func (c *Claim) add(ctx context.Context, field string, asked *runtimeapi.ImageSp
 	image, err := c.store.Find(ctx, field, asked.GetImage())
 	if err != nil {
 		return nil, err
+	} else if !c.store.MayRun(image) {
+		return nil, notVerified(field, cmp.Or(asked.GetUserSpecifiedImage(), asked.GetImage()))
 	}
 	claims := &c.store.claims
 	claims.deciding.Lock()

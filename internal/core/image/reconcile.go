@@ -73,7 +73,8 @@ func (s *Store) recordEvents() {
 func (s *Store) forgetRemoved(ctx context.Context) error {
 	maps.DeleteFunc(s.others.histories, func(id string, _ []string) bool { return s.Known(id) == nil })
 	maps.DeleteFunc(s.others.sourceless, func(id string, _ bool) bool { return s.Known(id) == nil })
-	for id := range s.record.get().GetImages() {
+	record := s.record.get()
+	for _, id := range slices.AppendSeq(slices.Collect(maps.Keys(record.GetImages())), maps.Keys(record.GetVerified())) {
 		if s.Known(id) != nil {
 			continue
 		}

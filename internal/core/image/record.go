@@ -16,7 +16,7 @@ import (
 const recordID = "record"
 
 // record is the durable memory of our pulls. An image that it lacks is someone else's, so its loss or
-// damage can only leave images pinned.
+// damage can only leave images pinned, and have them verified again.
 type record struct {
 	table   *records.Table[*pb.ImagesRecord]
 	writing sync.Mutex
@@ -49,6 +49,9 @@ func (r *record) update(change func(*pb.ImagesRecord)) {
 	if after.Images == nil {
 		after.Images = map[string]*pb.PulledImage{}
 	}
+	if after.Verified == nil {
+		after.Verified = map[string]string{}
+	}
 	change(after)
 	if !proto.Equal(before, after) {
 		r.table.Keep(recordID, after)
@@ -64,11 +67,17 @@ func (r *record) markUsed(id, use string) {
 	})
 }
 
+// markVerified takes the repository and the digest under which an image passed the verifiers.
+func (r *record) markVerified(id, name string) {
+	r.update(func(record *pb.ImagesRecord) { record.Verified[id] = name })
+}
+
 // forget drops an image that was gone at some time, unless a pull has brought it again since.
 func (r *record) forget(id string, goneAt time.Time) {
 	r.update(func(record *pb.ImagesRecord) {
 		if record.Images[id].GetPulledAt() <= goneAt.UnixNano() {
 			delete(record.Images, id)
+			delete(record.Verified, id)
 		}
 	})
 }

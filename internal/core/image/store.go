@@ -1,4 +1,4 @@
-// Package image owns the node's images: their list, pulls and removals, the pins, and what is read from inside one.
+// Package image owns the node's images: their list, pulls and removals, their verification, the pins, and what is read from inside one.
 //
 // Docker has other users, who share these images. So the kubelet may collect only those that our own pulls
 // brought and that nobody else has used, and an image that a pod could not get again is held against a prune.
@@ -32,21 +32,25 @@ type Options struct {
 	PreferLocal          bool
 	UseDockerLogin       bool
 	PullProgressDeadline time.Duration
-	StateDir             string
-	Pods                 Pods
+	Verifiers            Verifiers
+	Unverified           []string
+	// ObservePull, if set, is told of the start of each pull.
+	ObservePull func(registry string) PullMeter
+	StateDir    string
+	Pods        Pods
 }
 
 // Store is safe for concurrent use.
 type Store struct {
-	options Options
-	engine  *docker.Client
-	list    list
-	pins    pins
-	record  *record
-	others  others
-	claims  claims
-	holds   holds
-	locks   calls.Locks // By image id, and by name for the pause image.
+	options          Options
+	engine           *docker.Client
+	list             list
+	pins, unverified selection
+	record           *record
+	others           others
+	claims           claims
+	holds            holds
+	locks            calls.Locks // By image id, and by name for the pause image.
 	// pullEnds says until when Docker may work on each of the record's pulls. That is zero while a call waits for the pull.
 	// A pull of an earlier dockshim is absent at first.
 	pullEnds calls.Map[string, time.Time]
@@ -65,7 +69,10 @@ func New(engine *docker.Client, options Options) (s *Store, err error) {
 	s.holds.local.Store(new(map[use]bool))
 	s.irremovable.Store(new([]string))
 	s.Reader = &Reader{engine: engine, store: s}
-	if s.pins, err = parsePins(append([]string{options.Pause}, options.Pinned...)); err != nil {
+	if s.pins, err = parsePatterns(append([]string{options.Pause}, options.Pinned...)); err != nil {
+		return nil, err
+	}
+	if s.unverified, err = parsePatterns(options.Unverified); err != nil {
 		return nil, err
 	} else if s.record, err = openRecord(options.StateDir); err != nil {
 		return nil, err

@@ -70,8 +70,10 @@ const (
 )
 
 func (which PausePods) include(config *runtimeapi.PodSandboxConfig) bool {
-	onNode := config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE
-	return which == PauseForAll || which == PauseForSystem && onNode && config.GetMetadata().GetNamespace() == "kube-system"
+	namespaces := config.GetLinux().GetSecurityContext().GetNamespaceOptions()
+	// A pause container can't have a user namespace, and no installer's pod asks for one.
+	isSystem := config.GetMetadata().GetNamespace() == "kube-system" && namespaces.GetNetwork() == runtimeapi.NamespaceMode_NODE && !translate.OwnUsers(namespaces)
+	return which == PauseForAll || which == PauseForSystem && isSystem
 }
 
 // holders are those of a node, where pods of both kinds live side by side.
@@ -101,7 +103,9 @@ func (h holders) Create(ctx context.Context, r *runtimeapi.RunPodSandboxRequest,
 	if err != nil {
 		return "", err
 	}
-	if h.pausePods.include(in.Config) || trial.GetDockerRuntime() == "" {
+	if h.node().Sandboxer(in.Runtime) == node.GVisor {
+		return h.createForGVisor(in, trial)
+	} else if h.pausePods.include(in.Config) || trial.GetDockerRuntime() == "" {
 		return h.pauses.create(ctx, in, makeRoom)
 	}
 	return h.processes.create(in, h.launcherFor(trial), trial)

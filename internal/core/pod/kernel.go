@@ -12,9 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dockshim/dockshim/internal/agent/gvisor"
 	"github.com/dockshim/dockshim/internal/agent/holder"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
+	"github.com/dockshim/dockshim/internal/host/seclabel"
 )
 
 // Kernel does the steps of a holder process that take root.
@@ -27,7 +29,7 @@ type Kernel interface {
 	Enter(pid int, oomScore int64, group cgroup.HolderCgroup) error
 	// Alive reports whether a pid is still that of a pod's holder.
 	Alive(pid int, id string) bool
-	// Destroy kills what is in a holder's cgroup, and removes that and the pod's /dev/shm.
+	// Destroy kills what is in a holder's cgroup, and removes that, the pod's /dev/shm, and the files of any gVisor sandbox.
 	Destroy(ctx context.Context, group cgroup.HolderCgroup) error
 }
 
@@ -48,7 +50,7 @@ func (kernel) Enter(pid int, oomScore int64, group cgroup.HolderCgroup) error {
 }
 
 func (k kernel) Destroy(ctx context.Context, group cgroup.HolderCgroup) error {
-	return errors.Join(k.cgroups.Destroy(ctx, group), unmountShm(k.ShmPath(group.ID)))
+	return errors.Join(k.cgroups.Destroy(ctx, group), unmountShm(k.ShmPath(group.ID)), gvisor.Sandbox{PodID: group.ID}.Remove())
 }
 
 const (
@@ -65,6 +67,9 @@ func (k kernel) MountShm(id string, size int64, spec holder.Spec) error {
 	if err == nil {
 		options := fmt.Sprintf("mode=1777,size=%d,uid=%d,gid=%d", cmp.Or(size, 64<<20), spec.UIDs.HostID, spec.GIDs.HostID)
 		err = unix.Mount("shm", k.ShmPath(id), "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, options)
+	}
+	if err == nil {
+		err = seclabel.Copy(shmDir, k.ShmPath(id)) // A new file system inherits no label.
 	}
 	if err != nil {
 		return fmt.Errorf("mount the pod's /dev/shm: %w", err)

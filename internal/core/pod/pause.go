@@ -36,7 +36,7 @@ func DescribePause(n *node.Node, o *translate.Object) *Holder {
 	return holder
 }
 
-// create pulls the pause image only when Docker says that it is missing.
+// create looks for the pause image only when Docker says that it is missing, or it must be verified.
 func (h pauses) create(ctx context.Context, in translate.SandboxInput, makeRoom func(id string) error) (string, error) {
 	if in.Runtime != in.Handler {
 		in.Runtime = "" // The default is left to Docker, where a reload may have changed it.
@@ -44,6 +44,11 @@ func (h pauses) create(ctx context.Context, in translate.SandboxInput, makeRoom 
 	spec, err := translate.SandboxSpec(in)
 	if err != nil {
 		return "", err
+	}
+	if h.images.Verifies() {
+		if spec.Config.Image, err = h.images.EnsurePause(ctx); err != nil {
+			return "", err
+		}
 	}
 	create := func() (*translate.Object, error) {
 		return h.docker.Create(ctx, spec, func(namesake *translate.Object) error { return makeRoom(namesake.ID) })

@@ -34,6 +34,8 @@ type Holder struct {
 	translate.State
 	Cgroup string
 	Shm    string // The path of the pod's /dev/shm, unless Docker supplies it.
+	// GVisorPID is the process of the pod's gVisor sandbox, if it has one.
+	GVisorPID int
 	// Sandbox and Placement are the holder's own copies, which stand in for a missing record.
 	// Placement is nil while the holder is Unconfirmed.
 	Sandbox   *pb.Sandbox

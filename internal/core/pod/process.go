@@ -59,6 +59,7 @@ type process struct {
 	record *pb.HolderRecord
 	spec   holder.Spec
 	handle *holder.Process // Nil unless it was seen running.
+	gvisor *holder.Process // The same for its gVisor sandbox.
 	ended  chan struct{}   // Closed once its end has been observed.
 }
 
@@ -80,19 +81,25 @@ func (h *Processes) Resume(ctx context.Context) (damaged []string, _ error) {
 			damaged = append(damaged, id)
 			continue
 		}
-		p := &process{record: record}
-		// The handle comes first. If the pid is still the holder's after that, the handle is too.
-		if handle, err := holder.Open(int(record.GetPid())); err == nil && h.options.Kernel.Alive(handle.PID, id) {
-			p.handle = handle
-		} else if err == nil {
-			handle.Release()
-		}
-		h.follow(id, p)
+		h.follow(id, &process{record: record, handle: h.open(int(record.GetPid()), id)})
 		if record.GetSandbox() == nil {
 			err = errors.Join(err, h.remove(ctx, &Pod{ID: id})) // A trial was cut short.
 		}
 	}
 	return damaged, err
+}
+
+// open returns nil unless the process is still in the cgroup of that pod's holder.
+func (h *Processes) open(pid int, id string) *holder.Process {
+	// The handle comes first. If the pid is still the pod's after that, the handle is too.
+	handle, err := holder.Open(pid)
+	if err != nil {
+		return nil
+	} else if !h.options.Kernel.Alive(pid, id) {
+		handle.Release()
+		return nil
+	}
+	return handle
 }
 
 func newID() string {
@@ -148,7 +155,9 @@ func (h *Processes) start(ctx context.Context, id string, attach func(pid int) e
 	go func() { confined <- h.confine(ctx, id, record, child, created.spec) }()
 	// Only now may the child be reaped: until attach returns, its pid must not come to mean another process.
 	defer func() {
-		err = cmp.Or(<-confined, err)
+		if err = cmp.Or(<-confined, err); err == nil {
+			err = h.startGVisor(ctx, id, record, created.spec)
+		}
 		if err == nil && !h.options.Kernel.Alive(child.PID, id) {
 			err = errors.New("the pod's holder ended while its network was set up")
 		}
@@ -172,12 +181,16 @@ func (h *Processes) confine(ctx context.Context, id string, record *pb.HolderRec
 	// cAdvisor asks for the pid as soon as the cgroup appears, and serves no scrape until it has it.
 	h.publish(id, record, runtimeapi.ContainerState_CONTAINER_CREATED)
 	made := h.options.Watcher.AwaitRecord(ctx, id)
-	err := h.options.Kernel.Enter(child.PID, max(translate.SandboxOOMScore, h.options.Node().MinOOMScore), cgroupOf(id, record))
+	err := h.options.Kernel.Enter(child.PID, h.oomScore(), cgroupOf(id, record))
 	made()
 	if err != nil {
 		return err
 	}
 	return child.Confine(ctx)
+}
+
+func (h *Processes) oomScore() int64 {
+	return max(translate.SandboxOOMScore, h.options.Node().MinOOMScore)
 }
 
 func cgroupOf(id string, record *pb.HolderRecord) cgroup.HolderCgroup {
@@ -187,6 +200,9 @@ func cgroupOf(id string, record *pb.HolderRecord) cgroup.HolderCgroup {
 // follow publishes a holder, and later its end.
 func (h *Processes) follow(id string, p *process) {
 	p.ended = make(chan struct{})
+	if p.handle != nil {
+		h.followGVisor(id, p)
+	}
 	h.all.Set(id, p)
 	if p.handle == nil {
 		phase := runtimeapi.ContainerState_CONTAINER_EXITED
@@ -219,7 +235,10 @@ func (h *Processes) publish(id string, record *pb.HolderRecord, phase runtimeapi
 	if phase != runtimeapi.ContainerState_CONTAINER_EXITED {
 		state.Pid = int(record.GetPid())
 	}
-	h.options.Changed(id, &Holder{State: state, Cgroup: cgroupOf(id, record).Path(), Shm: h.options.Kernel.ShmPath(id), Sandbox: sandbox, Placement: placement})
+	h.options.Changed(id, &Holder{
+		State: state, Cgroup: cgroupOf(id, record).Path(), Shm: h.options.Kernel.ShmPath(id), GVisorPID: int(record.GetGvisorPid()),
+		Sandbox: sandbox, Placement: placement,
+	})
 }
 
 // stop goes by the pod's own record if the holder's is lost, and by the kernel if both are.
@@ -259,8 +278,10 @@ func (h *Processes) remove(ctx context.Context, p *Pod) error {
 // Release lets go of the holders, which live on.
 func (h *Processes) Release() {
 	for _, known := range h.all.Values() {
-		if known.handle != nil {
-			known.handle.Release()
+		for _, handle := range []*holder.Process{known.handle, known.gvisor} {
+			if handle != nil {
+				handle.Release()
+			}
 		}
 	}
 }

@@ -21,7 +21,7 @@ func (s *Store) Run(ctx context.Context, r *runtimeapi.RunPodSandboxRequest, con
 	// 1. Plan the network, so that a node without one refuses before anything is made.
 	record := &pb.SandboxRecord{Overhead: config.GetLinux().GetOverhead(), Resources: config.GetLinux().GetResources()}
 	if config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() != runtimeapi.NamespaceMode_NODE {
-		if record.Attachment, err = s.network.Plan(config); err != nil {
+		if record.Attachment, err = s.network.Plan(config, r.GetRuntimeHandler()); err != nil {
 			return "", err
 		}
 	}

@@ -21,6 +21,9 @@ import (
 // installer stops, a pod that only had it as the default moves to today's default. Any other pod is refused.
 
 func (h holders) Placement(ctx context.Context, p *Pod) (*pb.Placement, error) {
+	if p.GVisor() != nil { // Its sandbox has begun with that runsc, whatever Docker has now.
+		return p.Placement, nil
+	}
 	placement, err := h.withRuntime(ctx, p)
 	if trial := placement.GetTrial(); trial != nil && placement.GetLauncher() != h.launcherFor(trial) {
 		placement = proto.CloneOf(placement)
@@ -52,6 +55,8 @@ func (h holders) withRuntime(ctx context.Context, p *Pod) (*pb.Placement, error)
 	runtime, err := n.RuntimeForPod("")
 	if err != nil {
 		return nil, err
+	} else if n.Sandboxer(runtime) != "" {
+		return nil, errRuntimeGone(p, "the default runtime is now "+n.Sandboxer(runtime))
 	}
 	moved := proto.CloneOf(p.Placement)
 	moved.Runtime = runtime

@@ -20,7 +20,7 @@ import (
 
 // Network attaches pods, as network.Network does.
 type Network interface {
-	Plan(config *runtimeapi.PodSandboxConfig) (*pb.Attachment, error)
+	Plan(config *runtimeapi.PodSandboxConfig, handler string) (*pb.Attachment, error)
 	Add(ctx context.Context, id string, holderPID int, attachment *pb.Attachment, sysctls map[string]string) (ips []string, err error)
 	Del(ctx context.Context, id string, attachment *pb.Attachment) error
 }

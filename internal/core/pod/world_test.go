@@ -129,7 +129,7 @@ func (r *run) Confirm(_ context.Context, id string) error {
 	return r.do("confirm", func() { r.edit(id, func(*Holder) {}) })
 }
 
-func (*run) Plan(*runtimeapi.PodSandboxConfig) (*pb.Attachment, error) {
+func (*run) Plan(*runtimeapi.PodSandboxConfig, string) (*pb.Attachment, error) {
 	return &pb.Attachment{Config: []byte("{}")}, nil
 }
 

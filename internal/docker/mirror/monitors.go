@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"time"
@@ -47,9 +48,9 @@ func (m *Mirror) loadStatus(id string) (_ control.Status, found bool) {
 	return status, true
 }
 
-// killStray reports whether the container's process was still there.
+// killStray reports whether the container's process was still there. In a gVisor pod that is the whole sandbox.
 func killStray(id string, status control.Status, why string) bool {
-	if !holder.Alive(status.PID, id) {
+	if !holder.Alive(status.PID, cmp.Or(status.SandboxID, id)) {
 		return false
 	}
 	klog.InfoS("Killing a container", "id", id, "reason", why)

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/docker/docker/api/types/container"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/dockshim/dockshim/internal/agent/oci"
@@ -22,6 +23,8 @@ type ContainerInput struct {
 	Image         *Image
 	User          *runtimeapi.LinuxContainerUser
 	TargetID      string            // The container whose PID namespace it joins, if any.
+	Target        *pb.Container     // That one's record.
+	GVisor        *oci.GVisor       // Its pod's sandbox, if that has one.
 	Volumes       map[string]*Image // The images that it mounts, by the references in Config.
 	PodFiles      map[string]string // Files such as /etc/resolv.conf, each to its path on the host.
 	PodShm        string            // The pod's /dev/shm, if its holder is a process.
@@ -30,6 +33,11 @@ type ContainerInput struct {
 	CreatedAt     int64
 	Features      Features
 	AwaitsPlugins bool // It may not start until NRI plugins have adjusted it.
+
+	// The rest follows from the operator's settings.
+	BlockIO        *specs.LinuxBlockIO // The limits of its class, if it has one.
+	OwnsDevices    bool
+	CgroupWritable bool
 }
 
 // ContainerSpec describes one of a pod's containers, whatever its launcher.
@@ -68,7 +76,7 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 		Platform: &in.Image.Platform,
 		Name:     ContainerName(in.Sandbox.GetMetadata(), in.Config.GetMetadata()), Config: config, Host: host, Record: record,
 		Edits: &oci.Edits{
-			Mounts: map[string]oci.Mount{}, CDIDevices: cdiNames(in.Config),
+			Mounts: map[string]oci.Mount{}, CDIDevices: cdiNames(in.Config), BlockIO: in.BlockIO,
 			Ambient: ambientCapabilities(linux.GetSecurityContext().GetCapabilities(), in.Features.Capabilities),
 		},
 	}
@@ -78,8 +86,9 @@ func ContainerSpec(in ContainerInput) (Spec, error) {
 		setSecurity(host, in),
 		setResources(spec, linux.GetResources(), in.Features),
 		setMounts(spec, in),
+		setCgroupWritable(spec, in),
 	)
-	setDevices(host, in.Config.GetDevices())
+	setDevices(spec, in)
 	return spec, err
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/dockshim/dockshim/internal/agent/oci"
 )
 
 // cdiAnnotationPrefix marks the older way in which a device plugin names CDI devices.
@@ -31,13 +33,19 @@ func checkDevices(config *runtimeapi.ContainerConfig) error {
 	return cmp.Or(errs...)
 }
 
-func setDevices(host *container.HostConfig, devices []*runtimeapi.Device) {
-	for _, device := range devices {
-		host.Devices = append(host.Devices, container.DeviceMapping{
-			PathOnHost:        device.GetHostPath(),
-			PathInContainer:   inContainer(cmp.Or(device.GetContainerPath(), device.GetHostPath())),
-			CgroupPermissions: cmp.Or(device.GetPermissions(), "rwm"),
+func setDevices(spec Spec, in ContainerInput) {
+	// As on containerd, only the ids that the pod names count, and not the image's user.
+	security := in.Config.GetLinux().GetSecurityContext()
+	owner := &oci.DeviceOwner{UID: uint32(security.GetRunAsUser().GetValue()), GID: uint32(security.GetRunAsGroup().GetValue())}
+	for _, device := range in.Config.GetDevices() {
+		path := inContainer(cmp.Or(device.GetContainerPath(), device.GetHostPath()))
+		spec.Host.Devices = append(spec.Host.Devices, container.DeviceMapping{
+			PathOnHost: device.GetHostPath(), PathInContainer: path, CgroupPermissions: cmp.Or(device.GetPermissions(), "rwm"),
 		})
+		owner.Paths = append(owner.Paths, path)
+	}
+	if in.OwnsDevices && len(owner.Paths) > 0 && cmp.Or(owner.UID, owner.GID) != 0 {
+		spec.Edits.DeviceOwner = owner
 	}
 }
 

@@ -24,7 +24,7 @@ func HolderSpec(in SandboxInput, launcher pb.Launcher, trial *pb.TrialResult, no
 	sandbox, security := sandboxRecord(in), in.Config.GetLinux().GetSecurityContext()
 	hostUTS := HostNetwork(sandbox) && in.Config.GetHostname() == ""
 	placement := &pb.Placement{
-		CgroupParent: in.CgroupParent, Runtime: in.Runtime, Launcher: launcher, Trial: trial,
+		CgroupParent: in.CgroupParent, Runtime: in.Runtime, Launcher: launcher, Trial: trial, Runsc: in.Runsc,
 		Hostname: cmp.Or(in.Config.GetHostname(), nodeName), HostUts: hostUTS,
 	}
 	spec := holder.Spec{Namespaces: podNamespaces(sandbox, placement), Hostname: in.Config.GetHostname()}
@@ -38,6 +38,9 @@ func HolderSpec(in SandboxInput, launcher pb.Launcher, trial *pb.TrialResult, no
 		if !trial.GetUserNamespaces() {
 			err = unsupported(usernsField, "they failed their trial on this node: "+trial.GetUserNamespacesProblem())
 		}
+	}
+	if in.Runsc != nil {
+		spec.GVisorSysctls, err = podSysctls(in.Config), cmp.Or(checkForGVisor(sandbox), err)
 	}
 	return HeldSandbox{sandbox, placement, spec}, cmp.Or(in.Features.check(), err, setHolderSysctls(&spec, in.Config))
 }

@@ -73,8 +73,11 @@ func (i *Image) HasName(name string) bool {
 // IsCalled reports whether ref is one of the image's names in any spelling, its id, or a prefix of that.
 func (i *Image) IsCalled(ref string) bool {
 	name, _ := FullName(ref)
-	return i.HasName(name) || isIDPrefix(ref, i.ID)
+	return i.HasName(name) || i.HasID(ref)
 }
+
+// HasID takes an id or a prefix of one.
+func (i *Image) HasID(ref string) bool { return isIDPrefix(ref, i.ID) }
 
 func isIDPrefix(ref, id string) bool {
 	return len(ref) >= shortID && (strings.HasPrefix(id, ref) || strings.HasPrefix(id, "sha256:"+ref))

@@ -65,7 +65,7 @@ func joinNamespaces(spec Spec, options *runtimeapi.NamespaceOption, in Container
 	} else {
 		joinPause(spec.Host, options, in)
 	}
-	return checkSameUsers(options, in.Sandbox)
+	return cmp.Or(checkSameUsers(options, in.Sandbox), joinGVisor(spec, in))
 }
 
 // joinHolder is joinNamespaces for a pod whose holder is a process. Docker is asked for namespaces that

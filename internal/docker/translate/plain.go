@@ -30,14 +30,17 @@ func WithoutEdits(spec Spec, node Features) (Spec, error) {
 		refuseSmallMemory("linux.resources", rest.Limits),
 		requestCDIDevices(spec.Host, "CDI_devices", rest.CDIDevices, node),
 	)
-	rest.Mounts, rest.CDIDevices = nil, nil
-	if len(rest.Ambient) > 0 {
-		err = cmp.Or(err, NeedsMonitor(securityField+".capabilities.add_ambient_capabilities"))
+	refuse := func(asked bool, what string) {
+		if asked {
+			err = cmp.Or(err, NeedsMonitor(what))
+		}
 	}
-	rest.Ambient = nil
-	if !reflect.ValueOf(rest).IsZero() { // This knows no field, so it can't overlook a new one.
-		err = cmp.Or(err, NeedsMonitor("config"))
-	}
+	refuse(len(rest.Ambient) > 0, securityField+".capabilities.add_ambient_capabilities")
+	refuse(rest.BlockIO != nil, "a block I/O class")
+	refuse(rest.DeviceOwner != nil, "--device-ownership-from-security-context")
+	refuse(rest.CgroupWritable, "--cgroup-writable")
+	rest.Mounts, rest.CDIDevices, rest.Ambient = nil, nil, nil
+	refuse(!reflect.ValueOf(rest).IsZero(), "config") // This knows no field, so it can't overlook a new one.
 	spec.Edits = nil
 	return spec, err
 }

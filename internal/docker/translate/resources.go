@@ -69,6 +69,15 @@ func setResources(spec Spec, r *runtimeapi.LinuxContainerResources, node Feature
 	return err
 }
 
+// setCgroupWritable has nothing to do for a privileged container, which can write to all of the node's cgroups.
+func setCgroupWritable(spec Spec, in ContainerInput) error {
+	spec.Edits.CgroupWritable = in.CgroupWritable && !spec.Host.Privileged
+	if spec.Edits.CgroupWritable && !in.Features.CgroupV2 {
+		return unsupported("--cgroup-writable", "it needs cgroup v2")
+	}
+	return nil
+}
+
 // raiseToMinimum gives Docker a memory limit that it accepts, and returns the true one for the edits.
 func raiseToMinimum(limits *container.Resources) oci.Limits {
 	if limits.Memory <= 0 || limits.Memory >= minMemory {

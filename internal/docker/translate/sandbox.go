@@ -19,7 +19,8 @@ const SandboxOOMScore = -998
 type SandboxInput struct {
 	Config       *runtimeapi.PodSandboxConfig
 	Handler      string
-	Runtime      string // Docker's name for Handler. For a pause container it may be empty, for the default.
+	Runtime      string   // Docker's name for Handler. For a pause container it may be empty, for the default.
+	Runsc        []string // The command of a runtime that is gVisor.
 	PauseImage   string
 	CgroupParent string // As Docker takes it.
 	Seccomp      []byte // The file that SeccompProfile names.

@@ -61,7 +61,7 @@ func NetworkSysctls(config *runtimeapi.PodSandboxConfig) map[string]string {
 	}
 	sysctls := podSysctls(config)
 	maps.DeleteFunc(sysctls, func(name, _ string) bool { return !strings.HasPrefix(name, "net.") })
-	if ownUsers(options) { // The holder sets it, from inside the user namespace.
+	if OwnUsers(options) { // The holder sets it, from inside the user namespace.
 		delete(sysctls, pingGroupsSysctl)
 	}
 	return sysctls
@@ -71,7 +71,7 @@ func NetworkSysctls(config *runtimeapi.PodSandboxConfig) map[string]string {
 func HolderNetworkSysctls(config *runtimeapi.PodSandboxConfig) map[string]string {
 	sysctls := map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}
 	// A user namespace lacks most of this range.
-	if !ownUsers(config.GetLinux().GetSecurityContext().GetNamespaceOptions()) {
+	if !OwnUsers(config.GetLinux().GetSecurityContext().GetNamespaceOptions()) {
 		sysctls[pingGroupsSysctl] = "0 2147483647"
 	}
 	maps.Copy(sysctls, NetworkSysctls(config))

@@ -15,8 +15,8 @@ import (
 
 const usernsField = namespacesField + ".userns_options"
 
-// ownUsers is false without options, although the mode's zero value is POD.
-func ownUsers(options *runtimeapi.NamespaceOption) bool {
+// OwnUsers reports whether a user namespace is asked for. It is false without options, although the mode's zero value is POD.
+func OwnUsers(options *runtimeapi.NamespaceOption) bool {
 	return options.GetUsernsOptions() != nil && options.GetUsernsOptions().GetMode() == runtimeapi.NamespaceMode_POD
 }
 
@@ -30,10 +30,10 @@ func checkUserNamespace(options *runtimeapi.NamespaceOption) error {
 		return invalid(usernsField, "mode NODE takes no mappings")
 	case userns.GetMode() == nodeMode:
 		return nil
-	case !ownUsers(options):
+	case !OwnUsers(options):
 		return invalid(usernsField+".mode", "must be POD or NODE")
-	case options.GetNetwork() == nodeMode || options.GetIpc() == nodeMode || options.GetPid() == nodeMode:
-		return invalid(usernsField, "can't be given with the node's network, IPC or PID namespace")
+	case options.GetIpc() == nodeMode || options.GetPid() == nodeMode:
+		return invalid(usernsField, "can't be given with the node's IPC or PID namespace")
 	}
 	check := func(field string, mappings []*runtimeapi.IDMapping) error {
 		if len(mappings) != 1 {
@@ -49,7 +49,7 @@ func checkUserNamespace(options *runtimeapi.NamespaceOption) error {
 // PodUsers returns nil for a pod in the node's user namespace.
 func PodUsers(sandbox *pb.Sandbox) *oci.Users {
 	userns := sandbox.GetNamespaces().GetUsernsOptions()
-	if !ownUsers(sandbox.GetNamespaces()) || len(userns.GetUids()) == 0 || len(userns.GetGids()) == 0 {
+	if !OwnUsers(sandbox.GetNamespaces()) || len(userns.GetUids()) == 0 || len(userns.GetGids()) == 0 {
 		return nil
 	}
 	mapping := func(m *runtimeapi.IDMapping) specs.LinuxIDMapping {
@@ -62,9 +62,9 @@ func PodUsers(sandbox *pb.Sandbox) *oci.Users {
 func checkSameUsers(options *runtimeapi.NamespaceOption, sandbox *pb.Sandbox) error {
 	asked, pods := options.GetUsernsOptions(), sandbox.GetNamespaces()
 	switch {
-	case ownUsers(pods) && (options.GetIpc() == nodeMode || options.GetPid() == nodeMode):
+	case OwnUsers(pods) && (options.GetIpc() == nodeMode || options.GetPid() == nodeMode):
 		return invalid(namespacesField, "a pod with a user namespace can't use the node's IPC or PID namespace")
-	case asked == nil || !ownUsers(options) && !ownUsers(pods) || proto.Equal(asked, pods.GetUsernsOptions()):
+	case asked == nil || !OwnUsers(options) && !OwnUsers(pods) || proto.Equal(asked, pods.GetUsernsOptions()):
 		return nil
 	}
 	return invalid(usernsField, "differs from the sandbox's")

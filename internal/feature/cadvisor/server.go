@@ -15,7 +15,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/dockshim/dockshim/internal/agent/stub"
 	"github.com/dockshim/dockshim/internal/calls"
+	"github.com/dockshim/dockshim/internal/host/seclabel"
 )
 
 // A ttrpc frame starts with its payload's length, its stream's id, its type and its flags.
@@ -55,7 +57,7 @@ type server struct {
 // listen serves a socket, and copies of connections that were made to an earlier server, until release is called.
 func listen(socket string, methods map[string]method, inherited []*os.File) (*server, error) {
 	_ = os.Remove(socket) // An earlier daemon's.
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
+	listener, err := seclabel.ListenAs(stub.Link, func() (*net.UnixListener, error) { return net.ListenUnix("unix", &net.UnixAddr{Name: socket}) })
 	if err != nil {
 		return nil, err
 	}

@@ -1,8 +1,8 @@
 // Package metrics is the Prometheus endpoint: cAdvisor's series for pods and containers,
 // dockshim's own, and its health. It also serves Go's profiles, on a listener of their own.
 //
-// A scrape reads the kernel and memory, never Docker, so it goes on while Docker is down. No label
-// of our own series holds text from a request, so their number is bounded.
+// A scrape reads the kernel and memory, never Docker, so it goes on while Docker is down. The number of our own series
+// is bounded, whatever the requests hold.
 package metrics
 
 import (
@@ -95,6 +95,7 @@ func kind(err error) string {
 // Sources are what the endpoint reports on. Each function is called for each scrape.
 type Sources struct {
 	Calls   *Calls
+	Pulls   *Pulls
 	Samples func(context.Context, func(stats.Sample)) error
 	Report  func() node.Report
 	// RuntimeCgroup is the cgroup of Cgroups that holds dockerd, or "".

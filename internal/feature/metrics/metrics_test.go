@@ -33,7 +33,7 @@ func TestEndpoint(t *testing.T) {
 	calls.Docker("ping", time.Second, fmt.Errorf("down: %w", errdefs.ErrUnavailable))
 	calls.CNI("add", 250*time.Millisecond, context.DeadlineExceeded)
 	handler := Handler(Sources{
-		Calls: calls,
+		Calls: calls, Pulls: NewPulls(),
 		Samples: func(_ context.Context, yield func(stats.Sample)) error {
 			// One bad sample spoils no other.
 			yield(stats.Sample{Name: "container_cpu_usage_seconds_total", LabelValues: []string{"too few"}})

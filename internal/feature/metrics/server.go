@@ -27,6 +27,7 @@ func Handler(s Sources) http.Handler {
 	for _, t := range []timings{s.Calls.rpc, s.Calls.docker, s.Calls.cni} {
 		registry.MustRegister(t.seconds, t.errors)
 	}
+	registry.MustRegister(s.Pulls.active, s.Pulls.ended, s.Pulls.failures, s.Pulls.bytes, s.Pulls.rate)
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	mux := http.NewServeMux()

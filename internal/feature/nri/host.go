@@ -25,6 +25,7 @@ import (
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/core/container"
 	"github.com/dockshim/dockshim/internal/core/pod"
+	"github.com/dockshim/dockshim/internal/host/blockio"
 	"github.com/dockshim/dockshim/internal/host/node"
 )
 
@@ -33,6 +34,7 @@ type Host struct {
 	config  Config
 	options []adaptation.Option
 	version string
+	blockIO blockio.Classes
 
 	dockerConnected chan struct{}
 	// started is closed once the fields below it are set. They never change after that.
@@ -60,10 +62,10 @@ type Health struct {
 }
 
 // New checks the config. Nothing runs until Run.
-func New(config Config, version string) (*Host, error) {
+func New(config Config, version string, blockIO blockio.Classes) (*Host, error) {
 	useOurLog()
 	options, err := config.options()
-	return &Host{config: config, options: options, version: version, dockerConnected: make(chan struct{}, 1), started: make(chan struct{})}, err
+	return &Host{config: config, options: options, version: version, blockIO: blockIO, dockerConnected: make(chan struct{}, 1), started: make(chan struct{})}, err
 }
 
 // DockerConnected says that all pods and containers are known now. It never blocks.

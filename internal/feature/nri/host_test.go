@@ -22,6 +22,7 @@ import (
 	"github.com/dockshim/dockshim/internal/core/coretest"
 	"github.com/dockshim/dockshim/internal/docker/dockertest"
 	"github.com/dockshim/dockshim/internal/feature/nri"
+	"github.com/dockshim/dockshim/internal/host/blockio"
 )
 
 // plugin is a real NRI plugin that notes what it hears.
@@ -38,7 +39,7 @@ type plugin struct {
 func connect(r *coretest.Rig, p *plugin) *plugin {
 	config := nri.Config{Socket: r.Dir + "/nri.sock", PluginDir: r.Dir + "/none", PluginConfigDir: r.Dir + "/none", RequestTimeout: time.Minute, RegistrationTimeout: time.Minute}
 	r.NewPlugins = func() coretest.Plugins {
-		host, err := nri.New(config, "test")
+		host, err := nri.New(config, "test", blockio.Classes{})
 		r.Must(err)
 		return host
 	}

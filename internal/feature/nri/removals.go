@@ -50,7 +50,8 @@ func takeRemovals(a *api.ContainerAdjustment) (removed oci.Removed) {
 	removed.NetDevices = takeMarkedKeys(a.GetLinux().GetNetDevices())
 	// A class, even an empty one, replaces all that a CDI device has set.
 	removed.RDT = a.GetLinux().GetRdt().GetRemove() || a.GetLinux().GetResources().GetRdtClass() != nil
-	takeMarkedKeys(a.GetLinux().GetSysctl()) // A container has none of its own: they are its pod's.
+	removed.BlockIO = a.GetLinux().GetResources().GetBlockioClass() != nil // The same goes for the class in an annotation.
+	takeMarkedKeys(a.GetLinux().GetSysctl())                               // A container has none of its own: they are its pod's.
 	return removed
 }
 

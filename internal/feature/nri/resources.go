@@ -31,22 +31,21 @@ func translateUpdate(asked *runtimeapi.LinuxContainerResources, wanted *api.Linu
 		return translate.Limits{Resources: asked}, nil
 	} else if wanted.GetRdtClass().GetValue() != "" {
 		return translate.Limits{}, errors.New("linux.resources.rdt_class: it can be set only when a container is created")
+	} else if wanted.GetBlockioClass().GetValue() != "" {
+		return translate.Limits{}, errors.New("linux.resources.blockio_class: it can be set only when a container is created")
 	}
-	limits, err := splitResources(wanted)
+	limits := splitResources(wanted)
 	// The kubelet's limit on swap counts its own limit on memory.
 	if memory := limits.Resources.GetMemoryLimitInBytes(); asked != nil && memory != 0 && memory != asked.GetMemoryLimitInBytes() {
 		asked = proto.CloneOf(asked)
 		asked.MemorySwapLimitInBytes = 0
 	}
 	limits.Resources = translate.MergeResources(asked, limits.Resources)
-	return limits, err
+	return limits, nil
 }
 
-// splitResources parts the limits that CRI has from the others. It leaves out the class for RDT, which is no limit in a spec.
-func splitResources(r *api.LinuxResources) (limits translate.Limits, err error) {
-	if r.GetBlockioClass().GetValue() != "" {
-		return limits, errors.New("linux.resources.blockio_class: dockshim has no classes of block I/O")
-	}
+// splitResources parts the limits that CRI has from the others. It leaves out the classes for RDT and block I/O.
+func splitResources(r *api.LinuxResources) (limits translate.Limits) {
 	cpu, memory := r.GetCpu(), r.GetMemory()
 	cri := &runtimeapi.LinuxContainerResources{
 		CpuShares: int64(cpu.GetShares().GetValue()), CpuQuota: cpu.GetQuota().GetValue(), CpuPeriod: int64(cpu.GetPeriod().GetValue()),
@@ -71,5 +70,5 @@ func splitResources(r *api.LinuxResources) (limits translate.Limits, err error) 
 	if pids := r.GetPids(); pids != nil { // ToOCI drops the -1 that lifts a limit.
 		limits.Other.Pids.Limit = new(pids.GetLimit())
 	}
-	return limits, nil
+	return limits
 }

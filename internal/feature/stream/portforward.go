@@ -14,12 +14,13 @@ import (
 	"k8s.io/cri-streaming/pkg/streaming/portforward"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 
+	"github.com/dockshim/dockshim/internal/agent/gvisor"
 	"github.com/dockshim/dockshim/internal/host/network"
 )
 
 // PortForward returns the URL of a stream to the ports on a pod's loopback interface.
 func (s *Server) PortForward(_ context.Context, r *runtimeapi.PortForwardRequest) (*runtimeapi.PortForwardResponse, error) {
-	if _, err := s.locator.SandboxNetNS(r.GetPodSandboxId()); err != nil {
+	if _, err := s.locator.PodNetwork(r.GetPodSandboxId()); err != nil {
 		return nil, err
 	}
 	for _, port := range r.GetPort() {
@@ -50,11 +51,11 @@ type forwarder struct {
 
 // PortForward implements portforward.PortForwarder. Each direction ends on its own.
 func (f forwarder) PortForward(_ context.Context, sandboxID, _ string, port int32, stream io.ReadWriteCloser) error {
-	netns, err := f.locator.SandboxNetNS(sandboxID)
+	pod, err := f.locator.PodNetwork(sandboxID)
 	if err != nil {
 		return err
 	}
-	conn, err := dialIn(f.client.present, netns, int(port))
+	conn, err := pod.dial(f.client.present, int(port))
 	if err != nil {
 		return err
 	}
@@ -88,11 +89,24 @@ func (w untilReset) Write(p []byte) (int, error) {
 	return w.stream.Write(p)
 }
 
-func dialIn(ctx context.Context, netns string, port int) (conn *net.TCPConn, err error) {
-	if netns == "" {
+// PodNetwork says where a pod's loopback interface is. The zero value is the node's.
+type PodNetwork struct {
+	Namespace string // A path.
+	GVisor    *gvisor.Sandbox
+}
+
+type halfCloser interface {
+	net.Conn
+	CloseWrite() error
+}
+
+func (p PodNetwork) dial(ctx context.Context, port int) (conn halfCloser, err error) {
+	if p.GVisor != nil {
+		return p.GVisor.Dial(ctx, port)
+	} else if p.Namespace == "" {
 		return dialLoopback(ctx, port)
 	}
-	err = network.InNamespace(netns, func() (err error) {
+	err = network.InNamespace(p.Namespace, func() (err error) {
 		conn, err = dialLoopback(ctx, port)
 		return err
 	})

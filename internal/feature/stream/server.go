@@ -39,8 +39,8 @@ const (
 // Locator resolves the ids in requests.
 type Locator interface {
 	RunningContainer(id string) (*container.Container, error)
-	// SandboxNetNS returns the path of a ready pod's network namespace, or "" for the host's.
-	SandboxNetNS(id string) (path string, err error)
+	// PodNetwork fails unless the pod is ready.
+	PodNetwork(id string) (PodNetwork, error)
 }
 
 // A handler serves the client that has come for one URL.

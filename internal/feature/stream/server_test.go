@@ -32,7 +32,7 @@ func (l oneContainer) RunningContainer(id string) (*container.Container, error) 
 	return l.Container, nil
 }
 
-func (oneContainer) SandboxNetNS(string) (string, error) { return "", nil }
+func (oneContainer) PodNetwork(string) (PodNetwork, error) { return PodNetwork{}, nil }
 
 func must(t *testing.T, err error) {
 	t.Helper()

@@ -32,25 +32,25 @@ type Status struct {
 // Ready reports whether a pod can be given a network.
 func (s Status) Ready() bool { return s.list != nil }
 
-// Status reads the config folder, which is cheaper than watching it and never stale.
+// status reads the folder, which is cheaper than watching it and never stale.
 //
 // The first file by name is in force. A fault in it never hands pods to the next file, whose network
 // may enforce none of their policies. While it is unfinished, the last good config stays in force.
-func (n *Network) Status() Status {
-	last := n.lastGood.get()
-	files, err := n.networkFiles()
+func (f *folder) status() Status {
+	last := f.lastGood.get()
+	files, err := f.networkFiles()
 	if err != nil {
 		last.Problem = err
 		return last
 	} else if len(files) == 0 {
-		return Status{Problem: fmt.Errorf("no CNI config in %s", n.options.ConfDir)}
+		return Status{Problem: fmt.Errorf("no CNI config in %s", f.dir)}
 	}
-	first := n.load(files[0])
+	first := f.load(files[0])
 	if !errors.As(first.Problem, new(unfinishedError)) || !slices.Contains(files, last.File) {
 		return first
 	}
 	if last.File != files[0] {
-		if edited := n.load(last.File); edited.Ready() {
+		if edited := f.load(last.File); edited.Ready() {
 			last = edited
 		}
 	}
@@ -58,22 +58,22 @@ func (n *Network) Status() Status {
 	return last
 }
 
-func (n *Network) load(path string) Status {
+func (f *folder) load(path string) Status {
 	list, err := readConfig(path)
 	if err == nil {
-		err = n.findPlugins(list)
+		err = f.plugins.findPlugins(list)
 	}
 	if err != nil {
 		return Status{Problem: fmt.Errorf("%s: %w", path, err)}
 	}
-	n.lastGood.set(path, list)
+	f.lastGood.set(path, list)
 	return Status{File: path, Name: list.Name, list: list}
 }
 
 // findPlugins looks only for the programs that we run. What a plugin runs in turn, as for its IPAM, is its own affair.
-func (n *Network) findPlugins(list *libcni.NetworkConfigList) error {
+func (dirs binDirs) findPlugins(list *libcni.NetworkConfigList) error {
 	for _, plugin := range list.Plugins {
-		if _, err := invoke.FindInPath(plugin.Network.Type, n.options.BinDirs); err != nil {
+		if _, err := invoke.FindInPath(plugin.Network.Type, dirs); err != nil {
 			return unfinishedError{err}
 		}
 	}
@@ -81,7 +81,9 @@ func (n *Network) findPlugins(list *libcni.NetworkConfigList) error {
 }
 
 // MissingIPAM names the IPAM types of a config that are no program. Some plugins serve theirs themselves.
-func (n *Network) MissingIPAM(status Status) []string { return n.missing(ipamTypes(status.list)) }
+func (n *Network) MissingIPAM(status Status) []string {
+	return binDirs(n.options.BinDirs).missing(ipamTypes(status.list))
+}
 
 func ipamTypes(list *libcni.NetworkConfigList) (types []string) {
 	for _, plugin := range list.Plugins {
@@ -92,9 +94,9 @@ func ipamTypes(list *libcni.NetworkConfigList) (types []string) {
 	return types
 }
 
-func (n *Network) missing(plugins []string) (missing []string) {
+func (dirs binDirs) missing(plugins []string) (missing []string) {
 	for _, plugin := range plugins {
-		if _, err := invoke.FindInPath(plugin, n.options.BinDirs); err != nil {
+		if _, err := invoke.FindInPath(plugin, dirs); err != nil {
 			missing = append(missing, plugin)
 		}
 	}
@@ -103,12 +105,12 @@ func (n *Network) missing(plugins []string) (missing []string) {
 
 // HasConfig reports whether a folder has any network's config, usable or not.
 func HasConfig(dir string) bool {
-	files, err := New(Options{ConfDir: dir}).networkFiles()
+	files, err := (&folder{dir: dir}).networkFiles()
 	return len(files) > 0 || err != nil
 }
 
-func (n *Network) networkFiles() ([]string, error) {
-	return configFiles(n.options.ConfDir, ".conf", ".conflist", ".json")
+func (f *folder) networkFiles() ([]string, error) {
+	return configFiles(f.dir, ".conf", ".conflist", ".json")
 }
 
 // configFiles lists a folder's files by name, without the hidden ones in which editors keep locks and drafts.

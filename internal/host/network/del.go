@@ -22,17 +22,19 @@ func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment)
 	if err != nil {
 		return err
 	}
+	n.restoreAddresses(id, stored)
 	del := func(list *libcni.NetworkConfigList, plugins *pluginRunner) error {
 		return n.invoke(ctx, "del", id, list, attachment, plugins, func(cni libcni.CNI, pod *libcni.RuntimeConf) error {
 			return cni.DelNetworkList(ctx, list, pod)
 		})
 	}
-	switch now, awaited := n.Status().list, n.awaitedPlugin(stored); {
+	f := n.folderOf(attachment.GetHandler())
+	switch now, awaited := f.status().list, f.awaitedPlugin(stored); {
 	case awaited != nil:
 		if err = del(stored, &pluginRunner{}); err != nil {
 			err = fmt.Errorf("%w; %w", err, awaited)
 		}
-	case now != nil && now.Name != stored.Name || n.findPlugins(stored) != nil:
+	case now != nil && now.Name != stored.Name || f.plugins.findPlugins(stored) != nil:
 		old := &pluginRunner{forgiving: true}
 		err = del(stored, old)
 		if old.forgiven != nil {
@@ -56,12 +58,12 @@ func (n *Network) Del(ctx context.Context, id string, attachment *pb.Attachment)
 
 // awaitedPlugin says why a missing plugin of a pod's network is expected back, as it is during an upgrade.
 // It returns nil if none is.
-func (n *Network) awaitedPlugin(stored *libcni.NetworkConfigList) error {
-	missing := n.missing(programs(stored))
+func (f *folder) awaitedPlugin(stored *libcni.NetworkConfigList) error {
+	missing := f.plugins.missing(programs(stored))
 	if len(missing) == 0 {
 		return nil
 	}
-	files, err := n.networkFiles()
+	files, err := f.networkFiles()
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package network
 import (
 	"bytes"
 	"cmp"
+	"strings"
 	"sync/atomic"
 
 	"github.com/containerd/errdefs"
@@ -13,19 +14,21 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
-const lastGoodID = "last-good"
+// lastGoodID names the record of a handler's folder.
+func lastGoodID(handler string) string { return strings.TrimSuffix("last-good-"+handler, "-") }
 
 // lastGood is the latest config that was read whole. It is stored, so that a restart while its file
 // is broken costs the node neither its Ready state nor its network.
 type lastGood struct {
 	store  *records.Store[*pb.CNIConfigRecord] // May be nil.
+	id     string
 	status atomic.Pointer[Status]
 	// unsaved is set while the store holds an older config, as after a write to a full disk.
 	unsaved atomic.Bool
 }
 
 func (l *lastGood) load() {
-	record, err := l.store.Load(lastGoodID)
+	record, err := l.store.Load(l.id)
 	var list *libcni.NetworkConfigList
 	if err == nil {
 		list, err = libcni.NetworkConfFromBytes(record.GetConfig())
@@ -46,7 +49,7 @@ func (l *lastGood) set(file string, list *libcni.NetworkConfigList) {
 		return
 	}
 	// Without a sync, as the kubelet's Status call is waiting.
-	err := l.store.SaveLazily(lastGoodID, &pb.CNIConfigRecord{File: file, Config: list.Bytes})
+	err := l.store.SaveLazily(l.id, &pb.CNIConfigRecord{File: file, Config: list.Bytes})
 	failedBefore := l.unsaved.Swap(err != nil)
 	if err != nil && !failedBefore {
 		klog.ErrorS(err, "Cannot store the last good CNI config")

@@ -33,10 +33,12 @@ const (
 
 // Options say where CNI's files are, and what else a Network works with.
 type Options struct {
-	ConfDir  string
-	BinDirs  []string
-	CacheDir string
-	PodCIDR  string // In force until SetPodCIDR.
+	ConfDir string
+	// HandlerDirs take its place for the pods of some RuntimeClass handlers.
+	HandlerDirs map[string]string
+	BinDirs     []string
+	CacheDir    string
+	PodCIDR     string // In force until SetPodCIDR.
 	// Observe, if set, is told of each finished "add" and "del".
 	Observe func(operation string, took time.Duration, err error)
 
@@ -52,14 +54,20 @@ type Options struct {
 type Network struct {
 	options  Options
 	cidrs    *records.Table[*pb.NodeRecord]
-	lastGood lastGood
+	folders  map[string]*folder // By handler. The usual one has no name.
 	firewall *firewall.Keeper
 	// collected is the config under which garbage was last collected.
 	collected []byte
 }
 
 // New returns a Network that stores nothing, and is only good for a look at the config.
-func New(options Options) *Network { return &Network{options: options} }
+func New(options Options) *Network {
+	n := &Network{options: options, folders: map[string]*folder{"": {dir: options.ConfDir, plugins: options.BinDirs}}}
+	for handler, dir := range options.HandlerDirs {
+		n.folders[handler] = &folder{dir: dir, plugins: options.BinDirs}
+	}
+	return n
+}
 
 // Open needs no config yet: that is read whenever it is needed.
 func Open(options Options, stateDir string) (n *Network, err error) {
@@ -71,10 +79,14 @@ func Open(options Options, stateDir string) (n *Network, err error) {
 	if n.cidrs, err = records.OpenTable[*pb.NodeRecord](filepath.Join(stateDir, "node")); err != nil {
 		return nil, err
 	}
-	if n.lastGood.store, err = records.Open[*pb.CNIConfigRecord](filepath.Join(stateDir, "cni")); err != nil {
+	store, err := records.Open[*pb.CNIConfigRecord](filepath.Join(stateDir, "cni"))
+	if err != nil {
 		return nil, err
 	}
-	n.lastGood.load()
+	for handler, f := range n.folders {
+		f.lastGood.store, f.lastGood.id = store, lastGoodID(handler)
+		f.lastGood.load()
+	}
 	return n, nil
 }
 
@@ -102,7 +114,9 @@ func (n *Network) Add(ctx context.Context, id string, holderPID int, attachment 
 		if err != nil {
 			return err
 		}
-		ips = podIPs(result)
+		for _, address := range podIPs(result) {
+			ips = append(ips, address.IP)
+		}
 		if len(ips) == 0 {
 			return errors.New("the plugins gave " + podInterface + " no address")
 		}
@@ -164,12 +178,12 @@ func (n *Network) invoke(ctx context.Context, operation, id string, list *libcni
 	return nil
 }
 
-func podIPs(result *current.Result) []net.IP {
-	var ips []net.IP
+func podIPs(result *current.Result) []net.IPNet {
+	var ips []net.IPNet
 	for _, ip := range result.IPs {
 		// Older plugins don't say which interface has an address.
 		if i := ip.Interface; i == nil || *i < 0 || *i >= len(result.Interfaces) || result.Interfaces[*i].Name == podInterface {
-			ips = append(ips, ip.Address.IP)
+			ips = append(ips, ip.Address)
 		}
 	}
 	return ips

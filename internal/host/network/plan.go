@@ -36,8 +36,8 @@ type ipRange struct {
 	Subnet string `json:"subnet"`
 }
 
-// Plan returns how a pod would be attached, with the config now in force.
-func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig) (*pb.Attachment, error) {
+// Plan returns how a pod would be attached, with the config now in force for its handler.
+func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig, handler string) (*pb.Attachment, error) {
 	asked := capabilities{Ports: hostPorts(pod), DNS: pod.GetDnsConfig(), Annotations: pod.GetAnnotations(), CgroupPath: pod.GetLinux().GetCgroupParent()}
 	var err error
 	if asked.Bandwidth.IngressRate, asked.Bandwidth.IngressBurst, err = limit(pod, "kubernetes.io/ingress-bandwidth"); err != nil {
@@ -54,13 +54,13 @@ func (n *Network) Plan(pod *runtimeapi.PodSandboxConfig) (*pb.Attachment, error)
 		return nil, err
 	}
 
-	status := n.Status()
+	status := n.StatusFor(handler)
 	if !status.Ready() {
 		return nil, fmt.Errorf("the pod network is not ready: %w: %w", status.Problem, errdefs.ErrFailedPrecondition)
 	}
 	// Arguments are joined with ; and =. Escaping changes no name that Kubernetes allows.
 	metadata := pod.GetMetadata()
-	return &pb.Attachment{Config: status.list.Bytes, Capabilities: encoded, Args: []*pb.CNIArg{
+	return &pb.Attachment{Config: status.list.Bytes, Handler: handler, Capabilities: encoded, Args: []*pb.CNIArg{
 		{Name: "IgnoreUnknown", Value: "1"},
 		{Name: "K8S_POD_NAMESPACE", Value: url.QueryEscape(metadata.GetNamespace())},
 		{Name: "K8S_POD_NAME", Value: url.QueryEscape(metadata.GetName())},

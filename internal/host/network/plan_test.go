@@ -31,7 +31,7 @@ func TestAPlanCarriesThePodToThePlugins(t *testing.T) {
 		PortMappings: []*runtimeapi.PortMapping{{ContainerPort: 80}, {Protocol: runtimeapi.Protocol_UDP, ContainerPort: 53, HostPort: 5353, HostIp: "::1"}},
 		Annotations:  map[string]string{"kubernetes.io/egress-bandwidth": "1.5Mi"},
 		DnsConfig:    &runtimeapi.DNSConfig{Servers: []string{"10.96.0.10"}, Searches: []string{"a.test"}, Options: []string{"ndots:5"}},
-	})
+	}, "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,7 +52,7 @@ func TestAPlanCarriesThePodToThePlugins(t *testing.T) {
 
 func TestABadRateIsRefused(t *testing.T) {
 	for _, rate := range []string{"", "fast", "10", "10m", "10MB", "10K", "-1M", "2P", "NaN", "Inf"} {
-		_, err := plannedNetwork(t).Plan(&runtimeapi.PodSandboxConfig{Annotations: map[string]string{"kubernetes.io/ingress-bandwidth": rate}})
+		_, err := plannedNetwork(t).Plan(&runtimeapi.PodSandboxConfig{Annotations: map[string]string{"kubernetes.io/ingress-bandwidth": rate}}, "")
 		if !errdefs.IsInvalidArgument(err) || !strings.Contains(err.Error(), "ingress-bandwidth") {
 			t.Errorf("%q: got %v", rate, err)
 		}

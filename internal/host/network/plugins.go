@@ -65,7 +65,9 @@ func (r *pluginRunner) forgive(err error) error {
 	return nil
 }
 
-func (r *pluginRunner) runWhenWritten(ctx context.Context, path string, config []byte, env []string) ([]byte, error) {
+func (r *pluginRunner) runWhenWritten(ctx context.Context, path string, config []byte, env []string) (_ []byte, err error) {
+	env, endSpan := tracePlugin(ctx, path, env)
+	defer func() { endSpan(err) }()
 	for start := time.Now(); ; time.Sleep(busyPoll) {
 		output, err := r.run(ctx, path, config, env)
 		if !errors.Is(err, syscall.ETXTBSY) || time.Since(start) > busyTimeout {

@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/containernetworking/cni/libcni"
 
@@ -58,18 +57,8 @@ func Resume(id string, holderPID int) ([]string, error) {
 		return nil, ErrNoAddress
 	}
 	var ips []net.IP
-	err := InNamespace(path, func() error {
-		links, err := net.Interfaces()
-		i := slices.IndexFunc(links, func(link net.Interface) bool { return link.Name == podInterface })
-		if i < 0 {
-			return err
-		}
-		addresses, err := links[i].Addrs()
-		for _, address := range addresses {
-			if subnet, ok := address.(*net.IPNet); ok && subnet.IP.IsGlobalUnicast() {
-				ips = append(ips, subnet.IP)
-			}
-		}
+	err := InNamespace(path, func() (err error) {
+		_, ips, err = podAddresses()
 		return err
 	})
 	if len(ips) == 0 {

@@ -75,6 +75,9 @@ func (n *Node) WrapperName(first string) string {
 // CompleteEdits adds what the monitor must know of this node, to run the runtime as Docker would have.
 func (n *Node) CompleteEdits(e *oci.Edits, runtime string, holderPID int) error {
 	e.Runtime, e.SystemdCgroup, e.HolderPID = n.Runtimes[runtime].Command, n.Driver == cgroup.Systemd, holderPID
+	if kind := n.Sandboxer(runtime); kind != "" {
+		return fmt.Errorf("the pod's runtime %q has become %s since the pod began: %w", runtime, kind, errdefs.ErrFailedPrecondition)
+	}
 	if e.Users != nil {
 		e.Users.VolumesDir = filepath.Join(n.RootDir, "volumes")
 	}

@@ -16,9 +16,15 @@ import (
 // DockerHandler is a second name for the default runtime, which existing RuntimeClasses use.
 const DockerHandler = "docker"
 
-// sandboxers are the runtimes that give a container a kernel of its own, by a word in their names. Under Docker
-// each container of a pod would get its own sandbox, and at most one of them the pod's address.
-var sandboxers = map[string]string{"runsc": "gVisor", "gvisor": "gVisor", "kata": "Kata", "katacontainers": "Kata"}
+// The runtimes that give a container a kernel of its own. Left to Docker, each container of a pod would get its own
+// sandbox, and at most one of them the pod's address.
+const (
+	GVisor = "gVisor"
+	Kata   = "Kata"
+)
+
+// sandboxers tells them by a word in their names.
+var sandboxers = map[string]string{"runsc": GVisor, "gvisor": GVisor, "kata": Kata, "katacontainers": Kata}
 
 // IsWrapper reports whether one of Docker's runtimes is the wrapper, which is no handler for pods.
 func (n *Node) IsWrapper(runtime string) bool {
@@ -52,15 +58,27 @@ func (n *Node) RuntimeForPod(handler string) (string, error) {
 	if err != nil {
 		runtime = handler // Adding it to Docker might be of no use.
 	}
-	switch kind := n.Sandboxer(runtime); {
-	case kind == "":
+	switch why := n.WhyNoPods(runtime); {
+	case why == "":
 		return runtime, err
 	case runtime == handler:
-		return "", fmt.Errorf("%s: %q is %s, which cannot run pods under Docker: %w", field, handler, kind, errdefs.ErrInvalidArgument)
+		return "", fmt.Errorf("%s: %q is %s: %w", field, handler, why, errdefs.ErrInvalidArgument)
 	default:
-		return "", fmt.Errorf("%s: Docker's default runtime %q is %s, which cannot run pods under Docker; change the default, or name a RuntimeClass: %w",
-			field, runtime, kind, errdefs.ErrFailedPrecondition)
+		return "", fmt.Errorf("%s: Docker's default runtime %q is %s; change the default, or name a RuntimeClass: %w", field, runtime, why, errdefs.ErrFailedPrecondition)
 	}
+}
+
+// WhyNoPods completes the sentence "The runtime is ...", for one on which no pod can run. It is empty for any other.
+func (n *Node) WhyNoPods(runtime string) string {
+	switch kind := n.Sandboxer(runtime); {
+	case kind == Kata:
+		return "Kata, which cannot run pods under Docker"
+	case kind == GVisor && !n.FindsShims:
+		return "gVisor, whose pods need Docker 23 or later"
+	case kind == GVisor && len(n.Runtimes[runtime].Command) == 0:
+		return `gVisor, whose pods need it in daemon.json with the "path" of runsc, and no "runtimeType"`
+	}
+	return ""
 }
 
 // Handlers lists those that RuntimeForPod accepts, in order. The default one has no name.
@@ -76,7 +94,7 @@ func (n *Node) Handlers() []string {
 	})
 }
 
-// Sandboxer returns "gVisor" or "Kata" if a runtime's name, program or shim says that it is one, and otherwise "".
+// Sandboxer returns GVisor or Kata if a runtime's name, program or shim says that it is one, and otherwise "".
 func (n *Node) Sandboxer(runtime string) string {
 	described := n.Runtimes[runtime]
 	names := []string{runtime, filepath.Base(described.Shim)}

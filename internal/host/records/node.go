@@ -14,8 +14,11 @@ import (
 	"github.com/dockshim/dockshim/internal/host/proc"
 )
 
+// RunDir holds what lasts only until a reboot.
+const RunDir = "/run/dockshim"
+
 // nodeLock is a file that only root can open, since whoever can open it can keep dockshim from starting.
-const nodeLock = "/run/dockshim/lock"
+const nodeLock = RunDir + "/lock"
 
 // LockNode keeps every other dockshim off this node, whatever its socket and state folder, until the file is
 // closed or the process ends. They would share /run/dockshim, Docker's containers and the pods' logs.

@@ -63,9 +63,9 @@ func Keep(dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path, err := put(program, dir, 0o700)
+	path, err := put(program, dir, 0o711)
 	if err == nil {
-		return path, nil
+		return path, os.Chmod(dir, 0o711) // A trial's container has this folder, and may have a user namespace.
 	}
 	dir, besideErr := ownDir()
 	if besideErr == nil {

@@ -6,8 +6,10 @@ import (
 	"net"
 	"os"
 
+	"github.com/dockshim/dockshim/internal/agent/control"
 	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/core/container"
+	"github.com/dockshim/dockshim/internal/host/seclabel"
 )
 
 // answerAtBarrier listens for the monitor, or the wrapper. Stop takes the result of the start, and prefers the barrier's refusal to it.
@@ -17,7 +19,7 @@ func answerAtBarrier(folder oci.Folder, barrier container.StartBarrier) (stop fu
 	if barrier == nil {
 		return func(startErr error) error { return startErr }, nil
 	}
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	listener, err := seclabel.ListenAs(control.NodeHome.Program(), func() (*net.UnixListener, error) { return net.ListenUnix("unix", &net.UnixAddr{Name: path}) })
 	if err != nil {
 		return nil, err
 	}

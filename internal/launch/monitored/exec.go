@@ -9,6 +9,7 @@ import (
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v2"
 	"github.com/containerd/errdefs"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -46,7 +47,7 @@ func (l *Launcher) ExecSync(ctx context.Context, c *container.Container, command
 		ended <- result{reply, err}
 	}()
 	abort := func() {
-		command.Abort(func() int { return l.awaitPID(running, c, request.GetExecId()) })
+		command.Abort(func() int { return l.findToKill(running, c, request.GetExecId()) })
 		time.AfterFunc(pidTimeout, cancel)
 	}
 
@@ -69,12 +70,17 @@ func (l *Launcher) ExecSync(ctx context.Context, c *container.Container, command
 	return &runtimeapi.ExecSyncResponse{Stdout: stdout.Bytes, Stderr: stderr.Bytes, ExitCode: r.reply.GetExitCode()}, nil
 }
 
-// awaitPID returns 0 once ctx has ended.
-func (l *Launcher) awaitPID(ctx context.Context, c *container.Container, execID string) (pid int) {
+// findToKill waits for a command's pid, and returns 0 once ctx has ended. In a gVisor pod a command has none, so the monitor is asked to kill it.
+func (l *Launcher) findToKill(ctx context.Context, c *container.Container, execID string) (pid int) {
 	_ = l.ask(ctx, c, func(monitor *control.Client) error {
 		for {
 			state, _ := monitor.Task.State(ctx, &taskapi.StateRequest{ID: c.ID, ExecID: execID})
 			pid = int(state.GetPid())
+			if edits := l.Edits(c.ID); pid != 0 && edits != nil && edits.GVisor != nil {
+				pid = 0
+				_, err := monitor.Task.Kill(ctx, &taskapi.KillRequest{ID: c.ID, ExecID: execID, Signal: uint32(unix.SIGKILL)})
+				return err
+			}
 			if pid != 0 || !calls.Sleep(ctx, pidPoll) {
 				return nil
 			}

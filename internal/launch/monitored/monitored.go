@@ -74,7 +74,9 @@ func (l *Launcher) Plan(p *pod.Pod, in translate.ContainerInput) (translate.Spec
 	if spec.Edits.Limits, err = withExtraLimits(n, spec.Edits.Limits, in.Config.GetLinux().GetResources()); err != nil {
 		return spec, err
 	}
-	if err := n.CompleteEdits(spec.Edits, in.Placement.GetRuntime(), p.Holder.Pid); err != nil {
+	if sandbox := p.GVisor(); sandbox != nil {
+		spec.Edits.Runtime, spec.Edits.HolderPID = sandbox.Runsc, p.Holder.Pid
+	} else if err := n.CompleteEdits(spec.Edits, in.Placement.GetRuntime(), p.Holder.Pid); err != nil {
 		return spec, err
 	}
 	return devices.AddToEdits(spec, n.CDIDirs)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	"github.com/dockshim/dockshim/internal/agent/holder"
 	"github.com/dockshim/dockshim/internal/calls"
 	"github.com/dockshim/dockshim/internal/host/proc"
+	"github.com/dockshim/dockshim/internal/host/seclabel"
 )
 
 const (
@@ -157,7 +159,7 @@ func (m *Monitors) start(ctx context.Context, podID string, holderPID int) error
 		return fmt.Errorf("the pod's holder has ended: %w", err)
 	}
 	defer unix.Close(holderFD)
-	listener, err := control.Listen(m.home.Socket(podID))
+	listener, err := seclabel.ListenAs(m.home.Program(), func() (*net.UnixListener, error) { return control.Listen(m.home.Socket(podID)) })
 	if err != nil {
 		return err
 	}

@@ -64,6 +64,7 @@ type tester struct {
 	monitors   Monitors
 	home       control.Home
 	edits      oci.Store
+	program    string
 }
 
 // try is a tryFunc.
@@ -173,7 +174,7 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 			_, _ = a.tester.edits.Folder(id).Remove(), a.tester.home.Statuses().Remove(id) // Upkeep prunes what is left.
 		}
 	}()
-	spec := translate.TrialSpec(rand.Text(), a.result.GetDockerRuntime(), folder, a.node.FeaturesFor(a.runtime))
+	spec := translate.TrialSpec(rand.Text(), a.result.GetDockerRuntime(), a.tester.program, folder, a.node.FeaturesFor(a.runtime))
 	if translate.SendsLogsAway(a.node.LogDriver) && a.result.GetLogDriverProblem() == "" {
 		spec.Host.LogConfig = container.LogConfig{}
 	}

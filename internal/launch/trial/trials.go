@@ -45,6 +45,7 @@ type Options struct {
 	Reader    Containers
 	Processes Holders
 	Monitors  Monitors
+	Program   string // The shim binary.
 	// Unwanted, if set, is the answer for every runtime.
 	Unwanted *pb.TrialResult
 }
@@ -80,7 +81,7 @@ type tryFunc func(ctx context.Context, n *node.Node, runtime string) (outcome, e
 func New(options Options) *Trials {
 	tester := &tester{
 		engine: options.Engine, containers: options.Reader, holders: options.Processes, monitors: options.Monitors,
-		home: control.NodeHome, edits: oci.NodeStore,
+		home: control.NodeHome, edits: oci.NodeStore, program: options.Program,
 	}
 	t := newTrials(options.Node, options.Engine.Described(), options.Unwanted, tester.try, resultsDir)
 	t.tester = tester
@@ -102,7 +103,7 @@ func newTrials(n func() *node.Node, described <-chan struct{}, unwanted *pb.Tria
 
 // keyOf goes by a runtime's command, since most nodes have several names for runc. It is a file's name too.
 func keyOf(n *node.Node, runtime string) string {
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(n.Runtimes[runtime].Command, " "))))
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(n.Runtimes[standIn(n, runtime)].Command, " "))))
 }
 
 // Begin starts the trials. Call it once the holders and edits that an earlier dockshim left have been tidied.
@@ -146,7 +147,7 @@ func (t *Trials) Await(ctx context.Context, runtime string) (*pb.TrialResult, er
 		}
 		select {
 		case <-s.concluded:
-			return t.resultOf(s), nil
+			return fromStandIn(n, runtime, t.resultOf(s)), nil
 		case <-s.retired:
 		case <-ctx.Done():
 			return nil, fmt.Errorf("wait for the trial of the runtime %q: %w", runtime, context.Cause(ctx))
@@ -181,7 +182,7 @@ func (t *Trials) refusal(n *node.Node, runtime string) *pb.TrialResult {
 
 // lookUp needs the lock.
 func (t *Trials) lookUp(n *node.Node, runtime string) *pb.TrialResult {
-	return cmp.Or(t.refusal(n, runtime), t.results[keyOf(n, runtime)])
+	return cmp.Or(t.refusal(n, runtime), fromStandIn(n, runtime, t.results[keyOf(n, runtime)]))
 }
 
 // review replaces each series whose grounds have changed, and returns those of the node as it is now.
@@ -202,7 +203,7 @@ func (t *Trials) review() (*node.Node, map[string]*series) {
 	for _, runtime := range append([]string{n.PodsDefault()}, slices.Sorted(maps.Keys(n.Runtimes))...) {
 		key := keyOf(n, runtime)
 		if t.series[key] == nil && t.refusal(n, runtime) == nil {
-			s := &series{key: key, node: n, runtime: runtime, concluded: make(chan struct{}), retired: make(chan struct{})}
+			s := &series{key: key, node: n, runtime: standIn(n, runtime), concluded: make(chan struct{}), retired: make(chan struct{})}
 			t.series[key] = s
 			t.running.Go(func() { t.pursue(s) })
 		}

@@ -286,8 +286,9 @@ func TestWhenTheNodeIsSettled(t *testing.T) {
 			r.reload("runsc")
 			delete(r.current.Load().Runtimes, "alias")
 			r.start()
-			r.wantSettledAfter(0)
+			r.wantSettledAfter(trialTime)
 			r.wantTrials("runsc", 0)
+			r.wantTrials("runc", 1)
 		})
 	})
 }

@@ -3,6 +3,7 @@ package trial
 import (
 	"fmt"
 
+	"github.com/dockshim/dockshim/internal/agent/oci"
 	"github.com/dockshim/dockshim/internal/agent/wrapper"
 	"github.com/dockshim/dockshim/internal/host/node"
 	pb "github.com/dockshim/dockshim/proto"
@@ -16,8 +17,8 @@ func Unsupported(n *node.Node, runtime string) *pb.TrialResult {
 	switch {
 	case n.IsWrapper(runtime):
 		return &pb.TrialResult{Problem: fmt.Sprintf("the runtime %q is the runc wrapper itself", runtime)}
-	case n.Sandboxer(runtime) != "":
-		return &pb.TrialResult{Problem: fmt.Sprintf("the runtime %q is %s, on which no pod runs", runtime, n.Sandboxer(runtime))}
+	case n.WhyNoPods(runtime) != "":
+		return &pb.TrialResult{Problem: fmt.Sprintf("the runtime %q is %s", runtime, n.WhyNoPods(runtime))}
 	case len(n.Runtimes[runtime].Command) == 0:
 		return &pb.TrialResult{Problem: fmt.Sprintf("the runtime %q is a containerd shim, with no runc to stand in for", runtime)}
 	case n.SELinux:
@@ -42,4 +43,24 @@ func runtimeNames(n *node.Node) (names []string) {
 		names = append(names, wrapper.NamedRuntime)
 	}
 	return names
+}
+
+// standIn is the runtime whose trial counts for another. gVisor has none of its own: runc's shows that Docker
+// reaches the monitor, and each pod's sandbox is started before the pod is ready.
+func standIn(n *node.Node, runtime string) string {
+	if n.Sandboxer(runtime) == node.GVisor {
+		return oci.Runc
+	}
+	return runtime
+}
+
+// fromStandIn takes from such a result what doesn't carry over.
+func fromStandIn(n *node.Node, runtime string, result *pb.TrialResult) *pb.TrialResult {
+	switch {
+	case standIn(n, runtime) == runtime || result.GetDockerRuntime() == "":
+		return result
+	case result.GetDockerRuntime() != wrapper.ShimRuntime:
+		return &pb.TrialResult{Problem: "containerd does not find dockshim's shim binary"}
+	}
+	return &pb.TrialResult{DockerRuntime: wrapper.ShimRuntime, ShmSize: result.GetShmSize(), LogDriverProblem: result.GetLogDriverProblem()}
 }

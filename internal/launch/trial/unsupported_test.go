@@ -34,7 +34,8 @@ func TestUnsupportedNamesTheObstacle(t *testing.T) {
 		{"runc", func(d *docker.Daemon) { d.SELinux = true }, "SELinux", ""},
 		{"runc", func(d *docker.Daemon) { d.UsernsRemap = true }, "users and processes", ""},
 		{"runc", func(d *docker.Daemon) { d.SharesPIDs = false }, "users and processes", ""},
-		{"secure", usual, `"secure" is gVisor`, ""},
+		{"secure", usual, "", ""},
+		{"secure", func(d *docker.Daemon) { d.FindsShims = false; addEntry(d) }, `"secure" is gVisor`, ""},
 		{"wasm", usual, `"wasm" is a containerd shim`, ""},
 		{wrapper.NamedRuntime, addEntry, "wrapper itself", ""},
 	} {

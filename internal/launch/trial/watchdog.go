@@ -105,7 +105,7 @@ func (t *Trials) AbortLeftovers() {
 	defer cancel()
 	summaries, _ := t.tester.engine.ListContainers(ctx, translate.TransientLabel) // If Docker is away, so are its starts.
 	for _, summary := range summaries {
-		if summary.Command == "/"+wrapper.TrialName && strings.HasPrefix(docker.NameOf(summary), translate.TransientPrefix) {
+		if strings.HasSuffix(summary.Command, wrapper.TrialArg) && strings.HasPrefix(docker.NameOf(summary), translate.TransientPrefix) {
 			t.tester.abort(t.node(), summary.ID)
 		}
 	}

@@ -14,13 +14,13 @@ func TestPinsTakeNamesIDsAndPatterns(t *testing.T) {
 		id: true, "nginx:1.25": true, "nginx": false, "nginx:*": true, "nginx:1.2*": true, "nginx:2*": false, "ngin*": true,
 		"docker.io/*": true, "reg.example:5000/team/*": true, "*/app": true, "*/web": false, "*:v2": true, "reg.example/*": false, "n.inx*": false,
 	} {
-		pins, err := parsePins([]string{ref})
+		pins, err := parsePatterns([]string{ref})
 		if err != nil || pins.match(image) != want {
 			t.Errorf("%s: want a match to be %v, and got the error %v", ref, want, err)
 		}
 	}
 	for _, ref := range []string{"", "Not A Name", "app:[12]*", "a b*"} {
-		if _, err := parsePins([]string{ref}); err == nil || !strings.Contains(err.Error(), ref) {
+		if _, err := parsePatterns([]string{ref}); err == nil || !strings.Contains(err.Error(), ref) {
 			t.Errorf("%q: got %v, want an error that quotes it", ref, err)
 		}
 	}
