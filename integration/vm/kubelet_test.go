@@ -43,6 +43,7 @@ authorization: {mode: AlwaysAllow}
 readOnlyPort: 10255
 failSwapOn: false
 `)
+	testnode.Eventually(t, cri.Ready) // The kubelet gives its runtime five seconds, and has no unit here to start it again.
 	kubelet := testnode.StartProcess(t, "kubelet", exec.Command(tools+"/kubernetes/bin/kubelet", "--config="+dir+"/kubelet.yaml"))
 	t.Cleanup(func() {
 		kubelet.Stop(t)

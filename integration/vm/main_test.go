@@ -24,9 +24,11 @@ const tools = "/usr/local/tools"
 var (
 	cri *testnode.CRI
 
-	quick = flag.Bool("quick", false, "test only pods and their limits, on a dockshim that is installed without the deb")
+	docker = flag.String("docker", string(testnode.Containerd), "the set-up: distro for the guest's own Docker, or else Docker 29 with this image store")
+	quick  = flag.Bool("quick", false, "test only pods and their limits, on a dockshim that is installed without the deb")
 	// A kubelet changes the machine's cgroups and sysctls, and removes other tests' pods, so it gets a boot of its own.
 	withKubelet = flag.Bool("kubelet", false, "test only the kubelet's metrics")
+	withSELinux = flag.Bool("selinux", false, "test only what a guest that enforces SELinux is for")
 	lifetime    = flag.Bool("lifetime", false, "test only an upgrade, a reboot and the removal, all under pods")
 )
 
@@ -36,7 +38,10 @@ func TestGuest(t *testing.T) {
 	sh(t, "[ -d "+tools+" ] || { mkdir "+tools+"; tar -C "+tools+" -xf tools.tar; }")
 	t.Setenv("DOCKSHIM_TOOLS", tools)
 	t.Setenv("PATH", os.Getenv("PATH")+":"+tools+"/support/bin:"+tools+"/crictl/bin")
-	t.Log(sh(t, `echo Linux $(uname -r), $(systemctl --version | head -n 1), $(dockerd --version)`))
+	if setup := testnode.Setup(*docker); setup != testnode.Distro {
+		installDocker29(t, setup)
+	}
+	t.Log(sh(t, `echo Linux $(uname -r), $(systemctl --version | head -n 1), $(docker info --format 'Docker {{.ServerVersion}} on {{.Driver}}')`))
 
 	registry := testnode.StartRegistry(t)
 	t.Cleanup(func() { registry.Stop(t) })
@@ -71,16 +76,26 @@ func TestGuest(t *testing.T) {
 		run("UserNamespace", testUserNamespace)
 		run("InterruptedStarts", testInterruptedStarts)
 	}
+	if *withSELinux {
+		run("WithoutDockersSELinux", testWithoutDockersSELinux)
+		run("Holder", testHolder)
+		run("Monitor", testMonitor)
+		run("UserNamespace", testUserNamespace)
+		useDockersSELinux(t)
+		run("Labels", testLabels)
+		run("PodsAreKeptApart", testPodsAreKeptApart)
+		run("KubeletMetrics", testKubeletMetrics)
+		if t.Failed() {
+			showDenials(t)
+		}
+		return
+	}
 	if *withKubelet {
 		run("KubeletMetrics", testKubeletMetrics)
 		return
 	}
 	if *quick {
 		runLimits()
-		return
-	}
-	if _, err := os.Stat("/sys/fs/selinux/enforce"); err == nil { // that guest is for this alone
-		run("SELinux", testSELinux)
 		return
 	}
 	run("Package", testPackage)
@@ -100,6 +115,18 @@ func TestGuest(t *testing.T) {
 	run("Swap", testSwap)
 	run("OtherSocket", testOtherSocket)
 	run("Removal", testRemoval)
+}
+
+// installDocker29 replaces the programs behind the guest's own units, unless it did so before a reboot.
+func installDocker29(t *testing.T, setup testnode.Setup) {
+	const dropIn = "/etc/systemd/system/docker.service.d/store.conf"
+	if _, err := os.Stat(dropIn); err == nil {
+		return
+	}
+	testnode.WriteFile(t, dropIn, fmt.Sprintf("[Service]\nEnvironment=DOCKER_OPTS=--feature=containerd-snapshotter=%t\n", setup == testnode.Containerd))
+	sh(t, `systemctl stop docker.socket docker containerd; rm -rf /var/lib/{docker,containerd}
+for program in `+tools+`/{docker,runc}/bin/*; do cp "$program" "$(command -v "${program##*/}")"; done # In place, so each keeps its SELinux label.
+systemctl daemon-reload; systemctl start docker`)
 }
 
 var sh = testnode.Shell
