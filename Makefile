@@ -51,9 +51,11 @@ proto-check:
 		{ echo "the generated code is not current: run make proto, and commit the result" >&2; exit 1; }
 
 # A cache shared between checkouts would report one's findings in another.
+LINT = GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache $(CURDIR)/bin/tools/golangci-lint/bin/golangci-lint run --allow-parallel-runners
 lint:
 	integration/tools/install golangci-lint
-	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache bin/tools/golangci-lint/bin/golangci-lint run --allow-parallel-runners
+	$(LINT)
+	cd integration/tools/otlp-receiver && $(LINT)
 
 unit:
 	integration/tools/install base

@@ -38,8 +38,10 @@ func httpStatus(t *testing.T, url string) (int, string) {
 // scraped is the parsed output of the endpoint.
 type scraped map[string]*dto.MetricFamily
 
-func scrapeMetrics(t *testing.T, address string) (_ scraped, text string) {
-	_, text = httpStatus(t, "http://"+address+"/metrics")
+const metricsAddress = "127.0.0.1:9753"
+
+func scrapeMetrics(t *testing.T) (_ scraped, text string) {
+	_, text = httpStatus(t, "http://"+metricsAddress+"/metrics")
 	parser := expfmt.NewTextParser(model.LegacyValidation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
 	testnode.Must(t, err)
@@ -73,12 +75,12 @@ func (s scraped) within(least, most float64, name string, labels ...string) erro
 }
 
 func TestMetricsEndpoint(t *testing.T) {
-	const address, profiles = "127.0.0.1:9753", "127.0.0.1:9754"
+	const address, profiles = metricsAddress, "127.0.0.1:9754"
 	testnode.Equal(t, "it listens unasked", testnode.Dial("tcp", address) == nil, false)
 	proxy := dockertest.NewProxy(t, new(dockertest.Injector), t.TempDir(), testnode.DockerSocket)
 	node.Shim.Use(t, "--metrics-bind-addr="+address, "--pprof-bind-addr="+profiles, "--docker-endpoint="+proxy.Endpoint())
 
-	first, _ := scrapeMetrics(t, address)
+	first, _ := scrapeMetrics(t)
 	logged, err := first.value("dockshim_log_bytes_total") // The monitors' count outlives a restart.
 	testnode.Must(t, err)
 
@@ -106,7 +108,7 @@ func TestMetricsEndpoint(t *testing.T) {
 			}
 		}
 	}
-	s, text := scrapeMetrics(t, address)
+	s, text := scrapeMetrics(t)
 	testnode.Equal(t, "descriptors", len(descriptors.GetDescriptors()), 56)
 	for _, d := range descriptors.GetDescriptors() {
 		var labels []string
@@ -127,7 +129,7 @@ func TestMetricsEndpoint(t *testing.T) {
 	}
 
 	testnode.Eventually(t, func() error {
-		s, _ := scrapeMetrics(t, address)
+		s, _ := scrapeMetrics(t)
 		cpu, _ := s.value("container_cpu_usage_seconds_total", dockerName)
 		return errors.Join(
 			s.within(100*mebibyte, 115*mebibyte, "container_memory_working_set_bytes", inPod, "container=app", "namespace={=,}", "image="+testnode.Busybox, dockerName),
@@ -164,7 +166,7 @@ func TestMetricsEndpoint(t *testing.T) {
 	outage := proxy.Inject(dockertest.Fault{Route: dockertest.Ping, Do: dockertest.Fail})
 	defer outage.Lift()
 	testnode.Eventually(t, status("/readyz", http.StatusServiceUnavailable))
-	s, _ = scrapeMetrics(t, address)
+	s, _ = scrapeMetrics(t)
 	testnode.Must(t, errors.Join(status("/healthz", http.StatusOK)(),
 		s.within(100*mebibyte, 115*mebibyte, "container_memory_rss", dockerName),
 		s.within(1, 1000, "dockshim_docker_request_errors_total", "operation=ping")))

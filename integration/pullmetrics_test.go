@@ -14,16 +14,16 @@ import (
 )
 
 func TestPullMetrics(t *testing.T) {
-	const address, layer = "127.0.0.1:9753", 4 * mebibyte // Its noise grows a little when it is compressed.
-	node.Shim.Use(t, "--metrics-bind-addr="+address)
+	const layer = 4 * mebibyte // Its noise grows a little when it is compressed.
+	node.Shim.Use(t, "--metrics-bind-addr="+metricsAddress)
 	pull := func(image string) error {
 		_, err := node.Images.PullImage(t.Context(), &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: image}})
 		return err
 	}
-	registryOf := func(image string) string { return "registry=" + image[:strings.Index(image, "/")] }
+	registryOf := func(image string) string { return "registry=" + strings.Split(image, "/")[0] }
 	wantDone := func(image string, pulls float64) {
 		t.Helper()
-		s, _ := scrapeMetrics(t, address)
+		s, _ := scrapeMetrics(t)
 		testnode.Must(t, errors.Join(
 			s.within(0, 0, "dockshim_image_pulls_active", registryOf(image)),
 			s.within(pulls, pulls, "dockshim_image_pulls_total", registryOf(image)),
@@ -42,7 +42,7 @@ func TestPullMetrics(t *testing.T) {
 	})
 	go func() { ended <- pull(halting) }()
 	testnode.Eventually(t, func() error {
-		s, _ := scrapeMetrics(t, address)
+		s, _ := scrapeMetrics(t)
 		return errors.Join(s.within(1, 1, "dockshim_image_pulls_active", registryOf(halting)), s.within(1, layer/2, "dockshim_image_pull_bytes_total", registryOf(halting)))
 	})
 	close(goOn)
@@ -57,7 +57,7 @@ func TestPullMetrics(t *testing.T) {
 
 	absent := frontRegistry(t, func(w http.ResponseWriter, r *http.Request, registry http.Handler) { registry.ServeHTTP(w, r) }) + "/absent:1"
 	testnode.Equal(t, "the pull of an absent image fails", pull(absent) != nil, true)
-	s, _ := scrapeMetrics(t, address)
+	s, _ := scrapeMetrics(t)
 	testnode.Must(t, s.within(1, 1, "dockshim_image_pull_failures_total", registryOf(absent), "kind=not_found"))
 	testnode.Equal(t, "the series of failures", len(s["dockshim_image_pull_failures_total"].GetMetric()), 1)
 }

@@ -104,7 +104,7 @@ func (c *Collector) SetContainer(id string, run Run) {
 			next.layer = &layer{id: id}
 		}
 		if run.Running {
-			next.meter = &meter{host: c.host, id: id, pid: run.PID, path: run.Cgroup, gvisor: run.GVisor, older: cpuSample{at: run.StartedAt}}
+			next.meter = &meter{host: c.host, id: id, pid: run.PID, path: run.Cgroup, gvisor: newGVisorMeter(run.GVisor, id), older: cpuSample{at: run.StartedAt}}
 		}
 		if run.Running || !run.StartedAt.IsZero() { // else it has written nothing yet
 			c.layers.hurry(next.layer, run, false)

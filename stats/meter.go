@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dockshim/dockshim/internal/agent/gvisor"
 	"github.com/dockshim/dockshim/internal/host/cgroup"
 )
 
@@ -18,8 +17,8 @@ const rateWindow = time.Second
 type meter struct {
 	host   *cgroup.Host
 	id     string
-	pid    int             // 0 for a pod's cgroup
-	gvisor *gvisor.Sandbox // asked in place of the cgroup, if it is set
+	pid    int          // 0 for a pod's cgroup
+	gvisor *gvisorMeter // asked in place of the cgroup, if it is set
 
 	mu      sync.Mutex
 	path    string
@@ -60,7 +59,7 @@ const (
 )
 
 // read fills r. Its error matches fs.ErrNotExist once the run is over.
-func (m *meter) read(r *reading, wanted depth) (err error) {
+func (m *meter) read(r *reading, wanted depth) error {
 	if m == nil {
 		return fs.ErrNotExist
 	}
@@ -69,40 +68,39 @@ func (m *meter) read(r *reading, wanted depth) (err error) {
 	if m.retired {
 		return fs.ErrNotExist
 	}
-	if m.reader == nil {
-		m.reader = m.host.Reader(m.path)
-	}
-	if err = m.readCounters(r, wanted); errors.Is(err, fs.ErrNotExist) && m.relocate() {
-		err = m.readCounters(r, wanted)
-	}
+	at, err := m.readNow(r, wanted)
 	if err != nil {
 		logUnreadable(err, m.id)
 		return err
 	}
-	now := time.Now()
-	r.path, r.at = m.path, now.UnixNano()
-	r.nanoCores, r.hasRate = m.rate(cpuSample{now, r.CPUNanos})
+	r.path, r.at = m.path, at.UnixNano()
+	r.nanoCores, r.hasRate = m.rate(cpuSample{at, r.CPUNanos})
 	if wanted >= withPressures && !r.inGVisor {
 		r.pressures, r.hasPressures = m.reader.Pressures()
 	}
 	return nil
 }
 
-func (m *meter) readCounters(r *reading, wanted depth) (err error) {
+func (m *meter) readNow(r *reading, wanted depth) (time.Time, error) {
 	if m.gvisor != nil {
-		return m.askGVisor(r)
-	} else if wanted == withDetails {
+		return m.gvisor.read(r)
+	}
+	if m.reader == nil {
+		m.reader = m.host.Reader(m.path)
+	}
+	err := m.readCounters(r, wanted)
+	if errors.Is(err, fs.ErrNotExist) && m.relocate() {
+		err = m.readCounters(r, wanted)
+	}
+	return time.Now(), err
+}
+
+func (m *meter) readCounters(r *reading, wanted depth) (err error) {
+	if wanted == withDetails {
 		r.Usage, r.Details, err = m.reader.Details()
 	} else {
 		r.Usage, err = m.reader.Usage()
 	}
-	return err
-}
-
-func (m *meter) askGVisor(r *reading) error {
-	used, err := m.gvisor.Usage(m.id)
-	r.Usage = cgroup.Usage{CPUNanos: used.CPUNanos, Memory: used.MemoryBytes, MemoryLimit: cgroup.Unlimited, SwapLimit: cgroup.Unlimited}
-	r.inGVisor, r.gvisorProcesses = true, used.Processes
 	return err
 }
 

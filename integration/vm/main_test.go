@@ -77,14 +77,16 @@ func TestGuest(t *testing.T) {
 		run("InterruptedStarts", testInterruptedStarts)
 	}
 	if *withSELinux {
+		prepareForSELinux(t)
 		run("WithoutDockersSELinux", testWithoutDockersSELinux)
 		run("Holder", testHolder)
 		run("Monitor", testMonitor)
 		run("UserNamespace", testUserNamespace)
-		useDockersSELinux(t)
+		run("KubeletMetrics", testKubeletMetrics)
+		run("TurningDockersSELinuxOn", testTurningDockersSELinuxOn)
 		run("Labels", testLabels)
 		run("PodsAreKeptApart", testPodsAreKeptApart)
-		run("KubeletMetrics", testKubeletMetrics)
+		run("KubeletMetricsOfConfinedPods", testKubeletMetrics)
 		if t.Failed() {
 			showDenials(t)
 		}
@@ -117,16 +119,21 @@ func TestGuest(t *testing.T) {
 	run("Removal", testRemoval)
 }
 
+const storeDropIn = "/etc/systemd/system/docker.service.d/store.conf"
+
 // installDocker29 replaces the programs behind the guest's own units, unless it did so before a reboot.
 func installDocker29(t *testing.T, setup testnode.Setup) {
-	const dropIn = "/etc/systemd/system/docker.service.d/store.conf"
-	if _, err := os.Stat(dropIn); err == nil {
+	if _, err := os.Stat(storeDropIn); err == nil {
 		return
 	}
-	testnode.WriteFile(t, dropIn, fmt.Sprintf("[Service]\nEnvironment=DOCKER_OPTS=--feature=containerd-snapshotter=%t\n", setup == testnode.Containerd))
 	sh(t, `systemctl stop docker.socket docker containerd; rm -rf /var/lib/{docker,containerd}
-for program in `+tools+`/{docker,runc}/bin/*; do cp "$program" "$(command -v "${program##*/}")"; done # In place, so each keeps its SELinux label.
-systemctl daemon-reload; systemctl start docker`)
+for program in `+tools+`/{docker,runc}/bin/*; do cp "$program" "$(command -v "${program##*/}")"; done # In place, so each keeps its SELinux label.`)
+	useImageStore(t, setup)
+}
+
+func useImageStore(t *testing.T, setup testnode.Setup) {
+	testnode.WriteFile(t, storeDropIn, fmt.Sprintf("[Service]\nEnvironment=DOCKER_OPTS=--feature=containerd-snapshotter=%t\n", setup == testnode.Containerd))
+	sh(t, "systemctl daemon-reload; systemctl restart docker")
 }
 
 var sh = testnode.Shell

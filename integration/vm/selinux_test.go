@@ -36,7 +36,15 @@ func awaitLog(t *testing.T, c *testnode.Container, text string) {
 
 // showDenials prints what the policy forbade, since the failure itself says only "permission denied".
 func showDenials(t *testing.T) {
-	t.Log(sh(t, `grep -a denied /var/log/audit/audit.log | sed -E 's/.*denied +//; s/(pid|ino|dev)=[^ ]+ //g' | sort | uniq -c | sort -rn | head -n 30`))
+	t.Log(sh(t, `grep -a permissive=0 /var/log/audit/audit.log | sed -E 's/.*denied +//; s/(pid|ino|dev)=[^ ]+ //g; s/[0-9a-f]{64}|:c[0-9,c]+//g' | sort | uniq -c | sort -rn | head -n 30`))
+}
+
+// prepareForSELinux has the kubelet confined, as the one of Kubernetes' packages is, and takes the manual's step for that.
+func prepareForSELinux(t *testing.T) {
+	sh(t, "chcon -t kubelet_exec_t "+tools+"/kubernetes/bin/kubelet; cp dockshim.cil /root; semodule -i /root/dockshim.cil; restorecon "+testnode.Socket)
+	// The policy lets Docker mount only what is labelled for containers, as the kubelet's volumes are.
+	sh(t, "mkdir /var/lib/volumes; chcon -t container_var_lib_t /var/lib/volumes")
+	t.Setenv("TMPDIR", "/var/lib/volumes")
 }
 
 // testWithoutDockersSELinux is a node as it comes: the policy confines Docker, which confines no container.
@@ -61,10 +69,19 @@ func testWithoutDockersSELinux(t *testing.T) {
 	want(t, "one in a new pod", cri.NewPod(t).Run(t, "app", testnode.Idle).Exec(t, "echo ran"), "ran")
 }
 
-func useDockersSELinux(t *testing.T) {
+// testTurningDockersSELinuxOn leaves the containerd image store, which gives no label to a container's root.
+func testTurningDockersSELinuxOn(t *testing.T) {
 	testnode.WriteFile(t, "/etc/docker/daemon.json", `{"selinux-enabled": true}`)
 	sh(t, "systemctl restart docker")
 	testnode.Eventually(t, cri.Ready)
+	if testnode.Setup(*docker) == testnode.Containerd {
+		sh(t, "dockshim doctor | grep 'WARN.*confinement.*image store'")
+		cri.Pull(t, testnode.Busybox)
+		testnode.Contains(t, "Docker's own container", sh(t, "docker run --rm --network=none "+testnode.Busybox+" true 2>&1 || true"), "permission denied")
+		useImageStore(t, testnode.Overlay2)
+		testnode.Eventually(t, cri.Ready)
+	}
+	sh(t, "dockshim doctor | grep 'OK.*confinement'")
 }
 
 func testLabels(t *testing.T) {

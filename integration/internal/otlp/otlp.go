@@ -12,7 +12,10 @@ import (
 )
 
 // Where the receiver listens.
-const GRPCAddress, HTTPAddress = "127.0.0.1:4317", "127.0.0.1:4318"
+const (
+	GRPCAddress = "127.0.0.1:4317"
+	HTTPAddress = "127.0.0.1:4318"
+)
 
 // Receiver needs the tool otlp-receiver.
 type Receiver struct{ *testnode.Process }

@@ -146,6 +146,9 @@ func checkConfinement(daemon *docker.Daemon, kernelHasSELinux bool) *pb.Finding 
 	case kernelHasSELinux && !daemon.SELinux:
 		return c.warn("the kernel has SELinux, but Docker doesn't use it: pods' SELinux options have no effect",
 			`drain the node, set "selinux-enabled": true in /etc/docker/daemon.json, and restart Docker`)
+	case daemon.SELinux && daemon.ContainerdStore:
+		return c.warn("Docker's containerd image store gives no SELinux label to a container's root, so the policy may let no container start",
+			`drain the node, set "features": {"containerd-snapshotter": false} in /etc/docker/daemon.json, and restart Docker`)
 	}
 	return c.ok("Docker applies what pods ask for")
 }

@@ -14,7 +14,7 @@ import (
 
 // What the node's kernel can't see or reach is asked of runsc.
 
-// askTimeout keeps a sandbox that hangs from holding up the stats of other pods for long.
+// askTimeout ends a question to a sandbox that hangs.
 const askTimeout = 5 * time.Second
 
 // Usage is what gVisor counts for one container.

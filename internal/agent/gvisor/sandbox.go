@@ -125,13 +125,16 @@ func (s Sandbox) Remove() error {
 
 // run returns runsc's output. That goes to files, since the sandbox keeps the descriptors of its `create` for good.
 func (s Sandbox) run(ctx context.Context, args ...string) ([]byte, error) {
-	stdout, outErr := oci.MemoryFile(nil)
-	defer stdout.Close()
-	stderr, errErr := oci.MemoryFile(nil)
-	defer stderr.Close()
-	if err := errors.Join(outErr, errErr); err != nil {
+	stdout, err := oci.MemoryFile(nil)
+	if err != nil {
 		return nil, err
 	}
+	defer stdout.Close()
+	stderr, err := oci.MemoryFile(nil)
+	if err != nil {
+		return nil, err
+	}
+	defer stderr.Close()
 	cmd := exec.CommandContext(ctx, s.Runsc[0], slices.Concat(s.Runsc[1:], []string{"--root", s.Root()}, args)...)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	// If we are killed, it must not go on to make what the next dockshim has already torn down. The signal follows this thread.

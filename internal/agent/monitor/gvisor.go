@@ -93,8 +93,11 @@ func (r *runtime) awaitInGVisor(children *children) (waiter child, _ error) {
 func (m *monitor) execInGVisor(e *exec, w *wiring, pidFile string) (waiter child, _ error) {
 	r := e.runtime
 	described, err := oci.MemoryFile(e.spec)
+	if err != nil {
+		return waiter, err
+	}
 	defer described.Close()
-	if err = cmp.Or(err, m.children.disown(), w.makeOwnTerminal(e.firstSize)); err != nil {
+	if err = cmp.Or(m.children.disown(), w.makeOwnTerminal(e.firstSize)); err != nil {
 		return waiter, err
 	}
 	var pidInside int

@@ -27,11 +27,12 @@ func describeResources(r *runtimeapi.LinuxContainerResources) *api.LinuxResource
 
 // translateUpdate lays what plugins want over what the kubelet asked for. Either may be nil.
 func translateUpdate(asked *runtimeapi.LinuxContainerResources, wanted *api.LinuxResources) (translate.Limits, error) {
-	if wanted == nil {
+	switch {
+	case wanted == nil:
 		return translate.Limits{Resources: asked}, nil
-	} else if wanted.GetRdtClass().GetValue() != "" {
+	case wanted.GetRdtClass().GetValue() != "":
 		return translate.Limits{}, errors.New("linux.resources.rdt_class: it can be set only when a container is created")
-	} else if wanted.GetBlockioClass().GetValue() != "" {
+	case wanted.GetBlockioClass().GetValue() != "":
 		return translate.Limits{}, errors.New("linux.resources.blockio_class: it can be set only when a container is created")
 	}
 	limits := splitResources(wanted)

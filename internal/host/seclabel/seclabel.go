@@ -1,7 +1,7 @@
 // Package seclabel lets Docker and its containerd reach dockshim's files and sockets where SELinux confines them.
 //
 // No policy knows dockshim, so what it makes gets the labels of any unknown service, which Docker may not touch.
-// This package copies the labels of Docker's own files instead. So it names no type, and needs no module for each policy.
+// This package copies the labels of Docker's own files instead. So it names no type, and suits any policy.
 // Without SELinux it does nothing.
 package seclabel
 
