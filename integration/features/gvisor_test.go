@@ -63,6 +63,11 @@ func awaitPage(t *testing.T, address string) {
 func wantNoTrace(t *testing.T, pod *testnode.Pod) {
 	t.Helper()
 	pod.Remove(t)
+	awaitNoTrace(t, pod)
+}
+
+func awaitNoTrace(t *testing.T, pod *testnode.Pod) {
+	t.Helper()
 	testnode.Eventually(t, func() error {
 		all := testnode.Shell(t, "ps -eo args; cat /proc/mounts; iptables-save; find /run /sys/fs/cgroup /var/lib/dockshim -path /run/job -prune -o -print 2>/dev/null || true")
 		return testnode.Is("what is left of the pod", strings.Join(regexp.MustCompile(".*"+pod.ID[:16]+".*").FindAllString(all, -1), "\n"), "")
@@ -308,6 +313,17 @@ func TestAGVisorPodEndsWithAnyOfItsProcesses(t *testing.T) {
 			testnode.Equal(t, "its container ended well", c.Wait(t).GetExitCode() == 0, false)
 			wantNoTrace(t, pod)
 		}
+	})
+}
+
+func TestAForcedResetEndsAGVisorPod(t *testing.T) {
+	withGVisor(t, func() {
+		pod := gVisorPod(t)
+		pod.Run(t, "app", testnode.Idle)
+		node.Shim.Stop(t)
+		defer node.Shim.Start(t)
+		testnode.Command(t, "dockshim", "reset", "--force")
+		awaitNoTrace(t, pod)
 	})
 }
 

@@ -5,8 +5,10 @@ package features
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -83,6 +85,28 @@ func TestATraceGoesOnThroughCNIAndDocker(t *testing.T) {
 			testnode.Equal(t, "a span has a secret", strings.Contains(receiver.Log(), "hunter2"), false)
 		})
 	}
+}
+
+func TestDockerGoesOnWithTheTrace(t *testing.T) {
+	receiver := otlp.Start(t)
+	t.Cleanup(func() {
+		node.Dockerd.Restart(t)
+		node.Shim.Restart(t)
+	})
+	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://"+otlp.HTTPAddress)
+	node.Dockerd.Restart(t)
+	node.Shim.Restart(t)
+	ctx, trace, _ := traced(t, true)
+	runTraced(ctx, t)
+	testnode.Eventually(t, func() error {
+		spans := receiver.Spans(t)
+		ours := spans.Lookup("dockshim", trace, "/containers/create")
+		goesOn := slices.ContainsFunc(spans, func(span otlp.Span) bool { return span.Service == "dockerd" && span.ParentSpanID == ours.SpanID })
+		if ours.SpanID == "" {
+			return errors.New("dockshim's span has not come")
+		}
+		return testnode.Is("whether dockerd has a span within it", goesOn, node.Setup != testnode.Distro) // Docker 20.10 has no tracing.
+	})
 }
 
 func TestPodsStartWhileTheReceiverIsAway(t *testing.T) {

@@ -63,7 +63,7 @@ func TestGuest(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			test(t)
 			if t.Failed() {
-				t.Log(sh(t, "journalctl -t dockshim -n 15 -o cat"))
+				t.Log(sh(t, "journalctl -t dockshim -n 15 -o cat || true"))
 			}
 		})
 	}
