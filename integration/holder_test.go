@@ -67,7 +67,7 @@ func TestAHolderGivesAwayNothing(t *testing.T) {
 			"ls -A /proc/1/root/; ls -A /proc/1/cwd/; ls -A /proc/1/root/../..": "",
 			"ls -A /proc/1/fd; cat /proc/1/environ":                             "",
 			"awk '{ print $5, substr($6, 1, 2), $(NF-2) }' /proc/1/mountinfo":   "/ ro tmpfs",
-			"wc -c </proc/1/exe": "272",
+			"wc -c </proc/1/exe": "304",
 			"touch /proc/1/root/file 2>&1 | grep -c Read-only":                             "1",
 			"(chmod 777 /proc/1/exe; echo x >>/proc/1/exe) 2>&1 | grep -c -e only -e busy": "2",
 		} {

@@ -89,7 +89,7 @@ func TestAnImageOfManyLayersInAUserNamespace(t *testing.T) {
 func TestWhatAUserNamespaceCannotHave(t *testing.T) {
 	withHolderProcesses(t)
 	for _, edit := range []func(*runtimeapi.NamespaceOption){
-		func(o *runtimeapi.NamespaceOption) { o.Network = runtimeapi.NamespaceMode_NODE },
+		func(o *runtimeapi.NamespaceOption) { o.Ipc = runtimeapi.NamespaceMode_NODE },
 		func(o *runtimeapi.NamespaceOption) { o.Pid = runtimeapi.NamespaceMode_NODE },
 		func(o *runtimeapi.NamespaceOption) { o.UsernsOptions.Uids = slices.Repeat(o.UsernsOptions.Uids, 2) },
 		func(o *runtimeapi.NamespaceOption) { o.UsernsOptions.Gids = nil },

@@ -46,6 +46,11 @@ var differences = []difference{
 		excuses: []excuse{{"own-users.*", "mount./", `overlay r[ow],relatime`, `overlay r[ow],relatime,idmapped( master)?`}},
 	},
 	{
+		what: "`/sys/fs/cgroup` with `hostUsers: false` on the node's network", containerd: "The node's whole tree, read-only", dockshim: "The container's own cgroup, as in any pod",
+		why: "Programs read their limits there", noPause: true,
+		excuses: []excuse{{shape: "own-users-host-network", fact: "mount./sys/fs/cgroup.*"}},
+	},
+	{
 		what: "`/dev/console` in the device cgroup", containerd: "Not allowed", dockshim: "Allowed", why: "Docker allows it to every container",
 		excuses: []excuse{{"", "cgroup.devices.c 5:1", "-", "rwm"}},
 	},

@@ -48,7 +48,7 @@ var podShapes = []shape{
 	{name: "shared-pid", quick: true, pod: namespaces("pid:POD"), look: "cat /proc/1/cmdline"},
 	{name: "host-users", pod: namespaces("pid:CONTAINER userns_options{mode:NODE}")},
 	{name: "own-users", quick: true, pod: namespaces("pid:CONTAINER " + ownUsers), look: owners},
-	{name: "own-users-host-network", pod: namespaces(hostNetwork + " " + ownUsers), look: owners + "; ls /sys/class/net/eth0/mtu; touch /sys/x"},
+	{name: "own-users-host-network", quick: true, pod: namespaces(hostNetwork + " " + ownUsers), look: owners + "; ls /sys/class/net/eth0/mtu; touch /sys/x"},
 	{name: "own-users-shared-pid", pod: namespaces("pid:POD " + ownUsers), container: security("run_as_user{value:1000} readonly_rootfs:true"), look: owners},
 	{
 		name: "own-users-volumes", pod: namespaces("pid:CONTAINER " + ownUsers), look: "stat -c '%n %u:%g' /mapped/file /mapped/below /memory /unmapped/file",

@@ -53,7 +53,10 @@ func (e *Edits) applyToLinux(linux object) error {
 		delete(linux, "sysctl")
 	}
 	err = errors.Join(err, change(linux, "namespaces", func(list *[]specs.LinuxNamespace) error {
-		*list = slices.DeleteFunc(*list, func(n specs.LinuxNamespace) bool { return slices.Contains(e.Join, n.Type) })
+		*list = slices.DeleteFunc(*list, func(n specs.LinuxNamespace) bool {
+			// Docker 20.10 names the node's network by a path, which a process in a user namespace may not join.
+			return slices.Contains(e.Join, n.Type) || n.Type == specs.NetworkNamespace && e.Users != nil
+		})
 		for _, kind := range e.Join {
 			*list = append(*list, specs.LinuxNamespace{Type: kind, Path: NamespacePath(e.HolderPID, kind)})
 		}
