@@ -200,5 +200,5 @@ func TestRegistryMirrors(t *testing.T) {
 
 	// Docker resolves a name for the verifiers at the registry itself.
 	addVerifier(t, "policy", "true")
-	r.wantError(t, errorOf(r.pull(t, name)), "https://"+away)
+	r.wantError(t, errorOf(r.pull(t, name)), "://"+away+"/v2/")
 }
