@@ -233,9 +233,10 @@ func TestStatsOfAGVisorPod(t *testing.T) {
 			busyCPU, busyMemory := usage(busy)
 			idleCPU, idleMemory := usage(idle)
 			return testnode.Is(fmt.Sprint("whether each container has its own share of ", stats), busyCPU > 2e9 && idleCPU < busyCPU/4 &&
-				busyMemory > 100*mebibyte && busyMemory < 130*mebibyte && idleMemory < 30*mebibyte, true)
+				busyMemory > 100*mebibyte && busyMemory < 130*mebibyte && idleMemory < 30*mebibyte &&
+				stats.GetCpu().GetUsageCoreNanoSeconds().GetValue() > 1e9, true) // gVisor also counts the time that it waits for a busy node.
 		})
-		testnode.Equal(t, "the pod has all of the sandbox's", stats.GetCpu().GetUsageCoreNanoSeconds().GetValue() > 1e9 && stats.GetMemory().GetUsageBytes().GetValue() > 100*mebibyte, true)
+		testnode.Equal(t, "the pod has all of the sandbox's memory", stats.GetMemory().GetUsageBytes().GetValue() > 100*mebibyte, true)
 		testnode.Equal(t, "it has received", stats.GetNetwork().GetDefaultInterface().GetRxBytes().GetValue() > 0, true)
 		testnode.Equal(t, "it has processes", stats.GetProcess().GetProcessCount().GetValue() >= 3, true)
 		testnode.Equal(t, "a container's series", testnode.Shell(t, `curl -s 127.0.0.1:9753/metrics | grep 'container="busy"' | cut -d{ -f1 | xargs`),
