@@ -182,7 +182,7 @@ test-vm-features:
 	$(in_guest)/suite features -test.v -test.run '$(RUN)' $(TESTFLAGS)
 
 test-vm-selinux:
-	VM_SELINUX=yes $(in_guest)/run -quick -selinux -test.v
+	VM_SELINUX=yes $(in_guest)/run -quick -selinux -test.v -test.run '$(RUN)'
 
 test-vm-lifetime:
 	$(in_guest)/run -lifetime -test.v

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -193,7 +194,7 @@ func TestARuntimeThatHangsLeavesNothing(t *testing.T) {
 			found, err := testnode.Output(exec.Command("sh", "-c", "docker ps -aq --no-trunc; ps -eww -o args; ls "+editsDir+
 				"; find /sys/fs/cgroup -type d 2>/dev/null; cat /proc/mounts"))
 			for _, trace := range append(ids, marker) {
-				err = errors.Join(err, testnode.Is(trace+" is left", strings.Contains(found, trace), false))
+				err = errors.Join(err, testnode.Is("what is left", strings.Join(regexp.MustCompile(".*"+trace+".*").FindAllString(found, -1), "\n"), ""))
 			}
 			return errors.Join(err, testnode.Is("holders", len(testnode.Holders()), 0))
 		})
@@ -248,6 +249,16 @@ func TestARuntimeThatHangsLeavesNothing(t *testing.T) {
 		r.onTrial(t, "")
 		return earlier
 	}
+	t.Run("when dockerd is killed amid the create", func(t *testing.T) {
+		earlier := beginAt(t, "create")
+		node.Dockerd.Kill(t)
+		node.Dockerd.Start(t)
+		testnode.Must(t, os.Remove(busy))
+		// Only processes count, since a Docker 29 that is killed forgets its own mount of the container's root.
+		testnode.Eventually(t, func() error {
+			return testnode.Is("a process is left", strings.Contains(testnode.Command(t, "ps", "-eww", "-o", "args"), r.trials(t)[earlier]), false)
+		})
+	})
 	for _, command := range []string{"start", "delete"} {
 		t.Run("when dockshim stops amid the "+command, func(t *testing.T) {
 			earlier := beginAt(t, command)

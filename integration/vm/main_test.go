@@ -234,7 +234,7 @@ func testSwap(t *testing.T) {
 // testNode is a newcomer's first steps, on the kind of host that they have. It also covers the cgroupfs driver on v2.
 func testNode(t *testing.T) {
 	t.Setenv("DOCKSHIM_BIN", "/usr/bin/dockshim")
-	t.Setenv("DOCKSHIM_DOCKER", "distro")
+	t.Setenv("DOCKSHIM_DOCKER", *docker)
 	// The guest has the distribution's Docker already.
 	sh(t, "cd "+tools+"; mkdir -p distro-docker/bin; ln -sf $(which dockerd docker-proxy containerd containerd-shim-runc-v2 runc) distro-docker/bin")
 	demo := inNode(t, "./demo")

@@ -113,10 +113,11 @@ func testLabels(t *testing.T) {
 
 // testPodsAreKeptApart has pods without labels from the kubelet, so Docker picks a level for each.
 func testPodsAreKeptApart(t *testing.T) {
-	volume := t.TempDir()
+	volume, home := t.TempDir(), t.TempDir()
+	sh(t, "echo private >"+home+"/diary; chcon -t user_home_t "+home+"/diary")
 	start := func(pod *testnode.Pod, name string, relabel bool) *testnode.Container {
 		config := testnode.ContainerConfig(name, "echo started; "+testnode.Idle)
-		config.Mounts = []*runtimeapi.Mount{{HostPath: volume, ContainerPath: "/volume", SelinuxRelabel: relabel}, {HostPath: "/etc", ContainerPath: "/node"}}
+		config.Mounts = []*runtimeapi.Mount{{HostPath: volume, ContainerPath: "/volume", SelinuxRelabel: relabel}, {HostPath: home, ContainerPath: "/node"}}
 		return pod.Start(t, config)
 	}
 	ours, theirs := cri.NewPod(t), cri.NewPod(t)
@@ -131,7 +132,7 @@ func testPodsAreKeptApart(t *testing.T) {
 		return "cat: can't open '" + file + "': Permission denied\nsh: can't create " + file + ": Permission denied"
 	}
 	want(t, "what another pod's root gets", stranger.Exec(t, tryBoth("/volume/secret")), denied("/volume/secret"))
-	want(t, "what a pod's root gets of the node's", owner.Exec(t, tryBoth("/node/shadow")), denied("/node/shadow"))
+	want(t, "what a pod's root gets of a user's file", owner.Exec(t, tryBoth("/node/diary")), denied("/node/diary"))
 	sh(t, "setenforce 0")
 	defer sh(t, "setenforce 1")
 	want(t, "what it gets without SELinux", stranger.Exec(t, "cat /volume/secret"), "ours")

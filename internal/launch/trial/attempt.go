@@ -196,6 +196,9 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 
 func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits) error {
 	err := a.tester.engine.StartContainer(ctx, id)
+	if err != nil { // A dockerd that is stopped during a start abandons its shim.
+		shimFamily(id, nil).Kill()
+	}
 	if err != nil && !a.tester.edits.Folder(id).WasInvoked() {
 		return unreachedError{err}
 	} else if err != nil {
