@@ -249,16 +249,6 @@ func TestARuntimeThatHangsLeavesNothing(t *testing.T) {
 		r.onTrial(t, "")
 		return earlier
 	}
-	t.Run("when dockerd is killed amid the create", func(t *testing.T) {
-		earlier := beginAt(t, "create")
-		node.Dockerd.Kill(t)
-		node.Dockerd.Start(t)
-		testnode.Must(t, os.Remove(busy))
-		// Only processes count, since a Docker 29 that is killed forgets its own mount of the container's root.
-		testnode.Eventually(t, func() error {
-			return testnode.Is("a process is left", strings.Contains(testnode.Command(t, "ps", "-eww", "-o", "args"), r.trials(t)[earlier]), false)
-		})
-	})
 	for _, command := range []string{"start", "delete"} {
 		t.Run("when dockshim stops amid the "+command, func(t *testing.T) {
 			earlier := beginAt(t, command)
@@ -275,4 +265,15 @@ func TestARuntimeThatHangsLeavesNothing(t *testing.T) {
 			wantNothingLeft(t, r.trials(t)[earlier:])
 		})
 	}
+	// This comes last, since a new dockerd lacks the runtime.
+	t.Run("when dockerd is killed amid the create", func(t *testing.T) {
+		earlier := beginAt(t, "create")
+		node.Dockerd.Kill(t)
+		node.Dockerd.Start(t)
+		testnode.Must(t, os.Remove(busy))
+		// Only processes count, since a Docker 29 that is killed forgets its own mount of the container's root.
+		testnode.Eventually(t, func() error {
+			return testnode.Is("a process is left", strings.Contains(testnode.Command(t, "ps", "-eww", "-o", "args"), r.trials(t)[earlier]), false)
+		})
+	})
 }

@@ -3,6 +3,7 @@
 package vm
 
 import (
+	"os/exec"
 	"testing"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -34,6 +35,19 @@ func awaitLog(t *testing.T, c *testnode.Container, text string) {
 	testnode.Eventually(t, func() error { return testnode.Is("its log", sh(t, "cut -d' ' -f4- "+c.LogPath), text) })
 }
 
+// wantConfinement waits until no check of doctor's fails, since dockshim mends the firewall only a moment after Docker restarts.
+func wantConfinement(t *testing.T, words ...string) {
+	t.Helper()
+	testnode.Eventually(t, func() error {
+		_, err := testnode.Output(exec.Command("bash", "-o", "pipefail", "-c", "dockshim doctor >&2"))
+		if err != nil {
+			t.Log(err)
+		}
+		return err
+	})
+	testnode.Contains(t, "doctor's finding", sh(t, "dockshim doctor | grep confinement"), words...)
+}
+
 // showDenials prints what the policy forbade, since the failure itself says only "permission denied".
 func showDenials(t *testing.T) {
 	t.Log(sh(t, `grep -a permissive=0 /var/log/audit/audit.log | sed -E 's/.*denied +//; s/(pid|ino|dev)=[^ ]+ //g; s/[0-9a-f]{64}|:c[0-9,c]+//g' | sort | uniq -c | sort -rn | head -n 30`))
@@ -60,7 +74,7 @@ func testWithoutDockersSELinux(t *testing.T) {
 	awaitLog(t, agent, pod.Config.GetHostname())
 	want(t, "a command", agent.Exec(t, "ls /dev/shm"), "file")
 	testnode.Eventually(t, testnode.RecordsMatchDocker)
-	sh(t, "dockshim doctor | grep 'WARN.*SELinux'")
+	wantConfinement(t, "WARN", "Docker doesn't use it")
 
 	// A relabelling of the disk gives back the labels that the policy has for unknown files.
 	sh(t, "systemctl stop dockshim; restorecon -RF /var/lib/dockshim")
@@ -75,13 +89,13 @@ func testTurningDockersSELinuxOn(t *testing.T) {
 	sh(t, "systemctl restart docker")
 	testnode.Eventually(t, cri.Ready)
 	if testnode.Setup(*docker) == testnode.Containerd {
-		sh(t, "dockshim doctor | grep 'WARN.*confinement.*image store'")
+		wantConfinement(t, "WARN", "image store")
 		cri.Pull(t, testnode.Busybox)
 		testnode.Contains(t, "Docker's own container", sh(t, "docker run --rm --network=none "+testnode.Busybox+" true 2>&1 || true"), "permission denied")
 		useImageStore(t, testnode.Overlay2)
 		testnode.Eventually(t, cri.Ready)
 	}
-	sh(t, "dockshim doctor | grep 'OK.*confinement'")
+	wantConfinement(t, "OK")
 }
 
 func testLabels(t *testing.T) {
