@@ -186,7 +186,7 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 		// Two containers that hang still end well before the call of a pod that waits for them.
 		timeout := a.tester.engine.Timeout() / 4
 		go watchdog.watch(ctx, timeout, func() { a.tester.abort(a.node, created) })
-		err := a.startAndLook(watchdog.ctx, id, edits)
+		err := a.startAndLook(watchdog, id, edits)
 		if err != nil && watchdog.fired.Load() {
 			return fmt.Errorf("the runtime %q did not start a container within %v: %w", a.runtime, timeout.Round(time.Second), context.DeadlineExceeded)
 		}
@@ -194,9 +194,10 @@ func (a *attempt) runContainer(ctx context.Context, folder string, edits *oci.Ed
 	})
 }
 
-func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits) error {
-	err := a.tester.engine.StartContainer(ctx, id)
-	if err != nil { // A dockerd that is stopped during a start abandons its shim.
+func (a *attempt) startAndLook(watchdog *watchdog, id string, edits *oci.Edits) error {
+	err := a.tester.engine.StartContainer(watchdog.ctx, id)
+	// A dockerd that is stopped during a start abandons its shim. After an abort, all that is left is containerd's cleanup.
+	if err != nil && !watchdog.fired.Load() {
 		shimFamily(id, nil).Kill()
 	}
 	if err != nil && !a.tester.edits.Folder(id).WasInvoked() {
@@ -204,7 +205,7 @@ func (a *attempt) startAndLook(ctx context.Context, id string, edits *oci.Edits)
 	} else if err != nil {
 		return err
 	}
-	details, err := a.tester.engine.InspectContainer(ctx, id)
+	details, err := a.tester.engine.InspectContainer(watchdog.ctx, id)
 	if err != nil {
 		return err
 	} else if !a.tester.edits.Folder(id).WasInvoked() || details.State == nil || !details.State.Running {
