@@ -18,6 +18,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/docker/docker/api/types/build"
@@ -225,6 +226,71 @@ func TestPulledImageThatOthersUseIsPinned(t *testing.T) {
 	wantSpared(t, "an image that was removed and loaded", reloaded)
 	wantSpared(t, "an image whose container has gone again", brief)
 	wantCollected(t, "an untouched image", idInDocker(untouched))
+}
+
+// dockshim asks Docker several things to learn who uses an image, and the kubelet removes and pulls others meanwhile.
+func TestRemovalsDuringAReconciliationPinNothing(t *testing.T) {
+	var pending atomic.Pointer[func(*http.Request)]
+	node.Shim.Use(t, "--docker-endpoint="+frontDocker(t, func(r *http.Request) {
+		if hold := pending.Load(); hold != nil {
+			(*hold)(r)
+		}
+	}))
+	// holdNext returns once the next request that ends so has arrived. Docker gets it after release.
+	holdNext := func(t *testing.T, suffix string, cause func()) (release func()) {
+		released := make(chan struct{})
+		var taken atomic.Bool
+		hold := func(r *http.Request) {
+			if strings.HasSuffix(r.URL.RequestURI(), suffix) && !taken.Swap(true) {
+				<-released
+			}
+		}
+		pending.Store(&hold)
+		release = sync.OnceFunc(func() { close(released) })
+		t.Cleanup(release)
+		cause()
+		testnode.Eventually(t, func() error { return testnode.Is("whether "+suffix+" was asked for", taken.Load(), true) })
+		return release
+	}
+	// All the images have the same layer. The local ones have another history, so they were not built on the rest.
+	archive, local := filepath.Join(t.TempDir(), "layer.tar"), newName("local/app-")
+	testnode.Command(t, "tar", "-cf", archive, "-C", t.TempDir(), ".")
+	importAs := func(name string) string {
+		return testnode.Docker(t, "import", "--message", strings.Split(name, "/")[0], "--change", "ENV A="+rand.Text(), archive, name)
+	}
+	publish := func(names ...string) {
+		for _, name := range names {
+			testnode.Docker(t, "push", name)
+		}
+		testnode.Docker(t, append([]string{"rmi"}, names...)...)
+	}
+	reconcile := func() { testnode.Docker(t, "tag", local, newName("local/app-")) }
+
+	t.Run("of an image with the same layers", func(t *testing.T) {
+		kept, removed := newName("registry.k8s.io/published/"), newName("registry.k8s.io/published/")
+		id := importAs(kept)
+		for importAs(local) > importAs(removed) { // Images are looked at in the order of their ids.
+			testnode.Docker(t, "rmi", local, removed)
+		}
+		publish(kept, removed)
+		node.Pull(t, removed)
+		release := holdNext(t, id+"/history", func() { node.Pull(t, kept); reconcile() })
+		removeImage(t, removed)
+		release()
+		wantCollected(t, "the other image", id)
+	})
+	t.Run("of an image that comes back under another name", func(t *testing.T) {
+		first, second := newName("registry.k8s.io/published/"), newName("registry.k8s.io/published/")
+		importAs(local)
+		testnode.Docker(t, "tag", importAs(first), second)
+		publish(first, second)
+		node.Pull(t, first)
+		release := holdNext(t, "/containers/json?all=1", reconcile)
+		removeImage(t, first)
+		id := node.Pull(t, second)
+		release()
+		wantCollected(t, "the image", id)
+	})
 }
 
 func TestRecordOfAPullSurvivesACrash(t *testing.T) {

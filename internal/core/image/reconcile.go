@@ -40,7 +40,7 @@ func (s *Store) reconcile(ctx context.Context) error {
 		return err
 	}
 	for _, image := range ours {
-		use, err := s.findOtherUse(ctx, image, users[image.ID])
+		use, err := s.findOtherUse(ctx, image.ID, users[image.ID])
 		if err != nil {
 			return err
 		} else if use != "" {
@@ -116,8 +116,9 @@ func (s *Store) othersContainer(containers []container.Summary) string {
 }
 
 // findOtherUse says how someone else uses an image that we pulled, or returns "".
-func (s *Store) findOtherUse(ctx context.Context, image *translate.Image, containers []container.Summary) (string, error) {
-	if s.record.image(image.ID) == nil { // It was removed meanwhile.
+func (s *Store) findOtherUse(ctx context.Context, id string, containers []container.Summary) (string, error) {
+	image := s.Known(id) // While we waited for Docker, it may have been removed, and even pulled under another name.
+	if image == nil || s.record.image(id) == nil {
 		return "", nil
 	} else if use := s.whyNotOurs(image); use != "" {
 		return use, nil
@@ -125,22 +126,31 @@ func (s *Store) findOtherUse(ctx context.Context, image *translate.Image, contai
 		return usedByContainer(name), nil
 	}
 	for _, other := range s.LastKnown() {
-		if !startsWith(other.DiffIDs, image.DiffIDs) || s.mayBePulled(other) {
-			continue
-		}
-		// Only the classic builder names a parent. Any builder keeps its base's layers and history.
-		base, err := s.history(ctx, image.ID)
-		if err != nil {
+		if built, err := s.isBuiltOn(ctx, other, image); err != nil {
 			return "", err
-		}
-		steps, err := s.history(ctx, other.ID)
-		if err != nil {
-			return "", err
-		} else if len(base) == 0 || len(steps) == 0 || startsWith(steps, base) { // Without a history, the layers decide.
+		} else if built {
 			return "image " + translate.ShortID(other.ID) + " was built on it", nil
 		}
 	}
 	return "", nil
+}
+
+// isBuiltOn goes by layers and history, which any builder keeps of its base. Only the classic one names a parent.
+func (s *Store) isBuiltOn(ctx context.Context, image, base *translate.Image) (bool, error) {
+	if !startsWith(image.DiffIDs, base.DiffIDs) || s.mayBePulled(image) {
+		return false, nil
+	}
+	baseSteps, err := s.history(ctx, base.ID)
+	if err != nil {
+		return false, err
+	}
+	steps, err := s.history(ctx, image.ID)
+	if err != nil || len(baseSteps) > 0 && len(steps) > 0 && !startsWith(steps, baseSteps) { // Without a history, the layers decide.
+		return false, err
+	}
+	// A pulled image leaves the record when it is removed, and then looks like a build to whoever has an older list.
+	_, err = s.engine.InspectImage(ctx, image.ID)
+	return !errdefs.IsNotFound(err) && !s.mayBePulled(image), nil
 }
 
 func startsWith(whole, start []string) bool {
