@@ -65,6 +65,7 @@ type Mirror struct {
 	exits   exits
 	records recordTable
 	stops   stops
+	ooms    calls.Map[string, int64] // When Docker last told of an OOM kill in a container, by id.
 	cache   *records.Store[*pb.CacheRecord]
 
 	showing          calls.Locks // By id, from reading a status until the result is published.
@@ -199,6 +200,7 @@ func (m *Mirror) beat(ctx context.Context) error {
 
 func (m *Mirror) hint(event events.Message) {
 	m.heard(event)
+	m.noteOOMKill(event)
 	switch _, labelled := event.Actor.Attributes[translate.TypeLabel]; {
 	case event.Type == events.DaemonEventType:
 		calls.Signal(m.reloaded)

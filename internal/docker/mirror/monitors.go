@@ -29,7 +29,7 @@ func (m *Mirror) correct(o *translate.Object) *translate.Object {
 	if known := m.records.object(o.ID); known != nil && known.Monitored && known.Exited() && (!o.Running() || !exists(o.Pid)) {
 		return o.WithExitOf(known)
 	}
-	return m.exits.correctExit(o)
+	return m.correctReason(m.exits.correctExit(o))
 }
 
 // loadStatus ends the run of a container whose monitor was killed. Nobody would read its output, or learn its exit code.

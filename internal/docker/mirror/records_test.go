@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/docker/docker/api/types/events"
 
@@ -79,6 +80,9 @@ func TestWhatRemainsOfAContainerThatDockerLosesWhileWeAreAway(t *testing.T) {
 		"it ran out of memory": {start, func(m *model, id string) {
 			m.must(m.engine.Change(id, events.ActionOOM, func(*dockertest.Container) {}))
 		}, nothing, "CONTAINER_EXITED 137 OOMKilled"},
+		"its OOM kill was told of last": {start, func(m *model, id string) {
+			m.must(errors.Join(m.engine.Exit(id, 137), m.engine.Change(id, events.ActionOOM, func(*dockertest.Container) {})))
+		}, nothing, "CONTAINER_EXITED 137 OOMKilled"},
 		"Docker has forgotten its exit": {start, func(m *model, id string) { m.must(m.engine.Exit(id, 0)) }, forget, "CONTAINER_EXITED 255 Unknown"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -102,6 +106,35 @@ func TestWhatRemainsOfAContainerThatDockerLosesWhileWeAreAway(t *testing.T) {
 			m.want(id, "gone")
 		})
 	}
+}
+
+func TestAnOOMKillThatDockerTellsOfAfterTheExit(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, 0)
+	id := m.createContainer()
+	await := func(want string) {
+		t.Helper()
+		for began := time.Now(); outcome(m.mirror.LastKnown().Get(id)) != want && time.Since(began) < timeout; {
+			time.Sleep(5 * time.Millisecond)
+		}
+		m.want(id, want)
+	}
+	refresh := func() {
+		_, err := m.mirror.Refresh(t.Context(), id)
+		m.must(err)
+	}
+	m.must(errors.Join(m.mirror.Start(t.Context(), id), m.engine.Exit(id, 137)))
+	await("CONTAINER_EXITED 137 Error")
+	m.must(m.engine.Change(id, events.ActionOOM, func(*dockertest.Container) {}))
+	await("CONTAINER_EXITED 137 OOMKilled")
+
+	m.restart()
+	refresh()
+	m.want(id, "CONTAINER_EXITED 137 OOMKilled")
+
+	m.must(errors.Join(m.engine.StartContainer(id), m.engine.Exit(id, 1))) // Someone runs it again, and that run is judged by itself.
+	refresh()
+	m.want(id, "CONTAINER_EXITED 1 Error")
 }
 
 func TestAnExitIsNotGuessedWhileDockerWontTell(t *testing.T) {

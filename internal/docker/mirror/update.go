@@ -64,6 +64,7 @@ func (m *Mirror) update(id string, listed *container.Summary) error {
 	if after == nil && err == nil {
 		m.records.forget(id)
 		m.exits.forget(id)
+		m.ooms.Delete(id)
 		m.stops.signalled.Delete(id)
 		_ = m.statuses.Remove(id) // Upkeep tries again.
 	}

@@ -14,6 +14,9 @@ import (
 	pb "github.com/dockshim/dockshim/proto"
 )
 
+// ReasonOOMKilled is the reason of a container that failed after the kernel had killed one of its processes for lack of memory.
+const ReasonOOMKilled = "OOMKilled"
+
 // ReasonCannotRun marks a container whose start failed. The kubelet then looks for no log.
 const ReasonCannotRun = "ContainerCannotRun"
 
@@ -108,6 +111,14 @@ func (o Object) WithStatus(s control.Status) *Object {
 	case s.Ended():
 		o.Phase, o.Pid, o.FinishedAt = runtimeapi.ContainerState_CONTAINER_EXITED, 0, s.FinishedAt
 		o.ExitCode, o.Reason = s.ExitCode, exitReason(int(s.ExitCode), s.OOMKilled)
+	}
+	return &o
+}
+
+// WithOOMKill returns a copy of an exited container, with the reason that it has after an OOM kill.
+func (o Object) WithOOMKill() *Object {
+	if code := int(o.ExitCode); o.Reason == exitReason(code, false) {
+		o.Reason = exitReason(code, true)
 	}
 	return &o
 }
@@ -251,7 +262,7 @@ func exitReason(code int, oomKilled bool) string {
 	case code == 0: // The OOM flag is also set when only a child was killed.
 		return "Completed"
 	case oomKilled:
-		return "OOMKilled"
+		return ReasonOOMKilled
 	}
 	return "Error"
 }

@@ -49,7 +49,7 @@ func (o Object) AfterLoss(history []events.Message, now int64) *Object {
 			oomKilled = true
 		case event.Action == events.ActionDie && err == nil && !o.Exited():
 			o.Phase, o.FinishedAt = runtimeapi.ContainerState_CONTAINER_EXITED, event.TimeNano
-			o.ExitCode, o.Reason = int32(code), exitReason(code, oomKilled)
+			o.ExitCode, o.Reason = int32(code), exitReason(code, false)
 		}
 	}
 	if o.NeverStarted() && created { // Docker remembers its whole life, and that has no start.
@@ -58,6 +58,8 @@ func (o Object) AfterLoss(history []events.Message, now int64) *Object {
 	o.Lost, o.Unconfirmed, o.Pid, o.StartedAt = true, false, 0, cmp.Or(o.StartedAt, o.CreatedAt())
 	if !o.Exited() {
 		return o.WithLostExit(now)
+	} else if oomKilled { // That event may come before the exit's, or after it.
+		return o.WithOOMKill()
 	}
 	return &o
 }
