@@ -73,3 +73,12 @@ func TestAnEditThatFindsNoPlaceIsAnError(t *testing.T) {
 		}
 	}
 }
+
+// A small pod's monitor never collects garbage, so it keeps all that it decodes.
+func TestAnOrdinaryContainersKernelMountsAreNotDecoded(t *testing.T) {
+	const mounts = `[ {"type": "sysfs", "destination": "/sys"} ]` // Encoding would drop the spaces.
+	spec := object{"mounts": json.RawMessage(mounts)}
+	if err := (&Edits{Join: []specs.LinuxNamespaceType{specs.NetworkNamespace}}).applyToKernelMounts(spec); err != nil || string(spec["mounts"]) != mounts {
+		t.Errorf("the mounts became %s, with the error %v", spec["mounts"], err)
+	}
+}

@@ -22,11 +22,15 @@ var limitFiles = []string{
 
 // applyToKernelMounts takes the whole spec.
 func (e *Edits) applyToKernelMounts(spec object) error {
+	// Only the owner of a network namespace may mount sysfs, and a pod's root doesn't own the node's.
+	bindSysfs := e.Users != nil && !slices.Contains(e.Join, specs.NetworkNamespace)
+	if !bindSysfs && !e.CgroupWritable {
+		return nil
+	}
 	err := change(spec, "mounts", func(mounts *[]object) (err error) {
 		for _, m := range *mounts {
 			switch kind := m.text("type"); {
-			case kind == "sysfs" && e.Users != nil && !slices.Contains(e.Join, specs.NetworkNamespace):
-				// Only the owner of a network namespace may mount sysfs, and a pod's root doesn't own the node's.
+			case kind == "sysfs" && bindSysfs:
 				err = errors.Join(err, set(m, "type", "bind"), set(m, "source", "/sys"), set(m, "options", []string{"rbind", "rro", "nosuid", "nodev", "noexec"}))
 			case kind == "cgroup" && e.CgroupWritable:
 				err = errors.Join(err, set(m, "options", []string{"rw", "nosuid", "nodev", "noexec"}))
