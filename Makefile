@@ -11,7 +11,7 @@ PKG ?= ./integration
 TESTFLAGS ?=
 # For e2e and dashboards: 1.28 or 1.37, in place of the usual Kubernetes.
 KUBERNETES ?=
-# For test and test-more: how many nodes run at once.
+# For test, test-more and test-guests: how many nodes run at once.
 NODES ?= 4
 
 # For build, install and package.
@@ -24,12 +24,13 @@ STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 
 # $(call in_node,SET-UPS,PACKAGES[,HOLDER])
 in_node = DOCKSHIM_KUBERNETES=$(KUBERNETES) DOCKSHIM_DOCKER=$(1) DOCKSHIM_HOLDER=$(or $(3),$(HOLDER)) go test -tags integration -count 1 -p 1 -parallel 4 -timeout 60m -run '$(RUN)' $(2) $(TESTFLAGS)
-in_guest = DOCKSHIM_DOCKER=$(DOCKER) DOCKSHIM_HOLDER=$(HOLDER) integration/vm
+# These scripts run make too, which must not inherit --jobs.
+in_guest = MAKEFLAGS= DOCKSHIM_DOCKER=$(DOCKER) DOCKSHIM_HOLDER=$(HOLDER) integration/vm
 
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
-.PHONY: build install package proto proto-check lint unit fuzz integration test test-more parity soak conformance node-conformance e2e cluster cluster-up dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards test-vm-critest test-vm-faults test-vm-features test-vm-selinux test-vm-lifetime test-arm64 bench demo
+.PHONY: build install package proto proto-check lint unit fuzz integration test test-more test-guests parity soak conformance node-conformance e2e cluster cluster-up dashboards nri-samples takeover test-install test-vm test-vm-quick test-vm-kubelet test-vm-dashboards test-vm-critest test-vm-faults test-vm-features test-vm-selinux test-vm-lifetime test-arm64 bench demo
 
 build:
 	packaging/build bin '$(STAMP)'
@@ -68,10 +69,13 @@ integration:
 test: SUITES = $(call thirds,containerd) unit suite-critest lint
 test-more: SUITES = suite-faults-plain suite-faults-process $(call thirds,distro) \
 	$(foreach name,features nri parity upgrade,suite-$(name)-containerd suite-$(name)-distro) suite-nri-plain suite-critest-pause
+test-guests: SUITES = test-vm-quick test-install-quick suite-writable-cgroups
+# An emulated guest keeps one core busy.
+test-guests: NODES = 2
 
 # Much of a suite is waiting, so several run at once. Each prints its output whole when it ends.
 # Before that, sudo asks for its password and Go compiles what they share, both only once.
-test test-more:
+test test-more test-guests:
 	@test "$$(id -u)" = 0 || sudo true
 	@go test -tags integration -exec true ./integration >/dev/null
 	$(MAKE) --jobs $(NODES) --output-sync --keep-going --no-print-directory SIDE_BY_SIDE=yes $(SUITES)
@@ -104,6 +108,9 @@ suite-nri-%:
 
 suite-features-%:
 	$(call in_node,$*,./integration/features)
+
+suite-writable-cgroups:
+	$(in_guest)/suite features -test.v -test.run TestWritableCgroups
 
 suite-parity-%:
 	$(call in_node,$*,./integration/parity) -quick

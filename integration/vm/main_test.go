@@ -96,6 +96,7 @@ func TestGuest(t *testing.T) {
 		run("KubeletMetrics", testKubeletMetrics)
 		return
 	}
+	run("KernelPatches", testKernelPatches)
 	if *quick {
 		runLimits()
 		return
